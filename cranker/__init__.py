@@ -1,0 +1,1 @@
+"""Turns Curta runs on Solana. `cranker.curta` is the only library API."""

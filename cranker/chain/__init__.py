@@ -1,0 +1,1 @@
+"""Solana, with no word of curta."""

@@ -1,0 +1,1 @@
+"""Every decision, as a function of events and a given time."""

@@ -1,0 +1,130 @@
+"""What the engine asks for. Telemetry sees the same ones."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from solders.pubkey import Pubkey
+
+from cranker.curta import RunHead
+from cranker.engine.reasons import Reason
+from cranker.engine.records import Booking, Order, RunKey, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """Read the heads of these runs, and no others, at every slot."""
+
+    addresses: frozenset[Pubkey]
+
+
+class Doubt(StrEnum):
+    """Why a run's earlier plan was thrown away."""
+
+    MISMATCH = "mismatch"  # the chain's head differs from the plan's, or it refused the sections
+    COMPUTE = "compute"  # a turn failed on chain for another reason, perhaps its limit
+    UPGRADE = "upgrade"
+    MOVED = "moved"  # the run was funded or went back on a fork: no fault of the plan
+
+
+@dataclass(frozen=True, slots=True)
+class WantPlan:
+    """Plan a run's turns from its head up to `until_turn`, answering with Planned events.
+
+    It is repeated as the head moves. A higher generation starts again from the chain's state.
+    """
+
+    run: RunKey
+    head: RunHead
+    slot: int  # where the head was read
+    until_turn: int
+    generation: int
+    doubt: Doubt | None  # why the generation last rose
+
+
+@dataclass(frozen=True, slots=True)
+class DropPlan:
+    run: RunKey
+
+
+@dataclass(frozen=True, slots=True)
+class QuoteFee:
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class SampleWinners:
+    run: RunKey
+
+
+@dataclass(frozen=True, slots=True)
+class SampleFloor:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """An order with all that is needed to build its transaction."""
+
+    order: Order
+    shape: Shape
+    weights: tuple[tuple[Pubkey, ...], ...]  # for each turn: section zero, then those it reads
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Sign, journal and send one plain transaction, or the several of one bundle."""
+
+    drafts: tuple[Draft, ...]
+    gap_s: float  # the least time since the run's previous send
+
+
+@dataclass(frozen=True, slots=True)
+class Resend:
+    """Send the same bytes again, which cannot be charged twice."""
+
+    orders: tuple[Order, ...]
+    gap_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Book:
+    booking: Booking
+
+
+@dataclass(frozen=True, slots=True)
+class RunChanged:
+    """A run is now turned (no reason), or skipped for this reason."""
+
+    run: RunKey
+    reason: Reason | None
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class HaltChanged:
+    """All sending has stopped for this reason, or (None) goes on again."""
+
+    reason: Reason | None
+
+
+@dataclass(frozen=True, slots=True)
+class WalletChanged:
+    wallet: Pubkey
+    low: bool
+    balance_lamports: int
+
+
+Action = (
+    Watch
+    | WantPlan
+    | DropPlan
+    | QuoteFee
+    | SampleWinners
+    | SampleFloor
+    | Send
+    | Resend
+    | Book
+    | RunChanged
+    | HaltChanged
+    | WalletChanged
+)

@@ -1,0 +1,209 @@
+"""Facts that the engine is told. Telemetry sees the same ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from solders.pubkey import Pubkey
+
+from cranker.curta import RunHead
+from cranker.engine.records import Correction, Footprint, PlannedTurn, RunKey, Shape, Signed
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Nothing happened, but time has passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scanned:
+    """Every run that may need us, at one slot. A run that is missing has ended or closed."""
+
+    slot: int
+    heads: Mapping[Pubkey, RunHead]
+
+
+class Source(StrEnum):
+    SUBSCRIPTION = "subscription"
+    POLL = "poll"
+
+
+@dataclass(frozen=True, slots=True)
+class HeadsRead:
+    """Some runs at one slot; None is a closed one."""
+
+    slot: int
+    heads: Mapping[Pubkey, RunHead | None]
+    source: Source  # what prompted the read
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramSeen:
+    """The slot of the program's last deployment, which names its version."""
+
+    deployed_slot: int
+
+
+class PlanEnd(StrEnum):
+    """Why no turn follows the planned ones."""
+
+    COMPLETE = "complete"
+    BUDGET = "budget"  # the run cannot pay the next turn
+    FAILS = "fails"  # the next turn fails, or succeeds and does not pay
+    TOO_COSTLY = "too_costly"  # the run's allowance of simulations is spent
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """More consecutive turns of a run. With an `end`, `turns` may be empty."""
+
+    run: RunKey
+    generation: int  # as in the WantPlan that this answers
+    footprint: Footprint
+    turns: tuple[PlannedTurn, ...]
+    rehearsed: bool  # False: probed, so only the turn at the head is known
+    end: PlanEnd | None = None
+    end_turn: int = 0  # with `end`: the first turn that must not be sent
+    detail: str = ""  # with FAILS: the error's name
+
+
+@dataclass(frozen=True, slots=True)
+class RehearsalChanged:
+    """Rehearsal stopped or started working for the program as a whole."""
+
+    working: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class FeeQuoted:
+    """The node's whole fee for a transaction of this shape at a price of zero."""
+
+    shape: Shape
+    lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class Winner:
+    signer: Pubkey
+    slot: int
+    turns: int
+    price_microlamports: int  # priority fee and tip, for each requested unit
+
+
+@dataclass(frozen=True, slots=True)
+class WinnersSampled:
+    """A few of the latest transactions by which others turned a run."""
+
+    run: RunKey
+    winners: tuple[Winner, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FloorSampled:
+    """The lowest price that recent blocks took, typically."""
+
+    price_microlamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class SendRate:
+    """The least time between two sends that the endpoints accept."""
+
+    interval_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """These orders were never signed, so they can cost nothing."""
+
+    nonces: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SendRefused:
+    """Nobody is known to have taken these signed orders. They may land all the same."""
+
+    nonces: tuple[int, ...]
+    retry_in_s: float
+    throttled: bool  # a rate limit, not a fault
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """A transaction in a block. `error_code` is the program's own, if it gave one."""
+
+    signed: Signed
+    slot: int
+    succeeded: bool
+    error_code: int | None
+    confirmed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StatusesRead:
+    """Where our transactions stood at one slot."""
+
+    slot: int
+    landings: tuple[Landing, ...]
+    missing: tuple[int, ...]  # nonces that were asked about and not found
+
+
+@dataclass(frozen=True, slots=True)
+class Lapsed:
+    """A transaction can no longer land. Unless `proved`, it may have done so unseen."""
+
+    signed: Signed
+    proved: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Audited:
+    """A wallet's balance at a confirmed slot has been compared with the books."""
+
+    wallet: Pubkey
+    slot: int
+    balance_lamports: int
+    corrections: tuple[Correction, ...] = ()
+    transferred_lamports: int = 0  # deposits less withdrawals found this time
+    unexplained_lamports: int = 0  # what the wallet holds beyond the books, found this time
+
+
+@dataclass(frozen=True, slots=True)
+class ReserveQuoted:
+    """What a wallet must keep to stay exempt from rent."""
+
+    lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerChanged:
+    writable: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stopping:
+    """The daemon is shutting down."""
+
+
+Event = (
+    Tick
+    | Scanned
+    | HeadsRead
+    | ProgramSeen
+    | Planned
+    | RehearsalChanged
+    | FeeQuoted
+    | WinnersSampled
+    | FloorSampled
+    | SendRate
+    | Withdrawn
+    | SendRefused
+    | StatusesRead
+    | Lapsed
+    | Audited
+    | ReserveQuoted
+    | LedgerChanged
+    | Stopping
+)

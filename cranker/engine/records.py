@@ -1,0 +1,144 @@
+"""The values that pass between the engine and the parts that do its I/O."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+
+class RunKey(NamedTuple):
+    """A closed run's address may be used again, so the opening slot is part of its name."""
+
+    address: Pubkey
+    opened_slot: int
+
+
+class Outcome(StrEnum):
+    WON = "won"
+    LOST = "lost"
+    EARLY = "early"
+    DUPLICATE = "duplicate"
+    FAILED = "failed"
+    EXPIRED = "expired"
+    UNKNOWN = "unknown"
+
+
+class Route(StrEnum):
+    PLAIN = "plain"
+    BUNDLE = "bundle"
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTurn:
+    """A turn that is known to succeed and pay, once the turns before it have landed."""
+
+    index: int
+    sections: tuple[int, ...]  # one or two of the model's section numbers, in order
+    compute_units: int  # of this instruction alone, as the node counts them, with no margin
+    core: bytes  # bytes 256-384 of the run before this turn; empty if not known
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """The accounts that a run's turns load. Sizes are data lengths."""
+
+    sections: tuple[Pubkey, ...]  # section zero first
+    section_bytes: tuple[int, ...]
+    program_bytes: int  # the program's ProgramData
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What a transaction requests, which is what its fee and rank depend on."""
+
+    compute_limit: int
+    loaded_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One transaction that the engine has decided on, and the money at stake in it."""
+
+    nonce: int  # unique within a state folder, below 2**63
+    run: RunKey
+    model: Pubkey
+    opener: Pubkey
+    wallet: Pubkey
+    first_turn: int
+    turn_count: int  # zero for a `settle`
+    price_microlamports: int
+    fee_lamports: int
+    tip_lamports: int  # paid only on success
+    reward_lamports: int  # for all its turns together
+    route: Route
+    sponsored: bool
+
+    @property
+    def end_turn(self) -> int:
+        return self.first_turn + self.turn_count
+
+    @property
+    def cost_lamports(self) -> int:
+        return self.fee_lamports + self.tip_lamports
+
+
+@dataclass(frozen=True, slots=True)
+class Signed:
+    """An order as the journal holds it."""
+
+    order: Order
+    signature: Signature
+    blockhash_slot: int  # it cannot have landed before this slot
+    last_valid_height: int
+    signed_at: float  # Unix seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """How a transaction ended and what it moved. Amounts are zero if `expired` or `unknown`."""
+
+    signed: Signed
+    outcome: Outcome
+    slot: int | None  # where it landed
+    fee_lamports: int
+    tip_lamports: int
+    reward_lamports: int
+    booked_at: float  # Unix seconds
+
+    @property
+    def profit_lamports(self) -> int:
+        return self.reward_lamports - self.fee_lamports - self.tip_lamports
+
+    @property
+    def counted_lamports(self) -> int:
+        """Profit as the loss limits count it: what no node can vouch for is lost."""
+        if self.outcome is Outcome.UNKNOWN:
+            return -self.signed.order.cost_lamports
+        return self.profit_lamports
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """The chain's record of a transaction differed from the books, which now follow it."""
+
+    before: Booking
+    after: Booking
+
+
+@dataclass(frozen=True, slots=True)
+class LossHistory:
+    """What a loss limit must remember across a restart."""
+
+    below_peak_lamports: int = 0
+    last_hour: tuple[tuple[float, int], ...] = ()  # (Unix seconds, counted lamports), oldest first
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered:
+    """What the ledger hands to a starting daemon."""
+
+    unsettled: tuple[Signed, ...] = ()
+    own: LossHistory = LossHistory()
+    sponsored: LossHistory = LossHistory()

@@ -1,0 +1,1 @@
+"""A stand-in cluster for the demo, tests and benchmarks."""

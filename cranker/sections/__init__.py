@@ -1,0 +1,1 @@
+"""What the next turns need: rehearsal, probing and the weights cache."""

@@ -1,0 +1,1 @@
+"""Build, sign, journal, send, and follow each transaction to its end."""

@@ -1,0 +1,1 @@
+"""Metrics, logs and health: they observe and decide nothing."""
