@@ -6,6 +6,7 @@ so pass `owner` and `program_id` too when the bytes come from the chain.
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 from solders.pubkey import Pubkey
 
@@ -144,7 +145,7 @@ def decode_model(
         for address, length, written in _DESCRIPTOR.iter_unpack(descriptors)
     )
     name = name[:name_length].decode(errors="replace")
-    fields = (*counters, name, tokenizer_cursor, seal_step, sections)
+    fields: tuple[Any, ...] = (*counters, name, tokenizer_cursor, seal_step, sections)
     return Model(
         Pubkey(publisher), Pubkey(vault), ModelConfig(*_MODEL_CONFIG.unpack(config)), *fields
     )

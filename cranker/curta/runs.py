@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from solders.pubkey import Pubkey
 
@@ -83,7 +84,7 @@ def decode_run_head(
     if state > max(RunState):
         raise DecodeError(f"a run's state is 0 to {max(RunState)}, not {state}")
     core = bytes(data[RUN_HEADER_BYTES:RUN_HEAD_BYTES]) if len(data) >= RUN_HEAD_BYTES else b""
-    fields = (RunState(state), *numbers, core)
+    fields: tuple[Any, ...] = (RunState(state), *numbers, core)
     return RunHead(Pubkey(opener), Pubkey(model), Pubkey(config), *fields)
 
 
