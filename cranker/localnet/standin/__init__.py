@@ -1,0 +1,1 @@
+"""A stand-in for the unpublished curta program, with models and runs for it."""

@@ -1,0 +1,132 @@
+/* The accounts, errors and events of the curta protocol. */
+#pragma once
+#include "runtime.h"
+
+enum {
+    INVALID_INSTRUCTION = 6000, INVALID_ACCOUNT, MISSING_SIGNATURE, INVALID_OWNER, INVALID_SIZE,
+    ALREADY_INITIALIZED, INVALID_AUTHORITY, INVALID_STATE, INVALID_CONFIG, INVALID_MODEL,
+    INVALID_WEIGHTS, INVALID_OFFSET, HASH_MISMATCH, ARITHMETIC_OVERFLOW, INSUFFICIENT_BUDGET,
+    STALE_TURN, CORE_ERROR, NOT_SETTLED, INVALID_EVENT, INSUFFICIENT_FUNDS,
+};
+enum { OPEN_RUN = 7, TURN, FUND, CANCEL, SETTLE, CLOSE_RUN };
+enum { RUNNING, STARVED, COMPLETE, CANCELLED };
+enum { MAX_PROMPT = 1024, MAX_TOKEN_TEXT = 128, CORE_HEADER = 128, WHOLE_BPS = 10000 };
+
+#define TAG(a, b, c) (0x4154525543ull | (u64)(a) << 40 | (u64)(b) << 48 | (u64)(c) << 56)
+#define CONFIG_TAG TAG('C', 'F', 'G')
+#define FEE_VAULT_TAG TAG('F', 'E', 'E')
+#define MODEL_TAG TAG('M', 'D', 'L')
+#define MODEL_VAULT_TAG TAG('V', 'L', 'T')
+#define WEIGHTS_TAG TAG('W', 'G', 'T')
+#define RUN_TAG TAG('R', 'U', 'N')
+#define CORE_TAG TAG('S', 'T', '2')
+#define EVENT_TAG 0x1d9acb512ea545e4ull
+
+typedef struct {
+    u64 tag;
+    Address authority, fee_vault;
+    u64 turn_reward;
+    u16 protocol_share_bps;
+    u8 rest[46];
+} Config;
+
+typedef struct { Address address; u64 length, written; } Section;
+
+typedef struct {
+    u64 tag;
+    Address publisher, vault;
+    u32 dim, hidden_dim, layers, heads, kv_heads, vocab_size, context_length, section_count;
+    u8 sealed, sealing_progress[15];
+    u64 royalty;
+    u8 hashes[64];
+    u64 weight_bytes, runs_opened, tokens_settled, royalties_settled;
+    u8 naming[288];
+    Section sections[64];
+    u8 rest[512];
+} Model;
+
+typedef struct { u64 tag; Address model; u32 section; u8 upload[2004]; u8 bytes[]; } Weights;
+
+typedef struct {
+    u64 tag;
+    Address opener, model, config;
+    u8 state, settled;
+    u16 protocol_share_bps;
+    u32 max_tokens, temperature_q16, prompt_length;
+    u64 seed, turn_reward, royalty, budget_deposited, budget_remaining;
+    u64 rewards_paid, royalties_accrued, protocol_accrued, turns;
+    u32 generated, core_length;
+    u64 opened_slot, last_slot, next_turn_cost;
+    u8 zero[32];
+    u8 core[];
+} Run;
+
+_Static_assert(sizeof(Config) == 128, "Config");
+_Static_assert(sizeof(Model) == 4096, "Model");
+_Static_assert(sizeof(Weights) == 2048, "weights header");
+_Static_assert(sizeof(Run) == 256, "run header");
+
+/* Offsets in the working state. */
+INLINE u64 output_offset(u64 prompt) {
+    return align8(align8(CORE_HEADER + prompt) + (prompt + 2) * 4);
+}
+
+INLINE u64 text_offset(u64 prompt, u64 max_tokens) {
+    return align8(output_offset(prompt) + max_tokens * 4);
+}
+
+static u64 core_length(const Model *model, u64 prompt, u64 max_tokens) {
+    u64 positions = min(model->context_length, prompt + max_tokens + 1);
+    u64 kv_dim = (u64)model->dim * model->kv_heads / model->heads;
+    u64 words = 4ull * model->dim + 2ull * model->hidden_dim + model->vocab_size + positions;
+    return align8(text_offset(prompt, max_tokens) + max_tokens * MAX_TOKEN_TEXT) + words * 8 +
+           2 * model->layers * positions * kv_dim * 4;
+}
+
+typedef struct {
+    const Address *subject, *signer, *related;
+    u64 values[6];
+    u32 token_count, token;
+} Event;
+
+static const char EVENT_SEED[] = "__event_authority";
+
+static u64 check_event_authority(const Call *call, const Account *account, u8 *bump) {
+    Slice seed = {EVENT_SEED, sizeof EVENT_SEED - 1};
+    Address expected;
+    sol_try_find_program_address(&seed, 1, call->program, &expected, bump);
+    return same(&account->address, &expected) ? 0 : INVALID_EVENT;
+}
+
+static u64 emit(const Call *call, const Event *event) {
+    Account *authority = call->accounts[call->account_count - 2];
+    Account *program = call->accounts[call->account_count - 1];
+    u8 bump;
+    TRY(check_event_authority(call, authority, &bump));
+    REQUIRE(same(&program->address, call->program), INVALID_ACCOUNT);
+
+    u64 tag = EVENT_TAG;
+    u8 data[161];
+    sol_memcpy_(data, &tag, 8);
+    data[8] = call->data[0];
+    sol_memcpy_(data + 9, event->subject, 32);
+    sol_memcpy_(data + 41, event->signer, 32);
+    sol_memcpy_(data + 73, event->related, 32);
+    sol_memcpy_(data + 105, event->values, 56); /* with the token count and the token */
+
+    CallMeta meta = {&authority->address, 0, 1};
+    InnerCall inner = {&program->address, &meta, 1, data, 157 + 4 * event->token_count};
+    Slice seeds[2] = {{EVENT_SEED, sizeof EVENT_SEED - 1}, {&bump, 1}};
+    Slice signer = {seeds, 2};
+    AccountInfo infos[2];
+    describe(&infos[0], authority);
+    describe(&infos[1], program);
+    return sol_invoke_signed_c(&inner, infos, 2, &signer, 1);
+}
+
+/* The receiving end of `emit`. */
+static u64 accept_event(const Call *call) {
+    u8 bump;
+    REQUIRE(call->account_count == 1 && call->accounts[0]->signer, INVALID_EVENT);
+    return check_event_authority(call, call->accounts[0], &bump);
+}
