@@ -1,0 +1,101 @@
+# Each alert has an entry in docs/runbook.md, and a test in alerts_test.yml.
+groups:
+  - name: cranker
+    rules:
+      - alert: CrankerDown
+        expr: up{job="cranker"} == 0 or absent(up{job="cranker"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot reach the cranker.
+          runbook: docs/runbook.md#crankerdown
+
+      - alert: CrankerStalled
+        expr: |
+          cranker_healthy == 0
+          or
+          max without (status) (min_over_time(cranker_runs{status="turning"}[10m])) > 0
+            and sum without (outcome) (increase(cranker_turns_total{outcome="won"}[10m])) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The cranker has hung, or has runs to turn and wins no turn.
+          runbook: docs/runbook.md#crankerstalled
+
+      - alert: CrankerNotReady
+        expr: cranker_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cranker could not turn a run; /readyz says why.
+          runbook: docs/runbook.md#crankernotready
+
+      - alert: CrankerHalted
+        expr: cranker_halted{reason=~"ledger|unpaid"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Sending has stopped and needs you: {{ $labels.reason }}."
+          runbook: docs/runbook.md#crankerhalted
+
+      # A few lost races are ordinary, and sponsored runs are meant to cost money.
+      - alert: CrankerLosingMoney
+        expr: |
+          increase(cranker_fees_lamports_total[1h])
+            + increase(cranker_tips_lamports_total[1h])
+            - increase(cranker_rewards_lamports_total[1h])
+            - increase(cranker_sponsored_loss_lamports_total[1h])
+          > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Fees and tips have exceeded rewards over the last hour.
+          runbook: docs/runbook.md#crankerlosingmoney
+
+      # Near a limit the halt comes and goes with each transaction in flight.
+      - alert: CrankerLossLimitReached
+        expr: avg_over_time(cranker_halted{reason=~".+_loss_limit"}[5m]) > 0.5
+        labels: {severity: critical}
+        annotations:
+          summary: "A loss limit has stopped sending: {{ $labels.reason }}."
+          runbook: docs/runbook.md#crankerlosslimitreached
+
+      - alert: CrankerWalletLow
+        expr: cranker_wallet_low == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Wallet {{ $labels.wallet }} cannot pay a fee."
+          runbook: docs/runbook.md#crankerwalletlow
+
+      # The second half catches what is found at start, before a first scrape has seen zero.
+      - alert: CrankerBalanceUnexplained
+        expr: |
+          increase(cranker_unexplained_lamports_total[1h]) > 0
+          or
+          cranker_unexplained_lamports_total > 0
+            unless last_over_time(cranker_unexplained_lamports_total[10m] offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: A wallet's balance changed, and no transaction accounts for it.
+          runbook: docs/runbook.md#crankerbalanceunexplained
+
+      - alert: CrankerEndpointFailing
+        expr: |
+          cranker_endpoint_healthy == 0
+          or
+          sum without (kind) (rate(cranker_rpc_errors_total[10m]))
+            / sum without (method) (rate(cranker_rpc_calls_total[10m])) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Endpoint {{ $labels.endpoint }} is unhealthy, or fails a quarter of its calls."
+          runbook: docs/runbook.md#crankerendpointfailing
+
+      - alert: CrankerRehearsalOff
+        expr: cranker_rehearsal_working == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Rehearsal is off, so runs are turned slowly, by probing.
+          runbook: docs/runbook.md#crankerrehearsaloff
