@@ -1,0 +1,220 @@
+"""`cranker report`: the books."""
+
+import csv
+import json
+import re
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cranker.cli.exits import fail
+from cranker.engine.records import Outcome
+from cranker.ledger.database import ledger_path
+from cranker.ledger.errors import LedgerError
+from cranker.ledger.reports import Grouping, Report, Totals, read_report
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def report(
+    by: Annotated[
+        Grouping | None, typer.Option(help="One row for each of these.", case_sensitive=False)
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="A date, an ISO time (UTC unless it has an offset), or an age like 24h or 7d.",
+            show_default="all time",
+        ),
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in lamports.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(help="The folder that holds the ledger.", show_default="CRANKER_STATE_DIR"),
+    ] = None,
+) -> None:
+    """Show the books: turns, rewards, fees and profit.
+
+    Needs no network, and works while the daemon runs.
+
+    \b
+    Examples:
+      cranker report
+      cranker report --by run --since 24h
+      cranker report --by day --since 2026-12-01 --csv > december.csv
+      cranker report --json | jq .profit_lamports
+    """
+    if as_csv and as_json:
+        fail("--csv and --json exclude each other; choose one", 2)
+    try:
+        start = None if since is None else parse_since(since, time.time())
+    except ValueError as error:
+        fail(str(error), 2)
+    folder = _state_dir(state_dir)
+    try:
+        books = read_report(folder, by=by, since=start)
+    except LedgerError as error:
+        fail(str(error), 1)
+
+    if not books.found:
+        typer.echo(f"There is no ledger at {ledger_path(folder)} yet.", err=True)
+    if books.counted_from is not None:
+        typer.echo(
+            "Approximate: --since falls inside a rolled-up hour or day, "
+            f"so some entries from {_iso(books.counted_from)} on are included.",
+            err=True,
+        )
+    if as_json:
+        typer.echo(json.dumps(_document(books, by, start), indent=2))
+    elif as_csv:
+        _write_csv(books, by)
+    elif by:
+        typer.echo(_group_table(books, by))
+    else:
+        typer.echo(_summary(books, start))
+
+
+def parse_since(text: str, now: float) -> float:
+    """Unix seconds, from an age or an ISO date or time."""
+    text = text.strip()
+    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.replace("H", "h")):
+        return max(0.0, now - float(age[1]) * _UNIT_S[age[2]])
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except ValueError:
+        raise ValueError(
+            f"--since cannot read {text[:40]!r}; give a date (2026-12-01), "
+            "a time (2026-12-01T09:30) or an age (90m, 24h, 7d)"
+        ) from None
+    if start > now:
+        raise ValueError(f"--since {text} is in the future; it is now {_iso(now)}")
+    return max(0.0, start)
+
+
+def _state_dir(given: Path | None) -> Path:
+    from cranker.settings import SettingsError, load_state_dir
+
+    try:
+        folder = given.expanduser() if given else load_state_dir()
+    except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
+        fail(str(error), 2)
+    if folder.is_file():
+        fail(f"{folder} is a file; give the folder that holds the ledger", 2)
+    return folder
+
+
+def _iso(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _sol(lamports: int) -> str:
+    whole, fraction = divmod(abs(lamports), 10**9)
+    return f"{'-' if lamports < 0 else ''}{whole:,}.{fraction:09}"
+
+
+def _figures(totals: Totals, *, transfers: bool) -> dict[str, int]:
+    figures = {f"turns_{outcome}": totals.turns[outcome] for outcome in Outcome} | {
+        "transactions": totals.transactions,
+        "settles": totals.settles,
+        "rewards_lamports": totals.rewards_lamports,
+        "fees_lamports": totals.fees_lamports,
+        "tips_lamports": totals.tips_lamports,
+        "profit_lamports": totals.profit_lamports,
+        "unknown_lamports": totals.unknown_lamports,
+    }
+    if transfers:
+        figures["deposits_lamports"] = totals.deposits_lamports
+        figures["withdrawals_lamports"] = totals.withdrawals_lamports
+        figures["unexplained_lamports"] = totals.unexplained_lamports
+    return figures
+
+
+def _group_rows(books: Report, by: Grouping) -> list[dict[str, object]]:
+    return [
+        {by.value: label, **_figures(totals, transfers=by.has_transfers)}
+        for label, totals in books.groups.items()
+    ]
+
+
+def _document(books: Report, by: Grouping | None, start: float | None) -> dict[str, object]:
+    document: dict[str, object] = {
+        **_figures(books.total, transfers=True),
+        "unsettled_transactions": books.unsettled_transactions,
+        "unsettled_lamports": books.unsettled_lamports,
+        "sponsored": _figures(books.sponsored, transfers=False),
+        "since": None if start is None else _iso(start),
+        "approximate": books.counted_from is not None,
+    }
+    if by:
+        document |= {"by": by.value, "groups": _group_rows(books, by)}
+    return document
+
+
+def _write_csv(books: Report, by: Grouping | None) -> None:
+    total = _figures(books.total, transfers=by is None or by.has_transfers)
+    writer = csv.DictWriter(sys.stdout, [by.value, *total] if by else total, lineterminator="\n")
+    writer.writeheader()
+    if by:
+        writer.writerows(_group_rows(books, by))
+    else:
+        writer.writerow(total)
+
+
+def _columns(rows: list[tuple[str, ...]]) -> str:
+    """Plain aligned text, which a narrow terminal or a pipe never cuts a digit from."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for label, *cells in rows
+    )
+
+
+def _group_table(books: Report, by: Grouping) -> str:
+    rows: list[tuple[str, ...]] = [
+        (by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL")
+    ]
+    for label, of in [*books.groups.items(), ("Total", books.total)]:
+        turns = (of.turns_won, of.turns.total() - of.turns_won)
+        money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
+        rows.append((label, *(f"{count:,}" for count in turns), *map(_sol, money)))
+    return _columns(rows)
+
+
+def _summary(books: Report, start: float | None) -> str:
+    def money(label: str, lamports: int) -> tuple[str, ...]:
+        return label, _sol(lamports), f"{lamports:,}"
+
+    total, sponsored = books.total, books.sponsored
+    rows = [
+        ("All time" if start is None else f"Since {_iso(start)}", "SOL", "Lamports"),
+        money("  Rewards", total.rewards_lamports),
+        money("  Fees", total.fees_lamports),
+        money("  Tips", total.tips_lamports),
+        money("  Profit", total.profit_lamports),
+    ]
+    if sponsored.transactions:
+        rows += [
+            money("    own runs", total.profit_lamports - sponsored.profit_lamports),
+            money(f"    sponsored ({sponsored.turns_won:,} won)", sponsored.profit_lamports),
+        ]
+    rows += [
+        ("", "", ""),
+        ("Not in the profit", "", ""),
+        money("  Deposits", total.deposits_lamports),
+        money("  Withdrawals", total.withdrawals_lamports),
+        money("  Unexplained", total.unexplained_lamports),
+        money("  Unknown, may have cost", total.unknown_lamports),
+        money(
+            f"  Unsettled ({books.unsettled_transactions:,}), may cost", books.unsettled_lamports
+        ),
+    ]
+    turns = ", ".join(f"{total.turns[outcome]:,} {outcome}" for outcome in Outcome)
+    settles = f" ({total.settles:,} settled a run)" if total.settles else ""
+    return f"{_columns(rows)}\n\nTurns: {turns}\nTransactions: {total.transactions:,}{settles}"

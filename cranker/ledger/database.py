@@ -1,0 +1,144 @@
+"""The ledger's files: locking, creating, upgrading and opening them."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from cranker.ledger import schema
+from cranker.ledger.errors import LedgerError, damaged
+from cranker.ledger.rows import add_exact_arithmetic
+
+T = TypeVar("T")
+
+BUSY_TIMEOUT_S = 1.0
+LOG_KEPT_BYTES = 16 * 2**20  # a long report makes the log grow; it shrinks back to this
+
+
+def ledger_path(state_dir: Path) -> Path:
+    return state_dir / "ledger.sqlite3"
+
+
+@contextmanager
+def locked(state_dir: Path) -> Iterator[None]:
+    """Keep other daemons out. The kernel lets go when the process ends, however it ends."""
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (state_dir / "ledger.lock").open("a+b", buffering=0) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.pread(lock.fileno(), 16, 0)
+            process = f" (process {int(holder)})" if holder.isdigit() else ""
+            raise LedgerError(
+                f"another cranker{process} is using {state_dir}; "
+                "stop it, or give this one its own CRANKER_STATE_DIR"
+            ) from None
+        lock.truncate(0)
+        lock.write(str(os.getpid()).encode())
+        yield
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """The writer's connection, to a sound ledger of the current format. Hold the lock first."""
+    if not path.exists():
+        _create(path)
+    if path.stat().st_size == 0:  # SQLite would take it for a new one, and discard its log
+        raise damaged(path, "it is empty")
+    with closing(_connect(path, "mode=rw")) as db:
+        found = schema.stored_format(db, path)
+        verify(db, path)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
+        if found < len(schema.STEPS):
+            with _draft(_backup_path(path, found)) as backup:
+                db.backup(backup)
+            schema.migrate(db, found)
+        yield db
+
+
+def verify(db: sqlite3.Connection, path: Path) -> None:
+    verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+    if verdict != "ok":
+        raise damaged(path, verdict.splitlines()[-1])
+
+
+def read(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
+    """Run `query` on one consistent view of a ledger, without changing it."""
+    if path.stat().st_size == 0:
+        raise damaged(path, "it is empty")
+    if not _log_path(path).exists():
+        # No daemon has it open. Said to be immutable, it needs no log made beside it, so a
+        # reader may lack write access. That holds unless a daemon starts meanwhile.
+        modified_ns = path.stat().st_mtime_ns
+        result = _read(path, "immutable=1", query)
+        if path.stat().st_mtime_ns == modified_ns:
+            return result
+    return _read(path, "mode=ro", query)
+
+
+def _read(path: Path, options: str, query: Callable[[sqlite3.Connection], T]) -> T:
+    with closing(_connect(path, options)) as db:
+        db.execute("BEGIN")
+        found = schema.stored_format(db, path)
+        if found == len(schema.STEPS):
+            return query(db)
+        # An older daemon may still be writing it, so only a private copy is upgraded.
+        with closing(_prepare(sqlite3.connect("", isolation_level=None))) as copy:
+            db.backup(copy)
+            schema.migrate(copy, found)
+            return query(copy)
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?{options}"
+    return _prepare(sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_TIMEOUT_S))
+
+
+def _prepare(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.row_factory = sqlite3.Row
+    add_exact_arithmetic(db)
+    return db
+
+
+def _log_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def _backup_path(path: Path, found: int) -> Path:
+    """A name that no earlier backup has."""
+    backup, number = path.with_name(f"ledger.format-{found}.sqlite3"), 1
+    while backup.exists():
+        number += 1
+        backup = path.with_name(f"ledger.format-{found}.{number}.sqlite3")
+    return backup
+
+
+def _create(path: Path) -> None:
+    log = _log_path(path)
+    if log.exists() and log.stat().st_size:
+        raise damaged(path, f"it is missing, but its log {log.name} is there")
+    with _draft(path) as db:
+        schema.migrate(db, 0)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new database that appears at `path` only once it is whole."""
+    draft = path.with_name(f"{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    try:
+        with closing(_connect(draft, "mode=rwc")) as db:
+            yield db
+        draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,116 @@
+"""The books as the daemon sees them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+from solders.hash import Hash
+from solders.pubkey import Pubkey
+
+from cranker.engine.events import LedgerChanged
+from cranker.engine.records import Booking, Recovered, Signed
+from cranker.ledger import entries, rollup
+from cranker.ledger.errors import LedgerError
+from cranker.ledger.rollup import Retention
+from cranker.ledger.writer import Work, Writer
+
+__all__ = ["Ledger", "LedgerError"]
+
+T = TypeVar("T")
+
+WRITE_DEADLINE_S = 20.0
+CLOSE_DEADLINE_S = 3.0
+
+
+class Ledger:
+    """Use with `async with`, which locks the state folder and fills in `recovered`.
+
+    Everything is written in the order of the calls. `emit` is called on the event loop.
+    """
+
+    def __init__(
+        self,
+        state_dir: Path,
+        emit: Callable[[LedgerChanged], object],
+        *,
+        clock: Callable[[], float] = time.time,
+        retention: Retention = Retention(),  # noqa: B008 (it is frozen)
+    ) -> None:
+        self.recovered = Recovered()
+        self.clock = clock
+        self._state_dir = state_dir
+        self._emit = emit
+        self._retention = retention
+        self._refusal: str | None = None
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._writer = Writer(
+            self._state_dir,
+            lambda db: rollup.step(db, self._retention, self.clock()),
+            self._state_from_thread,
+        )
+        try:
+            await asyncio.wrap_future(self._writer.opened)
+            self.recovered = await self.transact(lambda db: entries.recover(db, self.clock()))
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        # A booking that cannot be written by now is still in the journal for the next start.
+        self._writer.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(self._writer.closed), CLOSE_DEADLINE_S)
+
+    async def bind(self, genesis_hash: Hash, program_id: Pubkey) -> None:
+        """Tie new books to a cluster and a program, and refuse books that belong to others."""
+        cluster, program = await self.transact(
+            lambda db: entries.bind(db, str(genesis_hash), str(program_id))
+        )
+        if cluster != str(genesis_hash):
+            raise LedgerError(
+                f"the ledger {self._writer.path} belongs to the cluster with genesis hash "
+                f"{cluster}, not {genesis_hash}; correct CRANKER_RPC_URL, or give this cluster "
+                "its own CRANKER_STATE_DIR"
+            )
+        if program != str(program_id):
+            raise LedgerError(
+                f"the ledger {self._writer.path} belongs to program {program}, not {program_id}; "
+                "correct CRANKER_PROGRAM_ID, or give this program its own CRANKER_STATE_DIR"
+            )
+
+    async def journal(self, batch: Sequence[Signed]) -> None:
+        """On return these are on disk and may be sent. After LedgerError they must not be."""
+        held = tuple(batch)
+        await self.transact(lambda db: entries.journal(db, held))
+
+    def book(self, booking: Booking) -> None:
+        """Never blocks or fails: what cannot be written now is kept until it can."""
+        self._writer.post(lambda db: entries.book(db, booking))
+
+    async def transact(self, work: Work[T]) -> T:
+        """Run `work` on the writer's connection, all of it or none, after all earlier calls."""
+        try:
+            async with asyncio.timeout(WRITE_DEADLINE_S):
+                return await asyncio.wrap_future(self._writer.submit(work))
+        except TimeoutError:
+            reason = (
+                f"cannot use the ledger {self._writer.path}: "
+                f"its disk has not finished a write in {WRITE_DEADLINE_S:g} s"
+            )
+            self._set_state(reason)
+            raise LedgerError(reason) from None
+
+    def _state_from_thread(self, refusal: str | None) -> None:
+        with suppress(RuntimeError):  # a write that hung has outlived the loop
+            self._loop.call_soon_threadsafe(self._set_state, refusal)
+
+    def _set_state(self, refusal: str | None) -> None:
+        if refusal != self._refusal:
+            self._refusal = refusal
+            self._emit(LedgerChanged(refusal is None, refusal or "the ledger is writable again"))

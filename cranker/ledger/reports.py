@@ -1,0 +1,171 @@
+"""Totals of the books. Reading needs no lock, so it works while a daemon runs."""
+
+import sqlite3
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.records import Outcome
+from cranker.ledger import database
+from cranker.ledger.anchors import TransferKind
+from cranker.ledger.errors import explain
+from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
+
+OLDER_RUNS = "older runs"  # the group of what is no longer kept by run
+
+
+class Grouping(StrEnum):
+    DAY = "day"
+    RUN = "run"
+    MODEL = "model"
+    WALLET = "wallet"
+
+    @property
+    def has_transfers(self) -> bool:
+        """Deposits and withdrawals belong to no run and no model."""
+        return self in (Grouping.DAY, Grouping.WALLET)
+
+
+@dataclass(slots=True)
+class Totals:
+    turns: Counter[Outcome] = field(default_factory=Counter)
+    transactions: int = 0
+    settles: int = 0  # those that succeeded
+    rewards_lamports: int = 0
+    fees_lamports: int = 0
+    tips_lamports: int = 0
+    unknown_lamports: int = 0  # the most that `unknown` transactions cost; not in the profit
+    deposits_lamports: int = 0
+    withdrawals_lamports: int = 0
+    unexplained_lamports: int = 0
+
+    @property
+    def turns_won(self) -> int:
+        return self.turns[Outcome.WON]
+
+    @property
+    def profit_lamports(self) -> int:
+        return self.rewards_lamports - self.fees_lamports - self.tips_lamports
+
+
+@dataclass(slots=True)
+class Report:
+    found: bool = False  # whether there is a ledger at all
+    total: Totals = field(default_factory=Totals)
+    sponsored: Totals = field(default_factory=Totals)  # a part of `total`
+    groups: dict[str, Totals] = field(default_factory=dict)
+    unsettled_transactions: int = 0  # now, whatever the period
+    unsettled_lamports: int = 0  # the most that they can cost
+    counted_from: float | None = None  # before `since`, if that falls inside a rolled-up total
+
+
+_DAY = f"CAST(first_at / {DAY_S} AS INTEGER)"
+_GROUP_BY = {
+    None: "NULL, NULL",
+    Grouping.DAY: f"{_DAY}, NULL",
+    Grouping.RUN: "run, opened_slot",
+    Grouping.MODEL: "model, NULL",
+    Grouping.WALLET: "wallet, NULL",
+}
+_ENTRIES = (
+    f"SELECT run, opened_slot, {BOOKING_AS_SUMS} FROM bookings",
+    f"SELECT run, opened_slot, {SUMS} FROM hours",
+    f"SELECT NULL AS run, NULL AS opened_slot, {SUMS} FROM days",
+)
+_TRANSFERS = """SELECT wallet, kind, lamports, found_at AS first_at, found_at AS last_at
+    FROM transfers UNION ALL SELECT wallet, kind, lamports, first_at, last_at FROM transfer_days"""
+
+
+def read_report(
+    state_dir: Path, *, by: Grouping | None = None, since: float | None = None
+) -> Report:
+    """The books from `since` (Unix seconds) on. All zeros if there is no ledger yet."""
+    path = database.ledger_path(state_dir)
+    try:
+        path.stat()
+        return database.read(path, lambda db: _Reading(by, since).of(db))
+    except FileNotFoundError:
+        return Report()
+    except (sqlite3.Error, OSError, ValueError) as error:
+        raise explain(error, path) from error
+
+
+class _Reading:
+    def __init__(self, by: Grouping | None, since: float | None) -> None:
+        self._by = by
+        self._since = float("-inf") if since is None else since
+        self._report = Report(found=True)
+        self._groups: defaultdict[str, Totals] = defaultdict(Totals)
+
+    def of(self, db: sqlite3.Connection) -> Report:
+        report = self._report
+        for source in _ENTRIES:
+            self._add_entries(db, source)
+        self._add_transfers(db)
+        report.groups = dict(sorted(self._groups.items()))
+        report.unsettled_transactions, stake = db.execute(
+            "SELECT count(*), exact_sum(exact_add(quoted_fee, offered_tip)) FROM journal"
+        ).fetchone()
+        report.unsettled_lamports = int(stake or 0)
+        return report
+
+    def _add_entries(self, db: sqlite3.Connection, source: str) -> None:
+        for row in db.execute(
+            f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle, outcome, min(first_at) AS first_at,
+                sum(transactions) AS transactions, sum(turns) AS turns, exact_sum(fee) AS fee,
+                exact_sum(tip) AS tip, exact_sum(reward) AS reward, exact_sum(stake) AS stake
+            FROM ({source}) WHERE last_at >= ? GROUP BY 1, 2, 3, 4, 5""",
+            (self._since,),
+        ):
+            outcome = Outcome(row["outcome"])
+            parts = self._parts(row, self._by)
+            if row["sponsored"]:
+                parts.append(self._report.sponsored)
+            for totals in parts:
+                totals.turns[outcome] += row["turns"]
+                totals.transactions += row["transactions"]
+                if row["settle"] and outcome is Outcome.WON:
+                    totals.settles += row["transactions"]
+                totals.rewards_lamports += int(row["reward"])
+                totals.fees_lamports += int(row["fee"])
+                totals.tips_lamports += int(row["tip"])
+                totals.unknown_lamports += int(row["stake"])
+
+    def _add_transfers(self, db: sqlite3.Connection) -> None:
+        by = self._by if self._by and self._by.has_transfers else None
+        for row in db.execute(
+            f"""SELECT {_GROUP_BY[by]}, kind, min(first_at) AS first_at,
+                exact_sum(lamports) AS lamports
+            FROM ({_TRANSFERS}) WHERE last_at >= ? GROUP BY 1, 2, 3""",
+            (self._since,),
+        ):
+            for totals in self._parts(row, by):
+                match TransferKind(row["kind"]):
+                    case TransferKind.DEPOSIT:
+                        totals.deposits_lamports += int(row["lamports"])
+                    case TransferKind.WITHDRAWAL:
+                        totals.withdrawals_lamports += int(row["lamports"])
+                    case TransferKind.UNEXPLAINED:
+                        totals.unexplained_lamports += int(row["lamports"])
+
+    def _parts(self, row: sqlite3.Row, by: Grouping | None) -> list[Totals]:
+        """The totals that a row counts towards. Notes if it reaches back before the period."""
+        report = self._report
+        if row["first_at"] < (report.counted_from or self._since):
+            report.counted_from = row["first_at"]
+        if by is None:
+            return [report.total]
+        return [report.total, self._groups[_label(by, row[0], row[1])]]
+
+
+def _label(by: Grouping, key: Any, opened_slot: Any) -> str:
+    if by is Grouping.DAY:
+        return datetime.fromtimestamp(key * DAY_S, UTC).date().isoformat()
+    if by is Grouping.RUN:
+        return OLDER_RUNS if key is None else f"{Pubkey(key)}@{opened_slot}"
+    return str(Pubkey(key))

@@ -1,0 +1,107 @@
+"""Keeping the ledger small: bookings become hourly totals by run, and those daily totals."""
+
+import sqlite3
+from dataclasses import dataclass
+
+from cranker.ledger import entries, losses
+from cranker.ledger.losses import HOUR_S
+from cranker.ledger.rows import marks
+
+DAY_S = 24 * HOUR_S
+STEP_ROWS = 100  # a journal entry may have to wait behind one step
+LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots are skipped
+
+# A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing.
+BOOKING_AS_SUMS = """model, wallet, sponsored, turn_count = 0 AS settle, outcome,
+    booked_at AS first_at, booked_at AS last_at, 1 AS transactions, turn_count AS turns,
+    fee, tip, reward,
+    CASE outcome WHEN 'unknown' THEN exact_add(quoted_fee, offered_tip) ELSE 0 END AS stake"""
+SUMS = """model, wallet, sponsored, settle, outcome, first_at, last_at, transactions, turns,
+    fee, tip, reward, stake"""
+
+_WIDEN = "first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)"
+_ADD = ", ".join(
+    f"{column} = exact_add({column}, excluded.{column})"
+    for column in ("transactions", "turns", "fee", "tip", "reward", "stake")
+)
+_HOUR_KEY = "hour, run, opened_slot, model, wallet, sponsored, settle, outcome"
+_DAY_KEY = "day, model, wallet, sponsored, settle, outcome"
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    bookings: int = 100_000  # the newest stay whole, however old
+    transfers: int = 10_000
+    run_days: int = 14
+
+
+def step(db: sqlite3.Connection, retention: Retention, now: float) -> bool:
+    """Roll up a little. True if there may be more to do."""
+    losses.forget_old(db, now)
+    rolled = (
+        _roll_bookings(db, retention.bookings, now),
+        _roll_hours(db, now - retention.run_days * DAY_S),
+        _roll_transfers(db, retention.transfers, now),
+    )
+    return STEP_ROWS in rolled
+
+
+def _roll_bookings(db: sqlite3.Connection, keep: int, now: float) -> int:
+    newest_spare = db.execute(
+        """SELECT booked_at FROM bookings WHERE id <= (SELECT max(id) FROM bookings) - ?
+        ORDER BY id DESC LIMIT 1""",
+        (keep,),
+    ).fetchone()
+    if newest_spare is None:
+        return 0
+    # One that was never seen to land is audited once a check has covered all the slots where
+    # it could have.
+    due = db.execute(
+        """SELECT id, signed_at FROM bookings CROSS JOIN anchors USING (wallet)
+        WHERE booked_at <= ? AND CASE WHEN bookings.slot IS NULL
+            THEN checked_at > booked_at AND anchors.slot > blockhash_slot + ?
+            ELSE anchors.slot >= bookings.slot END
+        ORDER BY booked_at LIMIT ?""",
+        (min(newest_spare[0], now - HOUR_S), LANDING_SLOTS, STEP_ROWS),
+    ).fetchall()
+    if not due:
+        return 0
+    ids = [row["id"] for row in due]
+    db.execute(
+        f"""INSERT INTO hours (hour, run, opened_slot, {SUMS})
+        SELECT CAST(booked_at / {HOUR_S} AS INTEGER), run, opened_slot, {BOOKING_AS_SUMS}
+        FROM bookings WHERE id IN ({marks(ids)})
+        ON CONFLICT ({_HOUR_KEY}) DO UPDATE SET {_WIDEN}, {_ADD}""",
+        ids,
+    )
+    db.execute(f"DELETE FROM bookings WHERE id IN ({marks(ids)})", ids)
+    before = entries.fact(db, entries.ROLLED_UNTIL) or 0
+    entries.set_fact(db, entries.ROLLED_UNTIL, max(before, *(row["signed_at"] for row in due)))
+    return len(due)
+
+
+def _roll_hours(db: sqlite3.Connection, before: float) -> int:
+    oldest = f"FROM hours WHERE hour < ? ORDER BY {_HOUR_KEY} LIMIT {STEP_ROWS}"
+    hour = (int(before // HOUR_S),)
+    db.execute(
+        f"""INSERT INTO days (day, {SUMS}) SELECT hour / 24, {SUMS} {oldest}
+        ON CONFLICT ({_DAY_KEY}) DO UPDATE SET {_WIDEN}, {_ADD}""",
+        hour,
+    )
+    return db.execute(
+        f"DELETE FROM hours WHERE ({_HOUR_KEY}) IN (SELECT {_HOUR_KEY} {oldest})", hour
+    ).rowcount
+
+
+def _roll_transfers(db: sqlite3.Connection, keep: int, now: float) -> int:
+    oldest = f"""FROM transfers WHERE id <= (SELECT max(id) FROM transfers) - ? AND found_at <= ?
+        ORDER BY id LIMIT {STEP_ROWS}"""
+    bounds = (keep, now - HOUR_S)
+    db.execute(
+        f"""INSERT INTO transfer_days
+        SELECT CAST(found_at / {DAY_S} AS INTEGER), wallet, kind, lamports, found_at, found_at
+        {oldest} ON CONFLICT (day, wallet, kind)
+        DO UPDATE SET {_WIDEN}, lamports = exact_add(lamports, excluded.lamports)""",
+        bounds,
+    )
+    return db.execute(f"DELETE FROM transfers WHERE id IN (SELECT id {oldest})", bounds).rowcount

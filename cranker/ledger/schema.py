@@ -1,0 +1,69 @@
+"""The ledger's format, and the steps that lead from each format to the next."""
+
+import sqlite3
+from pathlib import Path
+
+from cranker.ledger.errors import LedgerError, damaged
+
+APPLICATION_ID = int.from_bytes(b"CRNK")
+
+# A column with no type holds an integer of any size: see `rows.fit`. Declared as INTEGER, it
+# would round one past 63 bits to a float. Addresses and signatures are raw bytes, and times
+# are Unix seconds.
+_SIGNED = """
+    signature BLOB NOT NULL UNIQUE, nonce, run BLOB, opened_slot, model BLOB, opener BLOB,
+    wallet BLOB, first_turn, turn_count INTEGER, price_microlamports, quoted_fee, offered_tip,
+    expected_reward, route TEXT, sponsored INTEGER, blockhash_slot, last_valid_height,
+    signed_at REAL"""
+_SUMS = """
+    model BLOB, wallet BLOB, sponsored INTEGER, settle INTEGER, outcome TEXT, first_at REAL,
+    last_at REAL, transactions INTEGER, turns INTEGER, fee, tip, reward, stake"""
+
+_FORMAT_1 = (
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value)",
+    f"CREATE TABLE journal (id INTEGER PRIMARY KEY, {_SIGNED})",
+    f"""CREATE TABLE bookings (id INTEGER PRIMARY KEY, {_SIGNED},
+    outcome TEXT, slot, fee, tip, reward, booked_at REAL)""",
+    "CREATE INDEX bookings_by_slot ON bookings (wallet, slot)",
+    "CREATE INDEX bookings_by_time ON bookings (booked_at)",
+    f"""CREATE TABLE hours (hour INTEGER, run BLOB, opened_slot, {_SUMS},
+    PRIMARY KEY (hour, run, opened_slot, model, wallet, sponsored, settle, outcome)
+    ) WITHOUT ROWID""",
+    f"""CREATE TABLE days (day INTEGER, {_SUMS},
+    PRIMARY KEY (day, model, wallet, sponsored, settle, outcome)) WITHOUT ROWID""",
+    "CREATE TABLE anchors (wallet BLOB PRIMARY KEY, slot, balance, checked_at REAL)",
+    """CREATE TABLE transfers (id INTEGER PRIMARY KEY, wallet BLOB, kind TEXT, lamports, slot,
+    signature BLOB, found_at REAL)""",
+    """CREATE TABLE transfer_days (day INTEGER, wallet BLOB, kind TEXT, lamports, first_at REAL,
+    last_at REAL, PRIMARY KEY (day, wallet, kind)) WITHOUT ROWID""",
+    "CREATE TABLE peaks (sponsored INTEGER PRIMARY KEY, below_peak)",
+    """CREATE TABLE loss_seconds (sponsored INTEGER, second INTEGER, last_at REAL, net, fall,
+    PRIMARY KEY (sponsored, second)) WITHOUT ROWID""",
+)
+
+# Step n leads from format n to n + 1. A released step never changes: add another.
+STEPS: list[tuple[str, ...]] = [_FORMAT_1]
+
+
+def stored_format(db: sqlite3.Connection, path: Path) -> int:
+    """The format of an existing ledger. One that this release cannot read is refused."""
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID or found < 1:
+        raise damaged(path, "it is empty, or not a cranker ledger")
+    if found > len(STEPS):
+        raise LedgerError(
+            f"the ledger {path} has format {found}, and this release reads up to format "
+            f"{len(STEPS)}; upgrade cranker, or restore the backup made before the upgrade"
+        )
+    return found
+
+
+def migrate(db: sqlite3.Connection, found: int) -> None:
+    """Take every step after format `found`, or none if one fails."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for step in STEPS[found:]:
+            for statement in step:
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(STEPS)}")
