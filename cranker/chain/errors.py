@@ -1,0 +1,38 @@
+"""Everything that a call to a node or a block engine can raise. No message holds a URL."""
+
+
+class ChainError(Exception):
+    """A call brought no usable answer."""
+
+
+class Unavailable(ChainError):
+    """No endpoint gave an answer. A transaction that was being sent may land all the same."""
+
+
+class RateLimited(Unavailable):
+    """A rate limit, ours or the endpoint's, stands in the way."""
+
+    def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class Behind(Unavailable):
+    """The node has not reached the slot or the blockhash that the call depends on."""
+
+
+class WrongCluster(Unavailable):
+    """Every endpoint belongs to another cluster than the one in use."""
+
+
+class RpcError(ChainError):
+    """The node's considered answer is an error. `data` is whatever came with it."""
+
+    def __init__(self, message: str, code: int = 0, data: object = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+class BadReply(ChainError):
+    """A reply is too large, or is not what the method returns."""

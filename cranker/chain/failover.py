@@ -1,0 +1,253 @@
+"""One read, carried over as many endpoints as it takes before its deadline."""
+
+import asyncio
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from cranker.chain.endpoint import Endpoint, at_finalized, commitment_of
+from cranker.chain.errors import (
+    BadReply,
+    Behind,
+    ChainError,
+    RateLimited,
+    RpcError,
+    Unavailable,
+    WrongCluster,
+)
+from cranker.chain.pool import Pool
+from cranker.chain.replies import AtSlot, Simulation
+from cranker.chain.transport import INVALID_PARAMS, Request
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Urgency:
+    patience_s: float  # before a second attempt starts beside a silent first
+    deadline_s: float
+
+
+HOT = Urgency(patience_s=1.0, deadline_s=5.0)
+SLOW = Urgency(patience_s=3.0, deadline_s=15.0)
+BULK = Urgency(patience_s=10.0, deadline_s=120.0)
+
+_TRIES_PER_ENDPOINT = 3
+_TRIES_WHILE_BEHIND = 5
+_FIRST_BEHIND_WAIT_S = 0.04
+_ADMISSION_POLL_S = 0.02
+_LONGEST_RATE_WAIT_S = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    endpoint: Endpoint
+    started_at: float
+    finalized: bool  # asked in place of confirmed
+
+
+class Read(Generic[T]):
+    def __init__(
+        self, pool: Pool, request: Request[T], urgency: Urgency, min_slot: int | None = None
+    ) -> None:
+        self._pool = pool
+        self._request = request
+        self._urgency = urgency
+        self._min_slot = min_slot or 0
+        self._commitment = commitment_of(request)
+        self._deadline = monotonic() + urgency.deadline_s
+        self._running: dict[asyncio.Task[T], _Attempt] = {}
+        self._errors: dict[Endpoint, ChainError] = {}
+        self._tries: Counter[Endpoint] = Counter()
+        self._not_before: dict[Endpoint, float] = {}
+        self._try_finalized: set[Endpoint] = set()
+
+    async def result(self) -> T:
+        await await_admission(self._pool, self._deadline)
+        try:
+            while (now := monotonic()) < self._deadline:
+                wake_at = self._start_next(now)
+                if self._running:
+                    done, _ = await asyncio.wait(
+                        self._running,
+                        timeout=min(wake_at, self._deadline) - now,
+                        return_when=asyncio.FIRST_COMPLETED,
+                    )
+                    for task in done:
+                        if self._succeeded(task):
+                            self._blame_the_silent()
+                            return task.result()
+                elif wake_at < min(self._deadline, now + _LONGEST_RATE_WAIT_S):
+                    await asyncio.sleep(wake_at - now)
+                else:
+                    break
+            self._blame_the_silent()
+            raise self._verdict()
+        finally:
+            for task in self._running:
+                task.cancel()
+
+    def _start_next(self, now: float) -> float:
+        """Start an attempt if one is due, and say when to look again."""
+        patience_s = self._urgency.patience_s
+        latest = max((attempt.started_at for attempt in self._running.values()), default=-math.inf)
+        if now < latest + patience_s:
+            return latest + patience_s
+
+        candidates = self._candidates()
+        if not candidates:
+            # An endpoint whose first check is still under way may be able to answer.
+            new = any(
+                not (e.admitted or e.wrong_cluster or e.failures) for e in self._pool.endpoints
+            )
+            waiting = new and self._pool.checks_of_strangers()
+            return now + _ADMISSION_POLL_S if waiting else math.inf
+
+        def ready_at(endpoint: Endpoint) -> float:
+            return max(now + endpoint.wait_s(now, send=False), self._not_before.get(endpoint, now))
+
+        def cost(endpoint: Endpoint) -> tuple[Any, ...]:
+            # A sick endpoint is worth trying only when the healthy ones are a long wait away.
+            wait_s = ready_at(endpoint) - now + (0 if endpoint.healthy else patience_s)
+            return wait_s, self._tries[endpoint], endpoint.rank(self._request.method, now)
+
+        endpoint = min(candidates, key=cost)
+        if (start_at := ready_at(endpoint)) > now:
+            return start_at
+        finalized = self._commitment == "confirmed" and (
+            endpoint in self._try_finalized or endpoint.asks_finalized(now)
+        )
+        request = at_finalized(self._request) if finalized else self._request
+        task = endpoint.start(
+            replace(request, parse=self._parse) if self._min_slot else request,
+            timeout_s=self._urgency.deadline_s,
+            timed=self._urgency is HOT,
+        )
+        self._running[task] = _Attempt(endpoint, now, finalized)
+        self._tries[endpoint] += 1
+        return now + patience_s
+
+    def _candidates(self) -> list[Endpoint]:
+        left = [endpoint for endpoint in self._pool.admitted() if self._has_tries_left(endpoint)]
+        busy = {attempt.endpoint for attempt in self._running.values()}
+        idle = [endpoint for endpoint in left if endpoint not in busy]
+        # A hang is often one connection's, but a second copy of a download only slows the first.
+        return idle if idle or self._urgency is BULK else left
+
+    def _has_tries_left(self, endpoint: Endpoint) -> bool:
+        match self._errors.get(endpoint):
+            case RpcError():
+                return False
+            case RateLimited():
+                return True
+            case Behind():
+                return self._tries[endpoint] < _TRIES_WHILE_BEHIND
+        return self._tries[endpoint] < _TRIES_PER_ENDPOINT
+
+    def _parse(self, result: object) -> T:
+        # Some nodes ignore minContextSlot, and some methods have none.
+        value = self._request.parse(result)
+        if isinstance(value, AtSlot | Simulation) and value.slot < self._min_slot:
+            raise Behind(f"the node is at slot {value.slot}, before {self._min_slot}")
+        return value
+
+    def _succeeded(self, task: asyncio.Task[T]) -> bool:
+        attempt = self._running.pop(task)
+        endpoint, now = attempt.endpoint, monotonic()
+        try:
+            value = task.result()
+        except ChainError as error:
+            self._errors[endpoint] = error
+            if isinstance(error, Behind):
+                doublings = self._tries[endpoint] - 1
+                self._not_before[endpoint] = now + _FIRST_BEHIND_WAIT_S * 2**doublings
+                if self._commitment == "processed" and self._min_slot and endpoint.slot:
+                    endpoint.lag_slots = max(endpoint.lag_slots, self._lag_shown(endpoint))
+            elif self._may_lack_confirmed(error, attempt):
+                self._try_finalized.add(endpoint)
+                del self._errors[endpoint]
+            return False
+        if attempt.finalized and endpoint in self._try_finalized:
+            endpoint.refused_confirmed(now)
+        if self._commitment == "processed" and isinstance(value, AtSlot):
+            self._pool.saw_slot(endpoint, value.slot, attempt.started_at)
+        return True
+
+    def _lag_shown(self, endpoint: Endpoint) -> int:
+        """How far another endpoint is known to be ahead of the last slot that this one reached."""
+        ahead = max((other.slot or 0 for other in self._pool.admitted()), default=0)
+        return ahead - (endpoint.slot or 0) if ahead >= self._min_slot - 1 else 0
+
+    def _may_lack_confirmed(self, error: ChainError, attempt: _Attempt) -> bool:
+        return (
+            isinstance(error, RpcError)
+            and error.code == INVALID_PARAMS
+            and self._commitment == "confirmed"
+            and not attempt.finalized
+        )
+
+    def _blame_the_silent(self) -> None:
+        now = monotonic()
+        for endpoint in {
+            attempt.endpoint
+            for attempt in self._running.values()
+            if now - attempt.started_at >= self._urgency.patience_s
+        }:
+            self._errors[endpoint] = Unavailable("no answer in time")
+            if self._tries[endpoint] == 1 or now >= self._deadline:
+                endpoint.hung(now)
+
+    def _verdict(self) -> ChainError:
+        now = monotonic()
+        errors = {
+            endpoint: self._errors.get(endpoint) or _why_untried(endpoint, now)
+            for endpoint in self._pool.admitted()
+        }
+        return combined(self._request.method, errors, send=False)
+
+
+def _why_untried(endpoint: Endpoint, now: float) -> ChainError:
+    if endpoint.allowance.wait_s(now, send=False) > 0:
+        return RateLimited("its rate limit leaves no room")
+    return Unavailable("too busy to be asked in time" if endpoint.healthy else endpoint.problem)
+
+
+def combined(method: str, errors: dict[Endpoint, ChainError], *, send: bool) -> ChainError:
+    """One error for a call that failed everywhere. It is an answer only if all gave one."""
+    message = f"{method}: " + "; ".join(f"{e.label}: {error}" for e, error in errors.items())
+    kinds = {type(error) for error in errors.values()}
+    first = next(iter(errors.values()), None)
+    if kinds == {RpcError} and isinstance(first, RpcError):
+        return RpcError(message, first.code, first.data)
+    if RateLimited in kinds:
+        now = monotonic()
+        limited = (e for e, error in errors.items() if isinstance(error, RateLimited))
+        return RateLimited(message, min(e.wait_s(now, send=send) for e in limited))
+    if kinds == {BadReply}:
+        return BadReply(message)
+    return Behind(message) if kinds == {Behind} else Unavailable(message)
+
+
+async def await_admission(pool: Pool, deadline: float) -> None:
+    """Return once some endpoint is known to be on our cluster."""
+    pool.tend(monotonic())
+    failures_before = [endpoint.failures for endpoint in pool.endpoints]
+    while not pool.admitted():
+        hopeless = all(
+            endpoint.wrong_cluster or endpoint.failures >= before + _TRIES_PER_ENDPOINT - 1
+            for endpoint, before in zip(pool.endpoints, failures_before, strict=True)
+        )
+        if hopeless or monotonic() >= deadline:
+            message = "; ".join(f"{e.label}: {e.problem}" for e in pool.endpoints)
+            if all(endpoint.wrong_cluster for endpoint in pool.endpoints):
+                raise WrongCluster(message)
+            raise Unavailable(message)
+        if checks := pool.checks_of_strangers():
+            await asyncio.wait(
+                checks, timeout=_ADMISSION_POLL_S, return_when=asyncio.FIRST_COMPLETED
+            )
+        else:
+            await asyncio.sleep(_ADMISSION_POLL_S)
+        pool.tend(monotonic())

@@ -1,0 +1,279 @@
+"""A Solana cluster's JSON-RPC, with all its endpoints behind one face."""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+from typing import Any, Self, TypeVar
+
+from solders.hash import Hash
+from solders.message import Message, MessageV0, to_bytes_versioned
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+from solders.transaction import Transaction, VersionedTransaction
+
+from cranker.chain import parsing
+from cranker.chain.endpoint import SEND_METHOD, Endpoint
+from cranker.chain.errors import ChainError, RateLimited, Unavailable
+from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
+from cranker.chain.filters import memcmp_filters
+from cranker.chain.pool import Pool
+from cranker.chain.rates import Allowance
+from cranker.chain.replies import (
+    Account,
+    AtSlot,
+    Blockhash,
+    CallMade,
+    EndpointView,
+    LandedTransaction,
+    Position,
+    SignatureInfo,
+    Simulation,
+    Status,
+)
+from cranker.chain.secrets import endpoint_labels, hide_url
+from cranker.chain.transport import MAX_REPLY_BYTES, Request, open_session
+
+T = TypeVar("T")
+
+MAX_ADDRESSES = 100
+MAX_SIGNATURES = 256
+MAX_BULK_REPLY_BYTES = 128 * 2**20
+
+_SEND_TIMEOUT_S = 3.0
+_HOT_READ_BYTES = 128 * 2**10
+
+
+class Node:
+    """Every call either answers within its deadline or raises a ChainError.
+
+    `genesis` pins the cluster. Without it, the first of the URLs that answers decides.
+    """
+
+    def __init__(
+        self,
+        urls: Sequence[str],
+        *,
+        request_rate: float | None = None,
+        send_rate: float | None = None,
+        observe: Callable[[CallMade], None] | None = None,
+        genesis: Hash | None = None,
+    ) -> None:
+        self._urls = urls
+        self._allowance = partial(Allowance, request_rate, send_rate)
+        self._observe = observe
+        self._pool = Pool([], genesis)
+        for url in urls:
+            hide_url(url)
+
+    async def __aenter__(self) -> Self:
+        self._session = open_session()
+        endpoints = [
+            Endpoint(url, label, self._session, self._allowance(), self._observe)
+            for url, label in zip(self._urls, endpoint_labels(self._urls), strict=True)
+        ]
+        self._pool = Pool(endpoints, self._pool.genesis)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close()
+        await self._session.close()
+
+    @property
+    def endpoints(self) -> list[EndpointView]:
+        return [endpoint.view() for endpoint in self._pool.endpoints]
+
+    def admits(self, place: int) -> bool:
+        """Whether the endpoint at this place in the list is known to be on our cluster."""
+        return self._pool.endpoints[place].admitted
+
+    async def genesis_hash(self) -> Hash:
+        await await_admission(self._pool, monotonic() + SLOW.deadline_s)
+        assert self._pool.genesis is not None
+        return self._pool.genesis
+
+    async def accounts(
+        self,
+        addresses: Sequence[Pubkey],
+        *,
+        length: int | None = None,
+        offset: int = 0,
+        commitment: str = "processed",
+        min_slot: int | None = None,
+    ) -> AtSlot[list[Account | None]]:
+        """More than MAX_ADDRESSES take several calls, and the slot is then the lowest of theirs."""
+        options = _account_options(commitment, length, offset, min_slot)
+        slots, found = [], []
+        for start in range(0, max(1, len(addresses)), MAX_ADDRESSES):
+            keys = [str(address) for address in addresses[start : start + MAX_ADDRESSES]]
+            small = length is not None and length * len(keys) <= _HOT_READ_BYTES
+            request = Request(
+                "getMultipleAccounts",
+                [keys, options],
+                partial(parsing.accounts, count=len(keys), length=length, offset=offset),
+                MAX_REPLY_BYTES if small else MAX_BULK_REPLY_BYTES,
+            )
+            read = await self._read(request, HOT if small else BULK, min_slot)
+            slots.append(read.slot)
+            found += read.value
+        return AtSlot(min(slots), found)
+
+    async def program_accounts(
+        self,
+        program: Pubkey,
+        filters: Sequence[tuple[int, bytes]],
+        *,
+        length: int,
+        min_slot: int | None = None,
+    ) -> AtSlot[dict[Pubkey, Account]]:
+        """The program's accounts that hold all these bytes at these offsets."""
+        options = _account_options("processed", length, 0, min_slot)
+        options |= {"filters": memcmp_filters(filters), "withContext": True}
+        parse = partial(parsing.program_accounts, length=length)
+        request = Request(
+            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES
+        )
+        return await self._read(request, BULK, min_slot)
+
+    async def latest_blockhash(self) -> Blockhash:
+        params = [{"commitment": "confirmed"}]
+        return await self._read(Request("getLatestBlockhash", params, parsing.blockhash))
+
+    async def fee_for(self, message: Message | MessageV0) -> int:
+        """The message must carry a recent blockhash."""
+        params = [_base64(to_bytes_versioned(message)), {"commitment": "processed"}]
+        return await self._read(Request("getFeeForMessage", params, parsing.fee))
+
+    async def rent_exempt_lamports(self, data_bytes: int) -> int:
+        request = Request("getMinimumBalanceForRentExemption", [data_bytes], parsing.whole)
+        return await self._read(request)
+
+    async def simulate(
+        self,
+        transaction: Transaction | VersionedTransaction,
+        *,
+        accounts: Sequence[Pubkey] = (),
+        min_slot: int | None = None,
+    ) -> Simulation:
+        options = _account_options("processed", None, 0, min_slot)
+        options |= {"sigVerify": False, "replaceRecentBlockhash": True}
+        if accounts:
+            options["accounts"] = {"encoding": "base64", "addresses": list(map(str, accounts))}
+        request = Request(
+            "simulateTransaction",
+            [_base64(bytes(transaction)), options],
+            partial(parsing.simulation, account_count=len(accounts)),
+            MAX_BULK_REPLY_BYTES if accounts else MAX_REPLY_BYTES,
+        )
+        return await self._read(request, SLOW, min_slot)
+
+    async def statuses(
+        self,
+        signatures: Sequence[Signature],
+        *,
+        history: bool = False,
+        min_slot: int | None = None,
+    ) -> AtSlot[list[Status | None]]:
+        """At most MAX_SIGNATURES."""
+        params = [list(map(str, signatures)), {"searchTransactionHistory": history}]
+        parse = partial(parsing.statuses, count=len(signatures))
+        request = Request("getSignatureStatuses", params, parse)
+        return await self._read(request, SLOW if history else HOT, min_slot)
+
+    async def position(self) -> Position:
+        params = [{"commitment": "confirmed"}]
+        return await self._read(Request("getEpochInfo", params, parsing.position))
+
+    async def first_available_block(self) -> int:
+        return await self._read(Request("getFirstAvailableBlock", [], parsing.whole), SLOW)
+
+    async def signatures_for(
+        self, address: Pubkey, *, limit: int, before: Signature | None = None
+    ) -> list[SignatureInfo]:
+        """Confirmed transactions that name the address, newest first."""
+        options: dict[str, Any] = {"commitment": "confirmed", "limit": limit}
+        if before is not None:
+            options["before"] = str(before)
+        params = [str(address), options]
+        request = Request("getSignaturesForAddress", params, parsing.signature_infos)
+        return await self._read(request, SLOW)
+
+    async def transaction(self, signature: Signature) -> LandedTransaction | None:
+        options = {
+            "commitment": "confirmed",
+            "encoding": "base64",
+            "maxSupportedTransactionVersion": 1,
+        }
+        request = Request("getTransaction", [str(signature), options], parsing.landed_transaction)
+        return await self._read(request, SLOW)
+
+    async def recent_price_minimums(self) -> list[tuple[int, int]]:
+        """The lowest price in micro-lamports that each recent block took, oldest first."""
+        request = Request("getRecentPrioritizationFees", [[]], parsing.price_minimums)
+        return await self._read(request, SLOW)
+
+    @property
+    def send_interval_s(self) -> float:
+        """The least gap between sends that some endpoint accepts; zero if no limit is known."""
+        now = monotonic()
+        endpoints = self._send_targets(now) or self._pool.endpoints
+        return min((endpoint.allowance.send_interval_s(now) for endpoint in endpoints), default=0.0)
+
+    async def send(self, wire: bytes) -> None:
+        """Hand a transaction once to every endpoint that has room, and await the first to take it.
+
+        Never waits for a rate limit, since a late turn is worse than one that was not sent.
+        """
+        await await_admission(self._pool, monotonic() + _SEND_TIMEOUT_S)
+        options = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
+        request = Request(SEND_METHOD, [_base64(wire), options], parsing.signature)
+        now = monotonic()
+        errors: dict[Endpoint, ChainError] = {}
+        running: dict[asyncio.Task[Signature], Endpoint] = {}
+        for endpoint in self._send_targets(now):
+            if endpoint.allowance.wait_s(now, send=True) > 0:
+                errors[endpoint] = RateLimited("its rate limit leaves no room")
+            elif endpoint.wait_s(now, send=True) > 0:
+                errors[endpoint] = Unavailable(endpoint.view().problem or "too many sends pending")
+            else:
+                task = endpoint.start(request, timeout_s=_SEND_TIMEOUT_S, timed=True)
+                self._pool.keep(task)
+                running[task] = endpoint
+        while running:
+            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                endpoint = running.pop(task)
+                try:
+                    task.result()
+                except ChainError as error:
+                    errors[endpoint] = error
+                else:
+                    return
+        raise combined(SEND_METHOD, errors, send=True)
+
+    def _send_targets(self, now: float) -> list[Endpoint]:
+        admitted = self._pool.admitted()
+        healthy = [endpoint for endpoint in admitted if endpoint.healthy]
+        willing = [endpoint for endpoint in healthy if not endpoint.shuns(SEND_METHOD, now)]
+        return willing or admitted
+
+    async def _read(
+        self, request: Request[T], urgency: Urgency = HOT, min_slot: int | None = None
+    ) -> T:
+        return await Read(self._pool, request, urgency, min_slot).result()
+
+
+def _account_options(
+    commitment: str, length: int | None, offset: int, min_slot: int | None
+) -> dict[str, Any]:
+    options: dict[str, Any] = {"commitment": commitment, "encoding": "base64"}
+    if length is not None:
+        options["dataSlice"] = {"offset": offset, "length": length}
+    if min_slot is not None:
+        options["minContextSlot"] = min_slot
+    return options
+
+
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()

@@ -1,0 +1,21 @@
+"""Where the upgradeable loader keeps a deployed program."""
+
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import BadReply
+
+LOADER_ID = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
+ELF_OFFSET = 45
+
+_PROGRAM_DATA_TAG = 3
+
+
+def program_data_address(program_id: Pubkey) -> Pubkey:
+    return Pubkey.find_program_address([bytes(program_id)], LOADER_ID)[0]
+
+
+def deployed_slot(header: bytes) -> int:
+    """The slot of the last deployment, from the first bytes of a ProgramData account."""
+    if len(header) < 12 or int.from_bytes(header[:4], "little") != _PROGRAM_DATA_TAG:
+        raise BadReply("the account is not a program's ProgramData")
+    return int.from_bytes(header[4:12], "little")

@@ -1,0 +1,190 @@
+"""How often an endpoint may be called: set by the operator, or learnt from its refusals.
+
+Nothing here reads a clock or sleeps. Times are monotonic seconds.
+"""
+
+import math
+from bisect import bisect_right
+from collections import deque
+
+# Pacing a little under a limit absorbs the jitter between our timer and the endpoint's.
+HEADROOM = 0.96
+
+_MEMORY_S = 30.0  # two refusals further apart than this are taken for strays
+_FIRST_HOLD_S = 5.0
+_LONGEST_HOLD_S = 3600.0
+_TRIAL_S = 10.0  # long enough to drain a token bucket at one request a second too many
+_FIRST_RAISE = 0.2
+_PERIOD_S = 10.0
+
+
+def paced_interval_s(rate: float) -> float:
+    return 1 / (rate * HEADROOM)
+
+
+class Starts:
+    """When recent requests began."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+
+    def add(self, now: float) -> None:
+        self._times.append(now)
+        if now - self._times[0] > 2 * _MEMORY_S:
+            del self._times[: bisect_right(self._times, now - _MEMORY_S)]
+
+    def discard(self, started_at: float) -> None:
+        place = bisect_right(self._times, started_at) - 1
+        if place >= 0 and self._times[place] == started_at:
+            del self._times[place]
+
+    def since(self, moment: float) -> int:
+        return len(self._times) - bisect_right(self._times, moment)
+
+    def wait_s(self, rate: float, now: float) -> float:
+        """How long until one more start keeps every window within the rate."""
+        count = max(1, int(rate + 0.5))
+        if len(self._times) < count:
+            return 0.0
+        return max(0.0, self._times[-count] + count / rate - now)
+
+
+class RateLimit:
+    """One limit in requests a second. `rate` is None while none is known.
+
+    A lone refusal only pauses. A second soon after lowers the rate to what was getting through.
+    After a time at that rate a higher one is tried, ever more rarely while that keeps failing.
+    """
+
+    def __init__(self, ceiling: float | None, *, least: float) -> None:
+        self.rate = ceiling
+        self._ceiling = math.inf if ceiling is None else ceiling
+        self._least = min(least, self._ceiling)
+        self._starts = Starts()
+        self._paused_until = -math.inf
+        self._refused_at = -math.inf
+        self._refusals_in_a_row = 0
+        self._lowered_at = -math.inf
+        self._proven: float | None = None  # to go back to, while a higher rate is on trial
+        self._raise_by = _FIRST_RAISE
+        self._hold_s = _FIRST_HOLD_S
+        self._busy_s = 0.0  # spent near the present rate, which alone says anything about it
+        self._accepted: deque[tuple[int, int]] = deque(maxlen=6)  # (period, count)
+
+    def pause_s(self, now: float) -> float:
+        return max(0.0, self._paused_until - now)
+
+    def wait_s(self, now: float, share: float = 1.0) -> float:
+        paced_s = 0.0 if self.rate is None else self._starts.wait_s(self.rate * share, now)
+        return max(self.pause_s(now), paced_s)
+
+    def started_since(self, moment: float) -> int:
+        return self._starts.since(moment)
+
+    def start(self, now: float) -> None:
+        self._starts.add(now)
+
+    def accepted(self, now: float) -> None:
+        self._refusals_in_a_row = 0
+        period = int(now // _PERIOD_S)
+        count = self._accepted.pop()[1] if self._accepted and self._accepted[-1][0] == period else 0
+        self._accepted.append((period, count + 1))
+
+        if self.rate is None or self._starts.since(now - 2) < 1.4 * self.rate - 1:
+            return
+        self._busy_s += 1 / self.rate
+        if self._busy_s < (self._hold_s if self._proven is None else _TRIAL_S):
+            return
+        if self._proven is not None:
+            self._hold_s, self._raise_by = _FIRST_HOLD_S, min(2 * self._raise_by, 2.0)
+        self._proven = self.rate if self.rate < self._ceiling else None
+        higher = math.floor(self.rate + max(1.0, self.rate * self._raise_by))
+        self.rate, self._busy_s = min(higher, self._ceiling), 0.0
+
+    def refused(self, started_at: float, now: float, retry_after_s: float) -> None:
+        self._starts.discard(started_at)
+        passing = self._starts.since(started_at - 1)
+        if started_at > self._refused_at:
+            self._refusals_in_a_row += 1
+            self._learn(passing, now)
+            self._refused_at = now
+        elif self.rate is not None and started_at <= self._lowered_at:
+            # Part of the burst that lowered the rate, and wrongly counted as passing then.
+            self.rate = min(self.rate, max(passing, self._least, self._sustained(now)))
+        pause_s = retry_after_s or 0.125 * 2.0 ** min(self._refusals_in_a_row, 5)
+        self._paused_until = max(self._paused_until, now + pause_s)
+
+    def _learn(self, passing: int, now: float) -> None:
+        if passing < max(self._least, self._sustained(now)):
+            return  # more than this has been getting through, so the rate is not the cause
+        if self._proven is not None:
+            self.rate = self._proven
+            self._hold_s = min(4 * self._hold_s, _LONGEST_HOLD_S)
+        elif now - self._refused_at <= _MEMORY_S:
+            self.rate = max(self._lower(passing, now), self._least, self._sustained(now))
+            self._hold_s = _FIRST_HOLD_S
+        else:
+            return
+        self.rate = min(self.rate, self._ceiling)
+        self._proven, self._raise_by, self._busy_s = None, _FIRST_RAISE, 0.0
+        self._lowered_at = now
+
+    def _lower(self, passing: int, now: float) -> float:
+        if self.rate is None or passing < 0.7 * self.rate:
+            return passing
+        # The last second's count flatters a token bucket; the mean since it was last empty does not.
+        mean = self._starts.since(self._refused_at) / (now - self._refused_at)
+        return min(passing, max(round(mean), round(0.6 * self.rate)), 0.98 * self.rate)
+
+    def _sustained(self, now: float) -> int:
+        """The best rate that the endpoint kept up for a whole period in the last minute."""
+        oldest = now // _PERIOD_S - len(self._accepted)
+        counts = (count for period, count in self._accepted if period >= oldest)
+        return int(max(counts, default=0) / _PERIOD_S)
+
+
+class Allowance:
+    """An endpoint's two limits: on all requests, and on the sends among them."""
+
+    def __init__(self, request_rate: float | None, send_rate: float | None) -> None:
+        # The least that the meanest plans give; a refusal below these is about something else.
+        self.requests = RateLimit(request_rate, least=3)
+        self.sends = RateLimit(send_rate, least=1)
+        self._reads = Starts()
+
+    def send_interval_s(self, now: float) -> float:
+        rate = min(self.sends.rate or math.inf, self._room_for_sends(now))
+        return paced_interval_s(rate)
+
+    def wait_s(self, now: float, *, send: bool) -> float:
+        if send:
+            return max(self.sends.wait_s(now, 0.995), self.requests.wait_s(now, 0.995))
+        wait_s = self.requests.wait_s(now, HEADROOM)
+        sending = self.sends.started_since(now - 2)
+        if self.requests.rate is not None and sending:
+            # A send cannot wait, so reads leave its place free.
+            kept = min(self._room_for_sends(now), math.ceil(sending / 2) + 1)
+            wait_s = max(wait_s, self._reads.wait_s((self.requests.rate - kept) * HEADROOM, now))
+        return wait_s
+
+    def start(self, now: float, *, send: bool) -> None:
+        self.requests.start(now)
+        if send:
+            self.sends.start(now)
+        else:
+            self._reads.add(now)
+
+    def accepted(self, now: float, *, send: bool) -> None:
+        self.requests.accepted(now)
+        if send:
+            self.sends.accepted(now)
+
+    def refused(self, started_at: float, now: float, retry_after_s: float, *, send: bool) -> None:
+        # A limit on all requests will refuse reads too, and is learnt from those.
+        (self.sends if send else self.requests).refused(started_at, now, retry_after_s)
+
+    def _room_for_sends(self, now: float) -> float:
+        if self.requests.rate is None:
+            return math.inf
+        reading = math.ceil(1.25 * self._reads.since(now - 4) / 4) + 1
+        return self.requests.rate - min(reading, self.requests.rate / 2)

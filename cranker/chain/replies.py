@@ -1,0 +1,118 @@
+"""What a node can tell us, as typed values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from solders.hash import Hash
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class AtSlot(Generic[T_co]):
+    slot: int
+    value: T_co
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    lamports: int
+    owner: Pubkey
+    data: bytes  # only the slice that was asked for
+    space: int  # the whole data's length
+    executable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Blockhash:
+    hash: Hash
+    last_valid_height: int
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a transaction failed. For an instruction's error, `name` is the inner one."""
+
+    name: str
+    instruction: int | None = None
+    code: int | None = None  # the program's own, when `name` is "Custom"
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    slot: int
+    failure: Failure | None
+    confirmed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    slot: int
+    block_height: int
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    slot: int
+    failure: Failure | None
+    units: int
+    loaded_bytes: int | None
+    logs: tuple[str, ...]
+    accounts: tuple[Account | None, ...]  # one for each that was asked for; None after a failure
+
+
+@dataclass(frozen=True, slots=True)
+class SignatureInfo:
+    signature: Signature
+    slot: int
+    failed: bool
+
+
+class LandedInstruction(NamedTuple):
+    program: Pubkey
+    accounts: tuple[Pubkey, ...]
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class LandedTransaction:
+    slot: int
+    failure: Failure | None
+    fee_lamports: int
+    signer: Pubkey  # the fee payer
+    account_keys: tuple[Pubkey, ...]  # those from lookup tables included
+    balance_changes: Mapping[Pubkey, int]  # for every key, the fee included
+    instructions: tuple[LandedInstruction, ...]
+    compute_limit: int
+    priority_fee_lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallMade:
+    """One request to one endpoint.
+
+    `result` is "ok", "error", "behind", "rate_limited", "bad_reply", "unavailable" or "timeout";
+    or "abandoned" when the answer was no longer needed.
+    """
+
+    endpoint_label: str
+    method: str
+    result: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointView:
+    label: str
+    healthy: bool  # on our cluster, and answering
+    latency_s: float | None
+    slot: int | None  # the last processed slot that it reported
+    lag_slots: int  # behind the other endpoints
+    wrong_cluster: bool
+    request_rate: float | None  # a second, set or learnt; None: no limit is known
+    send_rate: float | None
+    problem: str  # why it is not healthy; empty when it is
