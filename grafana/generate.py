@@ -17,6 +17,10 @@ def now(metric: str, *matchers: str) -> str:
     return f"cranker_{metric}{{{chosen}}}"
 
 
+def process(metric: str) -> str:
+    return f'process_{metric}{{job="cranker", instance=~"$instance"}}'
+
+
 def rate(metric: str, *matchers: str, by: str = "") -> str:
     grouping = f" by ({by}) " if by else ""
     return f"sum{grouping}(rate({now(metric, *matchers)}[$__rate_interval]))"
@@ -253,10 +257,30 @@ ROWS = {
             {"{{endpoint}}": quantile(0.95, "rpc_duration_seconds", by="le, endpoint")},
         ),
         graph(
+            "Slots behind",
+            "Against the other endpoints, so a lone one shows zero.",
+            "short",
+            {"{{endpoint}}": f"max by (endpoint) ({now('endpoint_lag_slots')})"},
+        ),
+    ],
+    "Is the machine keeping up?": [
+        graph(
             "Event loop lag",
             "Above about 20 ms, a busy or throttled processor is delaying sends.",
             "s",
             {"99th percentile": quantile(0.99, "event_loop_lag_seconds")},
+        ),
+        graph(
+            "Processor",
+            "The daemon's share of one core, without its rehearsal workers.",
+            "percentunit",
+            {"{{instance}}": f"rate({process('cpu_seconds_total')}[$__rate_interval])"},
+        ),
+        graph(
+            "Memory",
+            "Resident in the daemon, without its rehearsal workers.",
+            "bytes",
+            {"{{instance}}": process("resident_memory_bytes")},
         ),
     ],
 }

@@ -5,6 +5,7 @@ evaluation_interval: 1m
 
 tests:
   - name: a restart is not an outage
+    interval: 1m
     input_series:
       - {series: 'up{job="cranker",instance="bad"}', values: "1 0x9"}
       - {series: 'up{job="cranker",instance="restarted"}', values: "1 1 1 1 0 0 1x4"}
@@ -18,6 +19,7 @@ tests:
               runbook: docs/runbook.md#crankerdown
 
   - name: no target at all is an outage
+    interval: 1m
     alert_rule_test:
       - alertname: CrankerDown
         eval_time: 5m
@@ -26,6 +28,7 @@ tests:
             exp_annotations: *down
 
   - name: having nothing to turn is not a stall
+    interval: 1m
     input_series:
       - {series: 'cranker_runs{instance="bad",status="turning"}', values: "2x30"}
       - {series: 'cranker_turns_total{instance="bad",outcome="won"}', values: "50x30"}
@@ -49,6 +52,7 @@ tests:
             exp_annotations: *stalled
 
   - name: only a long spell of not being ready counts
+    interval: 1m
     input_series:
       - {series: 'cranker_ready{instance="bad"}', values: "0x20"}
       - {series: 'cranker_ready{instance="brief"}', values: "1x15 0x4"}
@@ -62,6 +66,7 @@ tests:
               runbook: docs/runbook.md#crankernotready
 
   - name: a dry run is not a fault
+    interval: 1m
     input_series:
       - {series: 'cranker_halted{instance="bad",reason="ledger"}', values: "1x5"}
       - {series: 'cranker_halted{instance="bad",reason="unpaid"}', values: "0x5"}
@@ -76,6 +81,7 @@ tests:
               runbook: docs/runbook.md#crankerhalted
 
   - name: tips count as a cost, and sponsoring does not
+    interval: 1m
     input_series:
       - {series: 'cranker_rewards_lamports_total{instance="bad"}', values: "0+20000x60"}
       - {series: 'cranker_fees_lamports_total{instance="bad"}', values: "0+15000x60"}
@@ -99,6 +105,7 @@ tests:
               runbook: docs/runbook.md#crankerlosingmoney
 
   - name: a limit that mostly binds counts, and one that was touched does not
+    interval: 1m
     input_series:
       - {series: 'cranker_halted{instance="bad",reason="hourly_loss_limit"}', values: "0x5 1 1 0 1 1"}
       - {series: 'cranker_halted{instance="touched",reason="total_loss_limit"}', values: "0x9 1"}
@@ -113,6 +120,7 @@ tests:
               runbook: docs/runbook.md#crankerlosslimitreached
 
   - name: the low wallet is named
+    interval: 1m
     input_series:
       - {series: 'cranker_wallet_low{instance="bad",wallet="Low"}', values: "1x10"}
       - {series: 'cranker_wallet_low{instance="bad",wallet="Refilled"}', values: "1x7 0x2"}
@@ -126,6 +134,7 @@ tests:
               runbook: docs/runbook.md#crankerwalletlow
 
   - name: a difference is reported for an hour, even if it was found before the first scrape
+    interval: 1m
     input_series:
       - {series: 'cranker_unexplained_lamports_total{instance="bad"}', values: "0x100 5000x20"}
       - {series: 'cranker_unexplained_lamports_total{instance="at-start"}', values: "_x100 5000x20"}
@@ -143,6 +152,7 @@ tests:
             exp_annotations: *unexplained
 
   - name: an endpoint may be dead or flaky, and a few errors are ordinary
+    interval: 1m
     input_series:
       - {series: 'cranker_endpoint_healthy{instance="bad",endpoint="dead"}', values: "0x20"}
       - {series: 'cranker_endpoint_healthy{instance="bad",endpoint="flaky"}', values: "1x20"}
@@ -165,6 +175,7 @@ tests:
               runbook: docs/runbook.md#crankerendpointfailing
 
   - name: rehearsal that comes back by itself needs nobody
+    interval: 1m
     input_series:
       - {series: 'cranker_rehearsal_working{instance="bad"}', values: "0x15"}
       - {series: 'cranker_rehearsal_working{instance="back"}', values: "0x8 1x6"}

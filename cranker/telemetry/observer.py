@@ -1,0 +1,152 @@
+"""The one face of telemetry: it is shown every fact, and serves what it made of them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+
+import structlog
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from cranker.chain.node import Node
+from cranker.chain.pubsub import Subscriptions
+from cranker.chain.replies import CallMade
+from cranker.chain.secrets import scrub
+from cranker.engine.actions import Action
+from cranker.engine.events import Event, RehearsalChanged, Scanned, Stopping
+from cranker.engine.snapshot import Snapshot
+from cranker.telemetry.endpoints import EndpointMetrics
+from cranker.telemetry.gauges import EngineGauges, gauge, gauge_by
+from cranker.telemetry.health import Health
+from cranker.telemetry.narrator import Narrator
+from cranker.telemetry.server import serving
+from cranker.telemetry.systemd import Notifier
+from cranker.telemetry.tallies import Tallies
+from cranker.telemetry.text import inert
+
+log = structlog.get_logger()
+
+LAG_SAMPLE_S = 0.05
+STATUS_INTERVAL_S = 1.0
+SUMMARY_INTERVAL_S = 60.0
+
+
+class Telemetry(Collector):
+    def __init__(
+        self,
+        snapshot: Callable[[], Snapshot],
+        node: Node,
+        subscriptions: Subscriptions,
+        *,
+        dry_run: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._snapshot = snapshot
+        self._node = node
+        self._clock = clock
+        self._version = version("cranker")
+        self._rehearsing = True
+        self._scan_failing = False
+        self._health = Health(dry_run)
+        self._narrator = Narrator()
+        self._systemd = Notifier()
+        self._started = asyncio.Event()
+
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self._tallies = Tallies(self.registry, started_at=time.time())
+        self._endpoints = EndpointMetrics(self.registry, node, subscriptions)
+        self.registry.register(EngineGauges(snapshot))
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def saw(self, fact: Event | Action) -> None:
+        self._health.last_event_at = self._clock()
+        self._started.set()
+        self._tallies.saw(fact, time.time())
+        self._narrator.saw(fact)
+        match fact:
+            case Scanned():
+                self._health.scan_trouble = None
+                if self._scan_failing:
+                    self._scan_failing = False
+                    self._narrator.scan_recovered()
+            case RehearsalChanged(working=working):
+                self._rehearsing = working
+            case Stopping():
+                self._stop()
+
+    def called(self, call: CallMade) -> None:
+        self._endpoints.called(call)
+
+    def scan_failed(self, reason: str) -> None:
+        self._scan_failing = True
+        self._health.scan_trouble = f"no endpoint can scan for runs: {reason}"
+        self._narrator.scan_failed(reason)
+
+    def why_unhealthy(self) -> list[str]:
+        return self._health.why_unhealthy(self._clock())
+
+    def why_unready(self) -> list[str]:
+        causes = self._health.why_unready(self._clock(), self._snapshot(), self._node.endpoints)
+        return [inert(scrub(cause)) for cause in causes]  # a node's own words may be among them
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield gauge("cranker_healthy", "1 while /healthz says yes.", not self.why_unhealthy())
+        yield gauge("cranker_ready", "1 while /readyz says yes.", not self.why_unready())
+        yield gauge(
+            "cranker_rehearsal_working",
+            "0 while rehearsal is off for the whole program, and turns are probed instead.",
+            self._rehearsing,
+        )
+        yield gauge_by(
+            "version", "cranker_build_info", "The release, as a label.", {self._version: 1}
+        )
+
+    async def run(self, host: str, port: int) -> None:
+        """Serves until cancelled. Raises MetricsError if the address cannot be bound."""
+        async with serving(
+            host, port, self.registry, self.why_unhealthy, self.why_unready
+        ) as address:
+            log.info("serving_metrics", address=address)
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._measure_lag())
+                    tasks.create_task(self._report())
+            finally:
+                self._stop()
+
+    def _stop(self) -> None:
+        if not self._health.stopping:
+            self._health.stopping = True
+            self._systemd.send("STOPPING=1")
+
+    async def _measure_lag(self) -> None:
+        await self._started.wait()  # start-up's imports and set-up delay no turn
+        while True:
+            due = time.perf_counter() + LAG_SAMPLE_S
+            await asyncio.sleep(LAG_SAMPLE_S)
+            self._tallies.loop_lag.observe(max(0.0, time.perf_counter() - due))
+
+    async def _report(self) -> None:
+        await self._started.wait()
+        # Started, which is not /readyz: an unfunded wallet is no reason for systemd to give up.
+        if not self._health.stopping:
+            self._systemd.send("READY=1")
+        watchdog_s = self._systemd.watchdog_s
+        interval_s = min(STATUS_INTERVAL_S, watchdog_s / 3) if watchdog_s else STATUS_INTERVAL_S
+        summarised_at, last_status = self._clock(), ""
+        while True:
+            if watchdog_s and not self.why_unhealthy():
+                self._systemd.send("WATCHDOG=1")
+            causes = self.why_unready()
+            status = f"Not ready: {'; '.join(causes)}" if causes else "Ready"
+            if status != last_status:
+                last_status = status
+                self._systemd.send(f"STATUS={status}")
+            if self._clock() - summarised_at >= SUMMARY_INTERVAL_S:
+                summarised_at = self._clock()
+                self._narrator.summarise(self._snapshot(), causes)
+            await asyncio.sleep(interval_s)
