@@ -1,0 +1,48 @@
+"""What every run's decisions share: the operator's policy, the link, the prices and the money."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from math import inf
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.backoff import Standing
+from cranker.engine.fees import Fees
+from cranker.engine.floor import Floor
+from cranker.engine.pacing import Pace
+from cranker.engine.policy import Policy
+from cranker.engine.purse import Purse
+from cranker.engine.records import Recovered
+from cranker.engine.routing import Routes
+from cranker.engine.run import STAKE_FEES
+
+_MAX_OPENERS = 4096
+
+
+class Conditions:
+    def __init__(
+        self, policy: Policy, wallets: Sequence[Pubkey], recovered: Recovered, first_nonce: int
+    ) -> None:
+        self.policy = policy
+        self.purse = Purse(policy, wallets, recovered)
+        self.pace = Pace()
+        self.fees = Fees()
+        self.floor = Floor()
+        self.routes = Routes(policy.bundle_interval_s)
+        self.nonces: Iterator[int] = count(first_nonce)
+        self.send_interval_s = 0.0
+        self.next_send_at = -inf
+        self.refused_cost_lamports = 0  # the last cost that a loss limit had no room for
+        self._openers: dict[Pubkey, Standing] = {}
+
+    def opener(self, address: Pubkey) -> Standing:
+        """Its stake is several runs' worth, so that one bad run does not rest all its others."""
+        standing = self._openers.pop(address, None) or Standing(3 * STAKE_FEES)
+        self._openers[address] = standing
+        if len(self._openers) > _MAX_OPENERS:
+            del self._openers[next(iter(self._openers))]
+        return standing
+
+    def opener_rest_until(self, address: Pubkey) -> float:
+        standing = self._openers.get(address)
+        return standing.rest_until if standing else -inf

@@ -1,0 +1,172 @@
+"""Shares wallets and depth among the active runs, and takes each one's next step."""
+
+from collections import Counter
+from math import inf
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.actions import Action, SampleWinners, Send
+from cranker.engine.conditions import Conditions
+from cranker.engine.fees import LARGEST, MIN_TIP_LAMPORTS
+from cranker.engine.planner import Planner, Wait, wanted_depth
+from cranker.engine.reasons import Reason
+from cranker.engine.records import Route
+from cranker.engine.results import Results
+from cranker.engine.roster import Roster
+from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
+from cranker.engine.run import Run
+from cranker.engine.shares import Claim, share_out
+
+_MIN_PLAN_TURNS = 200
+_DRY_RUN_SAMPLE_S = 15.0
+# A run refused for one of these is neither read nor rehearsed for so long.
+_RESTS_S = {
+    Reason.BELOW_FEE: 300.0,
+    Reason.UNDERFUNDED: 300.0,
+    Reason.WOULD_FAIL: 600.0,
+    Reason.TOO_COSTLY: 600.0,
+    Reason.PRICE_FLOOR: 30.0,
+    Reason.OUTBID: 5.0,
+}
+_MAX_OUTBID_DOUBLINGS = 7
+
+
+class Dispatch:
+    def __init__(
+        self, conditions: Conditions, roster: Roster, results: Results, actions: list[Action]
+    ) -> None:
+        self._conditions, self._roster = conditions, roster
+        self._results, self._actions = results, actions
+        self._slot = 0
+
+    def slot_ended(self, slot: int, now: float) -> None:
+        """Learn from how the heads moved, and mend any line whose head did not."""
+        conditions, pace = self._conditions, self._conditions.pace
+        slots = min(slot - self._slot, 8)
+        if slots <= 0:
+            return
+        self._slot = slot
+        pace.read(slot, now)
+        runs = [run for run in self._roster.active if run.slot == slot]
+        anything_moved = any(run.moved_turns for run in runs)
+        stuck_prices, starved = [], False
+        for run in runs:
+            first = run.pipeline.line.get(run.head.turns)
+            overdue = first is not None and first.overdue(now, pace.latency_s)
+            backlog = first is not None and now - first.sent_at >= pace.latency_s
+            starved |= run.pipeline.held_by_spacing and run.moved_turns > 0 and not backlog
+            run.pipeline.held_by_spacing = False
+            if run.moved_turns:
+                continue
+            # While our other runs land, this one most likely waits behind them.
+            if first is None or (
+                overdue and (not anything_moved or now - first.sent_at > 4 * pace.latency_s)
+            ):
+                run.pipeline.rewind(run.head.turns)
+            if first and first.sends > 1 and not first.refused and not first.companions:
+                stuck_prices.append(first.order.price_microlamports)
+        if starved:
+            pace.starved()
+        if stuck_prices:
+            conditions.floor.stuck(max(stuck_prices), slots)
+        if sending := [run for run in runs if run.reason is None]:
+            conditions.routes.worked(slots, self._bundle_ceiling(sending))
+
+    def share(self) -> None:
+        conditions, runs = self._conditions, self._roster.active
+        self._assign_wallets(runs)
+        # A run's first turn goes ahead of its equals, so that a new run starts at once.
+        claimants = sorted(runs, key=lambda run: (run.worth, run.head.turns == 0), reverse=True)
+        claims = [
+            Claim(run.worth, run.pipeline.wallet, wanted_depth(run, conditions))
+            if run.pipeline.wallet
+            else Claim(run.worth, Pubkey.default(), 0)
+            for run in claimants
+        ]
+        per_wallet = max([conditions.pace.depth, *(claim.wanted for claim in claims)])
+        in_all = max(per_wallet, conditions.pace.block_depth) + len(conditions.purse.wallets) - 1
+        if conditions.policy.dry_run:
+            per_wallet = in_all = sum(claim.wanted for claim in claims)
+        for run, share in zip(claimants, share_out(claims, per_wallet, in_all), strict=True):
+            run.pipeline.share = share
+
+    def step(self, now: float) -> float:
+        """Send what is due, best run first, and return when more will be."""
+        runs = sorted(
+            self._roster.active, key=lambda r: (r.worth, -r.pipeline.sent_at), reverse=True
+        )
+        alone = sum(run.pipeline.share > 0 for run in runs) <= 1
+        return min((self._step(run, now, alone) for run in runs), default=inf)
+
+    def _step(self, run: Run, now: float, alone: bool) -> float:
+        if self._roster.resting(run, now):
+            self._roster.changed = True
+            return now
+        self._ask(run, now)
+        while True:
+            step = Planner(run, self._conditions, now, alone=alone).step()
+            if isinstance(step, Reason):
+                return self._refuse(run, step, now)
+            self._roster.announce(run, None)
+            if isinstance(step, Wait):
+                return step.until
+            if isinstance(step, Send):
+                for draft in step.drafts:
+                    self._results.expect(draft.order, run)
+            self._actions.append(step)
+
+    def _ask(self, run: Run, now: float) -> None:
+        if run.read_at is not None:
+            in_flight_turns = max(0, run.pipeline.cursor - run.head.turns)
+            lead_turns = _MIN_PLAN_TURNS + 2 * in_flight_turns
+            if want := run.plan.request(run.key, run.head, run.slot, lead_turns):
+                self._actions.append(want)
+        dry_run = self._conditions.policy.dry_run
+        if run.race.wants_sample(now, _DRY_RUN_SAMPLE_S) if dry_run else run.race.wants_sample(now):
+            self._actions.append(SampleWinners(run.key))
+
+    def _refuse(self, run: Run, reason: Reason, now: float) -> float:
+        # A probed run is between plans after every turn, which is no news.
+        if not (reason is Reason.PLANNING and run.reason is None and run.moved_turns):
+            self._roster.announce(run, reason)
+        rest_s = _RESTS_S.get(reason)
+        if rest_s is None or (reason is Reason.OUTBID and self._conditions.policy.dry_run):
+            return inf
+        if reason is Reason.OUTBID:
+            rest_s *= 2 ** min(run.outbid_count, _MAX_OUTBID_DOUBLINGS)
+            run.outbid_count += 1
+            run.race.forget()
+        elif reason is Reason.PRICE_FLOOR:
+            self._conditions.floor.idle()
+        run.rest(reason, now + rest_s)
+        self._roster.changed = True
+        return now
+
+    def _assign_wallets(self, runs: list[Run]) -> None:
+        """Spread runs evenly. One changes wallet only between pipelines, which keeps its order."""
+        purse = self._conditions.purse
+        load = Counter(run.pipeline.wallet for run in runs)
+        for run in runs:
+            pipeline = run.pipeline
+            if ahead := pipeline.ahead(run.head.turns):
+                pipeline.wallet = ahead[-1].order.wallet
+                continue
+            load[pipeline.wallet] -= 1
+            most = max(map(purse.spendable_lamports, purse.wallets))
+            # Enough for the dearest turn if any wallet has it; otherwise the fullest.
+            enough = min(most, run.head.turn_reward * self._conditions.pace.depth)
+            usable = [w for w in purse.wallets if purse.spendable_lamports(w) >= enough]
+            pipeline.wallet = min(usable, key=lambda w: (load[w], w != pipeline.wallet))
+            load[pipeline.wallet] += 1
+
+    def _bundle_ceiling(self, runs: list[Run]) -> float:
+        """The best score that bundles could reach: one a slot for each run, at the engine's rate."""
+        conditions, best = self._conditions, runs[0]
+        if conditions.routes.bundle_interval_s is None:
+            return 0.0
+        bundles = min(len(runs), conditions.pace.slot_s / conditions.routes.bundle_interval_s)
+        size = MAX_BUNDLE_TRANSACTIONS if best.plan.rehearsed else 1
+        flights = [f for f in best.flights.values() if f.order.route is Route.PLAIN]
+        turns = max((f.order.turn_count for f in flights), default=1)
+        cost = (conditions.fees.last(LARGEST) or 0) + MIN_TIP_LAMPORTS / size
+        return bundles * size * (turns - cost / max(best.head.turn_reward, 1))

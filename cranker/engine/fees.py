@@ -1,0 +1,80 @@
+"""What a transaction costs: the node's quote for its shape, plus the price that we offer."""
+
+from math import inf
+
+from cranker.engine.actions import QuoteFee
+from cranker.engine.records import Shape
+
+MAX_COMPUTE_UNITS = 1_400_000
+MAX_LOADED_BYTES = 64 * 2**20
+MIN_TIP_LAMPORTS = 1_000
+
+# No turn can cost less than the first. A change of fee rules shows in the second.
+SMALLEST = Shape(1_000, 32 * 1024)
+LARGEST = Shape(MAX_COMPUTE_UNITS, MAX_LOADED_BYTES)
+
+_MICRO = 1_000_000
+# Signature, locks, instruction data and loaded data: the most a leader adds to the units asked for.
+_COST_OVERHEAD_UNITS = 20_000
+_BUSY_REQUOTE_S = 1.0
+_IDLE_REQUOTE_S = 120.0
+_TRUSTED_S = 3.0
+_MAX_QUOTES = 256
+
+
+def priority_fee_lamports(price_microlamports: int, compute_limit: int) -> int:
+    return -(-price_microlamports * compute_limit // _MICRO)
+
+
+def price_for(lamports: int, compute_limit: int) -> int:
+    """The highest price whose priority fee is within `lamports`."""
+    return lamports * _MICRO // compute_limit
+
+
+def rung_microlamports(compute_limit: int) -> int:
+    """The least fall in price that is sure to lower a rank, although ranks are whole numbers."""
+    lamports = -(-(compute_limit + _COST_OVERHEAD_UNITS) // _MICRO)
+    return -(-lamports * _MICRO // compute_limit)
+
+
+class Fees:
+    """The node's quotes. One shape is quoted again and again; if it changes, all are void."""
+
+    def __init__(self) -> None:
+        self._quotes: dict[Shape, int] = {}
+        self._asked_at: dict[Shape, float] = {}
+        self._wanted: set[Shape] = set()
+        self._checked_at = -inf
+
+    def learn(self, shape: Shape, lamports: int, now: float) -> bool:
+        """Take a quote, and say whether runs must be screened again."""
+        known = self._quotes.get(shape)
+        changed = known is not None and known != lamports
+        if changed or len(self._quotes) >= _MAX_QUOTES:
+            self._quotes.clear()
+            self._asked_at.clear()
+        self._quotes[shape] = lamports
+        if shape == LARGEST:
+            self._checked_at = now
+        return changed or (known is None and shape == SMALLEST)
+
+    def last(self, shape: Shape) -> int | None:
+        """The latest quote, however old. One that is missing will be asked for."""
+        if shape not in self._quotes:
+            self._wanted.add(shape)
+        return self._quotes.get(shape)
+
+    def current(self, shape: Shape, now: float) -> int | None:
+        """A quote fresh enough to spend money on."""
+        quote = self.last(shape)
+        return quote if now - self._checked_at <= _TRUSTED_S else None
+
+    def requests(self, now: float, *, busy: bool) -> list[QuoteFee]:
+        if now - self._checked_at >= (_BUSY_REQUOTE_S if busy else _IDLE_REQUOTE_S):
+            self._wanted.add(LARGEST)
+        self.last(LARGEST)
+        self.last(SMALLEST)
+        due = [s for s in self._wanted if now - self._asked_at.get(s, -inf) >= _BUSY_REQUOTE_S]
+        self._wanted.clear()
+        self._asked_at.update(dict.fromkeys(due, now))
+        return [QuoteFee(shape) for shape in due]

@@ -1,0 +1,45 @@
+"""Why a turn failed. The error code cannot say: who took the turn, and when, does."""
+
+from dataclasses import dataclass
+
+from cranker.curta import ProgramError
+from cranker.engine.records import Outcome
+
+# What a turn in its right place fails with; None is any failure that is not the program's own.
+_OWN_FAULTS = frozenset(
+    {None, ProgramError.INVALID_WEIGHTS, ProgramError.INSUFFICIENT_BUDGET, ProgramError.CORE_ERROR}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    """What is known of a run around the slot in which one of our turns failed."""
+
+    turns_before: int | None = None  # at the last read before that slot
+    turns_after: int | None = None  # at the first read of that slot or later
+    stopped: bool = False  # it was no longer running at that read
+    our_win_slot: int | None = None  # where another transaction of ours won the same turn
+
+
+def surely_early(turn: int, seen: Circumstances) -> bool:
+    return seen.turns_after is not None and seen.turns_after < turn and not seen.stopped
+
+
+def classify(
+    turn: int, slot: int, code: int | None, seen: Circumstances, early_codes: frozenset[int]
+) -> Outcome:
+    """`early_codes` are those that this program has been seen to give a turn that came too soon."""
+    if seen.our_win_slot is not None:
+        return Outcome.DUPLICATE if seen.our_win_slot <= slot else Outcome.EARLY
+    if seen.turns_after is None:
+        return Outcome.LOST if code == ProgramError.STALE_TURN else Outcome.FAILED
+    if seen.turns_after > turn:
+        return Outcome.LOST
+    if seen.stopped:
+        return Outcome.FAILED
+    if surely_early(turn, seen):
+        return Outcome.EARLY
+    if seen.turns_before == turn:
+        return Outcome.FAILED
+    # The turn ahead landed in the same slot, before ours or after it.
+    return Outcome.FAILED if code in _OWN_FAULTS - early_codes else Outcome.EARLY

@@ -1,0 +1,59 @@
+"""A run's known future turns, checked against the chain as it gets there."""
+
+from cranker.curta import RunHead
+from cranker.engine.actions import Doubt, WantPlan
+from cranker.engine.events import PlanEnd, Planned
+from cranker.engine.records import Footprint, PlannedTurn, RunKey
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.generation = 0
+        self.turns: dict[int, PlannedTurn] = {}
+        self.footprint: Footprint | None = None
+        self.rehearsed = True
+        self.end: PlanEnd | None = None
+        self.end_turn = 0
+        self.detail = ""
+        self._doubt: Doubt | None = None
+        self._deposited_lamports: int | None = None
+        self._asked: tuple[int, int] | None = None
+
+    def restart(self, doubt: Doubt | None) -> None:
+        self.generation += 1
+        self.turns.clear()
+        self.end = None
+        self._doubt = doubt
+        self._deposited_lamports = self._asked = None
+
+    def extend(self, planned: Planned) -> None:
+        if planned.generation != self.generation:
+            return
+        self.turns.update((turn.index, turn) for turn in planned.turns)
+        self.footprint, self.rehearsed = planned.footprint, planned.rehearsed
+        self.end, self.end_turn, self.detail = planned.end, planned.end_turn, planned.detail
+
+    def doubt(self, head: RunHead) -> Doubt | None:
+        """Forget the turns that have passed, and say if this head disproves the rest."""
+        for index in [index for index in self.turns if index < head.turns]:
+            del self.turns[index]
+        expected = self.turns.get(head.turns)
+        if expected and expected.core and head.core and expected.core != head.core:
+            return Doubt.MISMATCH
+        if self.end is PlanEnd.BUDGET and head.budget_deposited != self._deposited_lamports:
+            return Doubt.MOVED
+        if self.end in (PlanEnd.BUDGET, PlanEnd.COMPLETE, PlanEnd.FAILS):
+            return Doubt.MISMATCH if head.turns > self.end_turn else None
+        return None
+
+    def ends_at(self, turn: int) -> bool:
+        return self.end is not None and turn >= self.end_turn
+
+    def request(self, run: RunKey, head: RunHead, slot: int, lead_turns: int) -> WantPlan | None:
+        """What to ask for, if the head has moved since the last time."""
+        if self._asked == (self.generation, head.turns):
+            return None
+        self._asked = (self.generation, head.turns)
+        if self._deposited_lamports is None:
+            self._deposited_lamports = head.budget_deposited
+        return WantPlan(run, head, slot, head.turns + lead_turns, self.generation, self._doubt)

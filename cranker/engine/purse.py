@@ -1,0 +1,142 @@
+"""What may be spent: the loss limits, the sponsors' budget and the wallets' balances.
+
+An order's whole cost is held from the moment it is decided. Its result counts only once a wallet's
+balance has borne it out, so rewards that are booked but never paid cannot widen a limit.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.actions import WalletChanged
+from cranker.engine.events import Audited
+from cranker.engine.limits import LossLimit
+from cranker.engine.policy import Policy
+from cranker.engine.reasons import Reason
+from cranker.engine.records import Booking, Order, Outcome, Recovered
+from cranker.engine.snapshot import WalletView
+
+_NO_LIMIT = 2**64
+
+
+class Purse:
+    def __init__(self, policy: Policy, wallets: Sequence[Pubkey], recovered: Recovered) -> None:
+        self.own = LossLimit(
+            policy.max_loss_per_hour_lamports, policy.max_loss_lamports, recovered.own
+        )
+        self.sponsored = LossLimit(
+            policy.sponsor_budget_per_hour_lamports, _NO_LIMIT, recovered.sponsored
+        )
+        self.wallets = tuple(wallets)
+        self.reserve_lamports: int | None = None
+        self.unpaid = False
+        self._balances: dict[Pubkey, int] = {}
+        self._audited_slots: dict[Pubkey, int] = {}
+        self._held: Counter[Pubkey] = Counter()
+        self._unaudited: dict[int, Booking] = {}
+        self._low: set[Pubkey] = set()
+        for signed in recovered.unsettled:
+            self.hold(signed.order)
+
+    def hold(self, order: Order) -> None:
+        self._limit(order.sponsored).held_lamports += order.cost_lamports
+        self._held[order.wallet] += order.cost_lamports
+
+    def release(self, order: Order) -> None:
+        self._limit(order.sponsored).held_lamports -= order.cost_lamports
+        self._held[order.wallet] -= order.cost_lamports
+
+    def book(self, booking: Booking, now: float) -> None:
+        order = booking.signed.order
+        if booking.slot is not None and order.wallet in self.wallets:
+            self._unaudited[order.nonce] = booking
+        else:
+            self._count(booking, now)
+
+    def audit(self, audit: Audited, now: float) -> None:
+        self._balances[audit.wallet] = audit.balance_lamports
+        self._audited_slots[audit.wallet] = audit.slot
+        self.unpaid = self.unpaid or self._shows_unpaid(audit)
+        for correction in audit.corrections:
+            order = correction.after.signed.order
+            if order.nonce in self._unaudited:
+                self._unaudited[order.nonce] = correction.after
+            else:
+                change = correction.after.counted_lamports - correction.before.counted_lamports
+                self._limit(order.sponsored).count(change, now)
+        # In the chain's order, wins first within a slot: any other could understate a fall.
+        waiting = sorted(self._unaudited.values(), key=lambda b: (b.slot, -b.counted_lamports))
+        for booking in waiting:
+            order = booking.signed.order
+            if (booking.slot or 0) > self._audited_slots.get(order.wallet, -1):
+                break
+            del self._unaudited[order.nonce]
+            self._count(booking, now)
+
+    def refusal(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+        """The limit that could be broken by spending this much now."""
+        limit = self._limit(sponsored)
+        if limit.total_room_lamports() < cost_lamports:
+            return Reason.TOTAL_LOSS_LIMIT
+        if limit.hourly_room_lamports(now) < cost_lamports:
+            return Reason.SPONSOR_BUDGET if sponsored else Reason.HOURLY_LOSS_LIMIT
+        return None
+
+    def exhausted(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+        """The same, if nothing that is held could make room by turning out well."""
+        if self._limit(sponsored).held_lamports:
+            return None
+        return self.refusal(cost_lamports, sponsored=sponsored, now=now)
+
+    def spendable_lamports(self, wallet: Pubkey) -> int:
+        if self.reserve_lamports is None or wallet not in self._balances:
+            return 0
+        return self._balances[wallet] - self.reserve_lamports - self._held[wallet]
+
+    @property
+    def all_low(self) -> bool:
+        return len(self._low) == len(self.wallets)
+
+    def wallet_changes(self, fee_lamports: int) -> list[WalletChanged]:
+        """Name each wallet once as it becomes unable to pay this fee, and once as it recovers."""
+        if self.reserve_lamports is None:
+            return []
+        changes = []
+        for wallet, balance in self._balances.items():
+            low = balance - self.reserve_lamports < fee_lamports
+            if low != (wallet in self._low):
+                self._low ^= {wallet}
+                changes.append(WalletChanged(wallet, low, balance))
+        return changes
+
+    def wallet_views(self) -> dict[Pubkey, WalletView]:
+        return {w: WalletView(lamports, w in self._low) for w, lamports in self._balances.items()}
+
+    def _limit(self, sponsored: bool) -> LossLimit:
+        return self.sponsored if sponsored else self.own
+
+    def _count(self, booking: Booking, now: float) -> None:
+        order = booking.signed.order
+        self.release(order)
+        self._limit(order.sponsored).count(booking.counted_lamports, now)
+
+    def _shows_unpaid(self, audit: Audited) -> bool:
+        if any(
+            c.after.outcome is c.before.outcome is Outcome.WON
+            and c.after.reward_lamports < c.before.reward_lamports
+            for c in audit.corrections
+        ):
+            return True
+        # With no history to ask, a shortfall of whole rewards is taken for missing rewards.
+        shortfall = -audit.unexplained_lamports
+        wins = [
+            b
+            for b in self._unaudited.values()
+            if b.signed.order.wallet == audit.wallet and b.reward_lamports
+        ]
+        total = sum(b.reward_lamports for b in wins)
+        return 0 < shortfall <= total and (
+            shortfall == total
+            or any(shortfall % (b.reward_lamports // b.signed.order.turn_count) == 0 for b in wins)
+        )
