@@ -1,1 +1,1 @@
-"""What the next turns need: rehearsal, probing and the weights cache."""
+"""What a run's next turns need: by rehearsal in worker processes, or else by probing the node."""

@@ -1,0 +1,126 @@
+"""What the daemon and a worker say to each other: pickles behind their length, one reply each."""
+
+import pickle
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from solders.pubkey import Pubkey
+
+from cranker.curta import RunHead, RunState
+from cranker.engine.events import PlanEnd
+from cranker.engine.records import PlannedTurn, RunKey
+from cranker.sections.trials import Subject, Trial
+
+LENGTH = struct.Struct("<I")
+
+
+def frame(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(body)) + body
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    subject: Subject
+
+
+@dataclass(frozen=True, slots=True)
+class RunRequest(Request):
+    run: RunKey
+
+
+@dataclass(frozen=True, slots=True)
+class OpenStage(Request):
+    """Answered with None, or with why the program cannot be loaded."""
+
+    elf: bytes
+    cache_dir: Path
+    cache_bytes: int
+    cache_scope: bytes  # names these weights among those of every cluster, program and model
+
+
+@dataclass(frozen=True, slots=True)
+class LoadCached(Request):
+    """Answered with the sections that the cache does not hold."""
+
+    sections: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    section: int
+    offset: int
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class LoadPieces(Request):
+    """Answered with None, or with why a section that they complete is not the model's."""
+
+    pieces: tuple[Piece, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CloseStage(Request):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    address: Pubkey
+    lamports: int
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class RunCopy:
+    """What a run's turns read besides weights, as the chain held it."""
+
+    slot: int
+    head: RunHead
+    accounts: tuple[Copied, ...]  # the run, its model and Config
+    rent: bytes | None  # the sysvars, if the node serves them
+    clock: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class LoadRun(RunRequest):
+    copy: RunCopy
+
+
+@dataclass(frozen=True, slots=True)
+class Advance(RunRequest):
+    """Play turns until one of the two limits. Answered with Advanced."""
+
+    until_turn: int
+    time_slice_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class UnloadRun(RunRequest):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Advanced:
+    turns: tuple[PlannedTurn, ...]
+    seconds: float
+    end: PlanEnd | None = None  # COMPLETE or BUDGET
+    failure: Trial | None = None  # of the turn after these
+
+
+@dataclass(frozen=True, slots=True)
+class Crashed:
+    """A worker's last words, in place of a reply."""
+
+    reason: str
+
+
+def plan_end(head: RunHead) -> PlanEnd | None:
+    """Why a run with this head has no next turn, if it has none."""
+    if head.state in (RunState.COMPLETE, RunState.CANCELLED):
+        return PlanEnd.COMPLETE
+    if head.state is RunState.STARVED or head.budget_remaining < head.next_turn_cost:
+        return PlanEnd.BUDGET
+    return None

@@ -1,0 +1,21 @@
+"""Memory of models and runs, which strangers can make without end."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(dict[K, V]):
+    """Keeps only the entries that were used last."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+
+    def use(self, key: K, make: Callable[[], V]) -> V:
+        self[key] = value = self.pop(key) if key in self else make()
+        if len(self) > self._capacity:
+            del self[next(iter(self))]
+        return value

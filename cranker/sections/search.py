@@ -1,0 +1,76 @@
+"""The order in which to try a turn's sections. It knows no layout, only what worked before."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import chain, permutations
+from typing import NamedTuple
+
+Choice = tuple[int, ...]  # one or two matrix sections, numbered from one
+
+_MAX_CONTEXTS = 4096
+_GUESSES_A_CONTEXT = 4
+
+
+class Trail(NamedTuple):
+    """What a run's latest turns read."""
+
+    last: Choice = ()
+    streak: int = 0  # turns in a row that read `last`
+    before: Choice = ()  # what was read before that streak
+
+    def then(self, choice: Choice) -> "Trail":
+        if choice == self.last:
+            return self._replace(streak=self.streak + 1)
+        return Trail(choice, 1, self.last)
+
+
+def choice_count(matrices: int) -> int:
+    """Every single section and every ordered pair."""
+    return matrices * matrices
+
+
+class Guesser:
+    """Learns which choice tends to follow which, from all the runs of one model."""
+
+    def __init__(self, matrices: int) -> None:
+        self._matrices = matrices
+        self._followers: dict[Hashable, Counter[Choice]] = {}
+
+    def learn(self, trail: Trail, choice: Choice) -> None:
+        for context in _contexts(trail):
+            if context in self._followers or len(self._followers) < _MAX_CONTEXTS:
+                self._followers.setdefault(context, Counter())[choice] += 1
+
+    def choices(self, trail: Trail, hint: Choice = ()) -> Iterator[Choice]:
+        """Every choice exactly once, the likeliest first."""
+        learnt = [
+            choice
+            for context in _contexts(trail)
+            if context in self._followers
+            for choice, _ in self._followers[context].most_common(_GUESSES_A_CONTEXT)
+        ]
+        tried: set[Choice] = {()}
+        for choice in chain([hint], learnt, self._nearest(trail)):
+            if choice not in tried and len(set(choice)) == len(choice):
+                tried.add(choice)
+                yield choice
+
+    def _nearest(self, trail: Trail) -> Iterator[Choice]:
+        """A forward pass tends to stay in a section, or to go on from it, most often forwards."""
+        here = trail.last[-1] if trail.last else 1
+        ring = [*range(here, self._matrices + 1), *range(1, here)]
+        yield (here,)
+        for section in (*ring[1:2], 1):
+            yield (here, section)
+            yield (section,)
+        yield trail.last
+        if trail.last:
+            yield from ((here, section) for section in ring)
+        yield from ((section,) for section in ring)
+        yield from zip(ring, ring[1:] + ring[:1], strict=True)
+        yield from permutations(ring, 2)
+
+
+def _contexts(trail: Trail) -> tuple[Hashable, ...]:
+    """Ways to describe where a run stands, from the most exact to the least."""
+    return tuple(trail), (trail.last, trail.streak), (trail.last,)

@@ -1,0 +1,103 @@
+"""Trying a turn on the node."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.node import Node
+from cranker.chain.replies import Failure
+from cranker.curta import ProgramError, RunHead, error_name
+from cranker.engine.records import RunKey
+from cranker.sections.downloads import Downloads, Survey
+from cranker.sections.messages import plan_end
+from cranker.sections.recent import Recent
+from cranker.sections.retries import patiently
+from cranker.sections.search import Choice
+from cranker.sections.trials import TURN_POSITION, Trial, trial_transaction
+
+STALE = error_name(ProgramError.STALE_TURN)
+
+_AT_ONCE = 8  # searches must leave the endpoint's connections to sends and head reads
+_UNFUNDED_FOR_S = 60.0
+_PAYER_FAILURES = frozenset(
+    {
+        "AccountNotFound",
+        "InsufficientFundsForFee",
+        "InsufficientFundsForRent",
+        "InvalidAccountForFee",
+    }
+)
+
+
+class NoPayer(Exception):
+    """A simulation spends nothing, but the node wants a payer that could."""
+
+
+class Simulator:
+    def __init__(self, node: Node, downloads: Downloads, payer: Callable[[], Pubkey]) -> None:
+        self._node = node
+        self._downloads = downloads
+        self._payer = payer
+        self._witness = Keypair().pubkey()
+        self._deposit_lamports: int | None = None
+        self._unfunded_at = Recent[Pubkey, float](256)
+        self._calls = asyncio.Semaphore(_AT_ONCE)
+
+    async def attempt(
+        self, survey: Survey, run: RunKey, head: RunHead, slot: int, sections: Choice
+    ) -> Trial:
+        """Simulate the turn at a head, which was read at this slot."""
+        if self._deposit_lamports is None:
+            self._deposit_lamports = await patiently(partial(self._node.rent_exempt_lamports, 0))
+        for payer in self._payers(head.opener, survey.model.publisher):
+            transaction = trial_transaction(
+                survey.subject,
+                run.address,
+                head.turns,
+                sections,
+                payer=payer,
+                witness=self._witness,
+                deposit_lamports=self._deposit_lamports,
+            )
+            min_slot = max(slot, survey.usable_slot)
+            async with self._calls:
+                result = await patiently(
+                    partial(
+                        self._node.simulate,
+                        transaction,
+                        accounts=[self._witness],
+                        min_slot=min_slot,
+                    )
+                )
+            if result.failure is None:
+                held = sum(account.lamports for account in result.accounts if account)
+                paid = held - self._deposit_lamports >= head.turn_reward
+                return Trial.succeeded(sections, result.units, paid=paid)
+            if not _is_the_payers(result.failure):
+                return Trial.failed(sections, result.failure.name, result.failure.code)
+            self._unfunded_at.pop(payer, None)
+            self._unfunded_at.use(payer, time.monotonic)
+        raise NoPayer("neither our wallet, the run's opener nor the model's publisher is funded")
+
+    async def outdated(self, run: RunKey, head: RunHead, slot: int, trial: Trial) -> bool:
+        """Whether a failure shows only that the run has left this head, by whatever error."""
+        if trial.error == STALE:
+            return True
+        latest = await self._downloads.head(run, slot)
+        return latest is None or latest.turns != head.turns or plan_end(latest) is not None
+
+    def _payers(self, *strangers: Pubkey) -> list[Pubkey]:
+        """Ours first, but in a dry run it may hold nothing. No signature is needed."""
+        long_ago = time.monotonic() - _UNFUNDED_FOR_S
+        payers = dict.fromkeys((self._payer(), *strangers))
+        return sorted(payers, key=lambda payer: self._unfunded_at.get(payer, long_ago) > long_ago)
+
+
+def _is_the_payers(failure: Failure) -> bool:
+    if failure.instruction is None:
+        return failure.name in _PAYER_FAILURES
+    return failure.instruction < TURN_POSITION
