@@ -1,0 +1,213 @@
+"""The slot loop: keeps to the wall clock, lets the leader take, and publishes each block."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from solders.hash import Hash
+
+from cranker.localnet.bank import Bank
+from cranker.localnet.blocks import Block, Chain
+from cranker.localnet.books import Bookkeeper, tip_lamports
+from cranker.localnet.faults import ClusterFaults
+from cranker.localnet.leader import TAKES_PER_SLOT, BlockSpace, Offer, Queue
+from cranker.localnet.profiles import Profile
+from cranker.localnet.runtime import Runtime
+from cranker.localnet.transactions import Parsed
+
+MAX_SAMPLES = 720
+SAMPLE_PERIOD_S = 60
+_SLOTS_PER_LEADER = 4
+_BUNDLE_LIFE_BLOCKS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class ForkOrder:
+    """A wish that a coming block be abandoned."""
+
+    with_turns: bool
+    retry: bool
+    dead_slot: asyncio.Future[int]
+
+
+class Cluster:
+    def __init__(self, profile: Profile, seed: int) -> None:
+        self.profile = profile
+        self.seed = seed
+        self.faults = ClusterFaults()
+        self.runtime = Runtime()
+        self.chain = Chain(profile, Hash.hash(b"localnet %d" % seed), int(time.time()))
+        self.chain.rooted.update(self.runtime.builtins)
+        self.bookkeeper = Bookkeeper()
+        self.counts: Counter[str] = Counter()
+        self.fork_orders: list[ForkOrder] = []
+        self.transactions: Queue[Parsed] = Queue(self.random("ties"))
+        self.on_block: list[Callable[[Block], None]] = []
+        self.on_take: list[Callable[[], None]] = []
+        self.before_execution: list[Callable[[Parsed, BlockSpace], None]] = []
+        self._bundles: Queue[Sequence[Parsed]] = Queue(self.random("bundle ties"))
+        self._link = self.random("link")
+        self._schedule = self.random("schedule")
+        self._block_ended = asyncio.Event()
+        self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
+        self._first_slot = self.bank.block.slot
+        # The newest slot, and the slots and transactions of the period that it ended. The first
+        # stands for the time before the start.
+        self._sample_slots = round(SAMPLE_PERIOD_S / profile.slot_s)
+        self.samples = deque([(self.chain.head.slot, self._sample_slots, 0)], MAX_SAMPLES)
+        self._sampled_transactions = 0
+
+    def random(self, purpose: str) -> Random:
+        """A stream for each purpose, so that one fault's draws do not move another's."""
+        return Random(f"{self.seed} {purpose}")
+
+    def simulator(self, view: Block) -> Bank:
+        return Bank(self.chain, self.runtime, view, view)
+
+    def forward(self, parsed: Parsed, after_s: float = 0.0) -> None:
+        """Send a verified transaction from a node to the leader."""
+        head, terms = self.chain.head, parsed.terms
+        hashed_at = self.chain.hash_height(parsed.blockhash, head)
+        if hashed_at is None:
+            return
+        # A blockhash ages with the parent's height, so it lasts one block past the quoted one.
+        last_height = hashed_at + self.profile.blockhash_life_blocks + 1
+        offer = Offer(
+            parsed.signature,
+            parsed,
+            terms.rank,
+            terms.price,
+            terms.requested_cost,
+            parsed.writable,
+            last_height,
+        )
+        self.transactions.send(offer, self._arrival_s() + after_s)
+
+    def forward_bundle(self, bundle: Sequence[Parsed]) -> None:
+        units = max(1, sum(parsed.terms.compute_limit for parsed in bundle))
+        tip = sum(map(tip_lamports, bundle))
+        priority = sum(parsed.terms.priority_lamports for parsed in bundle)
+        offer = Offer(
+            key=tuple(parsed.signature for parsed in bundle),
+            item=bundle,
+            rank=tip * 10**9 // units,
+            price=(tip + priority) * 10**6 // units,
+            requested_cost=sum(parsed.terms.requested_cost for parsed in bundle),
+            writable={key for parsed in bundle for key in parsed.writable},
+            last_height=self.bank.block.height + _BUNDLE_LIFE_BLOCKS,
+        )
+        self._bundles.send(offer, self._arrival_s())
+
+    async def next_block(self) -> Block:
+        await self._block_ended.wait()
+        return self.chain.head
+
+    async def confirmation(self) -> None:
+        """Keep the working block alive, and wait until it is confirmed."""
+        self.bank.may_die = False
+        slot = self.bank.block.slot
+        while self.chain.head.ancestor(1).slot < slot:
+            await self.next_block()
+
+    async def run(self) -> None:
+        slot_s = self.profile.slot_s
+        started_s = time.monotonic()
+        while True:
+            start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
+            space = BlockSpace(self.profile.block_limit, self.profile.account_limit)
+            for take in range(TAKES_PER_SLOT):
+                await _sleep_until(start_s + take * slot_s / TAKES_PER_SLOT)
+                await self._take(space)
+            await _sleep_until(start_s + slot_s)
+            # A starved process skips the slots that it missed, rather than rush through them.
+            missed = max(0, int((time.monotonic() - start_s) / slot_s) - 1)
+            self.counts["late_slots"] += missed
+            slot = self.bank.block.slot + 1 + missed
+            while self._schedule.random() < self.profile.skipped_share:
+                slot += 1
+            self._end_block(slot)
+
+    async def _take(self, space: BlockSpace) -> None:
+        for listener in self.on_take:
+            listener()
+        bank, now_s, floor = self.bank, time.monotonic(), self.faults.price_floor
+        for bundle in self._bundles.take(now_s, bank.block.height, space, floor):
+            if self._leader_takes_bundles():
+                self._process_bundle(bundle, space)
+                await asyncio.sleep(0)
+        for parsed in self.transactions.take(now_s, bank.block.height, space, floor):
+            self._announce(parsed, space)
+            bank.process(parsed, self.faults, space)
+            await asyncio.sleep(0)  # a full take is long enough to hold up replies
+
+    def _process_bundle(self, bundle: Sequence[Parsed], space: BlockSpace) -> None:
+        for parsed in bundle:
+            self._announce(parsed, space)
+        executions = self.bank.execute_all(bundle, self.faults)
+        self.counts["bundles_landed" if executions else "bundles_lost"] += 1
+        for parsed, execution in zip(bundle, executions, strict=False):
+            self.bank.commit(parsed, execution, space)
+
+    def _announce(self, parsed: Parsed, space: BlockSpace) -> None:
+        for listener in self.before_execution:
+            listener(parsed, space)
+
+    def _leader_takes_bundles(self) -> bool:
+        leader = self.random(f"leader {self.bank.block.slot // _SLOTS_PER_LEADER}")
+        return leader.random() >= self.faults.bundleless_leaders
+
+    def _end_block(self, next_slot: int) -> None:
+        bank, block = self.bank, self.bank.block
+        if floor := self.faults.price_floor:
+            block.least_price = min(floor, block.least_price or floor)
+        if bank.parent is not self.chain.head:
+            self.bookkeeper.undo(self.chain.head.slot)
+        self.bookkeeper.add(bank.entries)
+        self.chain.publish(block)
+        self._sample(block)
+        self.bank = self._begin(bank.parent if self._abandon(bank) else block, next_slot)
+        for listener in self.on_block:
+            listener(block)
+        self._block_ended.set()
+        self._block_ended = asyncio.Event()
+
+    def _sample(self, block: Block) -> None:
+        slots = block.slot - self.samples[-1][0]
+        if slots >= self._sample_slots:
+            transactions = max(0, block.transaction_count - self._sampled_transactions)
+            self.samples.append((block.slot, slots, transactions))
+            self._sampled_transactions = block.transaction_count
+
+    def _abandon(self, bank: Bank) -> bool:
+        """Decide whether the next leader builds beside this block instead of on it."""
+        if not bank.may_die:
+            return False
+        has_turns = any(entry.turns_won for entry in bank.entries)
+        if self.fork_orders and (has_turns or not self.fork_orders[0].with_turns):
+            order = self.fork_orders.pop(0)
+            order.dead_slot.set_result(bank.block.slot)
+            retry = order.retry
+        elif self._schedule.random() < self.faults.dead_forks:
+            retry = self.faults.retry_forked
+        else:
+            return False
+        self.counts["dead_forks"] += 1
+        if retry:
+            for parsed in bank.committed:
+                self.forward(parsed)
+        return True
+
+    def _begin(self, parent: Block, slot: int) -> Bank:
+        block = self.chain.begin(parent, slot, int(time.time()))
+        return Bank(self.chain, self.runtime, block, parent)
+
+    def _arrival_s(self) -> float:
+        delay_s = self.profile.leader_delay_s + self._link.random() * self.profile.jitter_s
+        return time.monotonic() + delay_s
+
+
+async def _sleep_until(time_s: float) -> None:
+    await asyncio.sleep(max(0.0, time_s - time.monotonic()))

@@ -1,0 +1,96 @@
+"""The switches that make an endpoint, or the whole cluster, misbehave. A share is 0 to 1."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+MAX_LAG_SLOTS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointFaults:
+    drop_sends: float = 0.0  # accepted, never forwarded
+    lose_send_replies: float = 0.0  # forwarded, then the connection is cut
+    request_rate: float | None = None  # 429 above this many a second
+    send_rate: float | None = None
+    retry_after_s: int | None = None  # the header on a 429
+    server_errors: float = 0.0
+    html: float = 0.0
+    truncated: float = 0.0
+    hangs: float = 0.0
+    unknown_codes: float = 0.0
+    unknown_error_names: float = 0.0
+    errors_without_data: float = 0.0
+    disabled_methods: Collection[str] = ()
+    no_history: bool = False
+    refuse_confirmed: bool = False
+    down: bool = False
+    other_genesis: bool = False
+    lag_slots: int = 0
+    lag_share: float = 1.0
+    ws_quiet: bool = False
+    ws_refuse: bool = False
+    ws_drop_after_s: float | None = None  # each connection is cut at this age
+
+    def __post_init__(self) -> None:
+        _check_shares(self)
+        if not 0 <= self.lag_slots <= MAX_LAG_SLOTS:
+            raise ValueError(f"lag_slots is 0 to {MAX_LAG_SLOTS}, not {self.lag_slots}")
+        if isinstance(self.disabled_methods, str):
+            raise ValueError("disabled_methods is a list of names")
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterFaults:
+    dead_forks: float = 0.0  # of blocks
+    retry_forked: bool = True
+    price_floor: int = 0  # micro-lamports
+    resource_fee: int = 0  # thousandths of a lamport for each requested cost unit
+    withhold_rewards: bool = False
+    bundles_down: bool = False
+    bundle_rate: float | None = 1
+    bundle_key: str | None = None
+    bundleless_leaders: float = 0.0
+
+    def __post_init__(self) -> None:
+        _check_shares(self)
+
+
+def switch(
+    endpoint: EndpointFaults, cluster: ClusterFaults, switches: dict[str, Any]
+) -> tuple[EndpointFaults, ClusterFaults]:
+    """Set each switch on whichever of the two has it."""
+    local = {field.name for field in fields(endpoint)}
+    shared = {field.name for field in fields(cluster)}
+    if unknown := sorted(switches.keys() - local - shared):
+        known = ", ".join(sorted(local | shared))
+        raise ValueError(f"no switch is named {', '.join(unknown)}; choose from {known}")
+    return (
+        replace(endpoint, **{name: switches[name] for name in switches.keys() & local}),
+        replace(cluster, **{name: switches[name] for name in switches.keys() & shared}),
+    )
+
+
+def _check_shares(faults: EndpointFaults | ClusterFaults) -> None:
+    for field in fields(faults):
+        value = getattr(faults, field.name)
+        if field.type is float and not 0 <= value <= 1:
+            raise ValueError(f"{field.name} is a share from 0 to 1, not {value}")
+
+
+class RateLimit:
+    """A token bucket that holds one second's worth."""
+
+    def __init__(self) -> None:
+        self._used = 0.0
+        self._checked_s = 0.0
+
+    def allows(self, count: int, rate: float | None, now_s: float) -> bool:
+        if rate is None or count == 0:
+            return True
+        self._used = max(0.0, self._used - (now_s - self._checked_s) * rate)
+        self._checked_s = now_s
+        if rate <= 0 or self._used + count > max(rate, 1):
+            return False
+        self._used += count
+        return True

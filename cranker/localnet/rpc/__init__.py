@@ -1,0 +1,1 @@
+"""The cluster as its clients meet it: JSON-RPC, PubSub and a bundle engine."""

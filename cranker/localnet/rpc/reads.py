@@ -1,0 +1,151 @@
+"""The methods that read accounts, slots, blockhashes and fees."""
+
+from collections.abc import Callable
+from typing import Any
+
+from solders.hash import Hash
+from solders.message import from_bytes_versioned
+
+from cranker.localnet.accounts import Stored, rent_exempt_lamports
+from cranker.localnet.blocks import SLOTS_PER_EPOCH, Block
+from cranker.localnet.cluster import MAX_SAMPLES, SAMPLE_PERIOD_S
+from cranker.localnet.rpc import params as read
+from cranker.localnet.rpc.node import VERSION, Node, in_context
+from cranker.localnet.rpc.params import Json, invalid
+from cranker.localnet.rpc.shapes import AccountFormat
+from cranker.localnet.transactions import Unsanitary, terms_of
+
+Method = Callable[[Node, list[Any]], Any]
+
+_MAX_ACCOUNTS = 100
+_MAX_FEE_ADDRESSES = 128
+
+
+def account_info(node: Node, params: list[Any]) -> Json:
+    address, config = read.pubkey(read.required(params, str)), read.config_at(params, 1)
+    view = node.view(config)
+    return in_context(view, AccountFormat.read(config).show(view.account(address)))
+
+
+def multiple_accounts(node: Node, params: list[Any]) -> Json:
+    addresses = map(read.pubkey, read.at_most(read.required(params, list), _MAX_ACCOUNTS))
+    config = read.config_at(params, 1)
+    view, form = node.view(config), AccountFormat.read(config, "base64")
+    return in_context(view, [form.show(view.account(address)) for address in addresses])
+
+
+def program_accounts(node: Node, params: list[Any]) -> Any:
+    program, config = read.pubkey(read.required(params, str)), read.config_at(params, 1)
+    view, form, matches = node.view(config), AccountFormat.read(config), read.account_filter(config)
+    # Runs placed in bulk are one object at many addresses.
+    shown: dict[Stored | None, Json | None] = {None: None}
+    found = []
+    for address, account in view.accounts().items():
+        if account and account not in shown:
+            wanted = account.owner == program and matches(account)
+            shown[account] = form.show(account) if wanted else None
+        if shown[account]:
+            found.append({"pubkey": str(address), "account": shown[account]})
+    return in_context(view, found) if read.option(config, "withContext", False) else found
+
+
+def balance(node: Node, params: list[Any]) -> Json:
+    address = read.pubkey(read.required(params, str))
+    view = node.view(read.config_at(params, 1))
+    return in_context(view, view.balance(address))
+
+
+def epoch_info(node: Node, params: list[Any]) -> Json:
+    view = node.view(read.config_at(params, 0))
+    return {
+        "absoluteSlot": view.slot,
+        "blockHeight": view.height,
+        "epoch": view.slot // SLOTS_PER_EPOCH,
+        "slotIndex": view.slot % SLOTS_PER_EPOCH,
+        "slotsInEpoch": SLOTS_PER_EPOCH,
+        "transactionCount": view.transaction_count,
+    }
+
+
+def genesis_hash(node: Node, _params: list[Any]) -> str:
+    genesis = node.cluster.chain.genesis_hash
+    return str(Hash.hash(b"another " + bytes(genesis)) if node.faults.other_genesis else genesis)
+
+
+def blockhash_of(node: Node, view: Block) -> Json:
+    last_valid = view.height + node.cluster.profile.blockhash_life_blocks
+    return {"blockhash": str(view.hash), "lastValidBlockHeight": last_valid}
+
+
+def latest_blockhash(node: Node, params: list[Any]) -> Json:
+    view = node.view(read.config_at(params, 0))
+    return in_context(view, blockhash_of(node, view))
+
+
+def is_blockhash_valid(node: Node, params: list[Any]) -> Json:
+    blockhash = Hash(read.fixed_bytes(read.required(params, str), 32))
+    view = node.view(read.config_at(params, 1))
+    return in_context(view, node.cluster.chain.is_recent(blockhash, view))
+
+
+def fee_for_message(node: Node, params: list[Any]) -> Json:
+    raw = read.binary(read.required(params, str), "base64")
+    view = node.view(read.config_at(params, 1))
+    try:
+        message = from_bytes_versioned(raw)
+        terms = terms_of(message)
+    except Unsanitary as error:
+        raise invalid(f"invalid transaction message: {error}") from None
+    except ValueError as error:
+        raise invalid(f"failed to deserialize VersionedMessage: {error}") from None
+    known = node.cluster.chain.hash_height(message.recent_blockhash, view) is not None
+    return in_context(view, terms.fee_lamports(node.cluster.faults.resource_fee) if known else None)
+
+
+def recent_prices(node: Node, params: list[Any]) -> list[Json]:
+    listed = read.at_most(read.optional(params, 0, []), _MAX_FEE_ADDRESSES)
+    addresses = [read.pubkey(each) for each in listed]
+    return [
+        {"slot": slot, "prioritizationFee": max([least, *(prices.get(a, 0) for a in addresses)])}
+        for slot, least, prices in node.cluster.chain.recent_prices
+        if slot <= node.head.slot
+    ]
+
+
+def performance_samples(node: Node, params: list[Any]) -> list[Json]:
+    limit = read.optional(params, 0, MAX_SAMPLES)
+    if limit > MAX_SAMPLES:
+        raise invalid(f"Invalid limit; max {MAX_SAMPLES}")
+    return [
+        {
+            "slot": slot,
+            "numSlots": slots,
+            "numTransactions": transactions,
+            "numNonVoteTransactions": transactions,
+            "samplePeriodSecs": SAMPLE_PERIOD_S,
+        }
+        for slot, slots, transactions in list(reversed(node.cluster.samples))[:limit]
+    ]
+
+
+METHODS: dict[str, Method] = {
+    "getAccountInfo": account_info,
+    "getBalance": balance,
+    "getBlockHeight": lambda node, params: node.view(read.config_at(params, 0)).height,
+    "getEpochInfo": epoch_info,
+    "getFeeForMessage": fee_for_message,
+    "getFirstAvailableBlock": lambda node, _: node.cluster.chain.first_available_slot,
+    "getGenesisHash": genesis_hash,
+    "getHealth": lambda *_: "ok",
+    "getLatestBlockhash": latest_blockhash,
+    "getMinimumBalanceForRentExemption": (
+        lambda _, params: rent_exempt_lamports(read.required(params, int))
+    ),
+    "getMultipleAccounts": multiple_accounts,
+    "getProgramAccounts": program_accounts,
+    "getRecentPerformanceSamples": performance_samples,
+    "getRecentPrioritizationFees": recent_prices,
+    "getSlot": lambda node, params: node.view(read.config_at(params, 0)).slot,
+    "getVersion": lambda *_: {"solana-core": VERSION, "feature-set": 0},
+    "isBlockhashValid": is_blockhash_valid,
+}

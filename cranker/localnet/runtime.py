@@ -1,0 +1,147 @@
+"""Executes a transaction on any view of the accounts, and commits nothing.
+
+LiteSVM only runs the instructions. The checks that a bank makes first, the fee and the
+loaded-data limit are applied here.
+"""
+
+import json
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from solders.account import Account
+from solders.clock import Clock
+from solders.litesvm import LiteSVM
+from solders.pubkey import Pubkey
+from solders.rent import Rent
+from solders.system_program import ID as SYSTEM_PROGRAM
+from solders.transaction_metadata import FailedTransactionMetadata, TransactionMetadata
+
+from cranker.localnet.accounts import (
+    RENT_LAMPORTS_PER_BYTE,
+    Lookup,
+    Stored,
+    Writes,
+    rent_exempt_lamports,
+)
+from cranker.localnet.transactions import Parsed, TransactionError
+
+SYSVAR_OWNER = Pubkey.from_string("Sysvar1111111111111111111111111111111111111")
+_NATIVE_LOADER = Pubkey.from_string("NativeLoader1111111111111111111111111111111")
+_UPGRADEABLE_LOADER = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
+_LOADER_V2 = Pubkey.from_string("BPFLoader2111111111111111111111111111111111")
+_ACCOUNT_OVERHEAD_BYTES = 64
+_MAX_HELD_BYTES = 64 * 1024 * 1024
+_MAX_HELD_ACCOUNTS = 2_048
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    error: TransactionError | None
+    fee_lamports: int | None = None  # None: it cannot enter a block, and costs nothing
+    writes: Writes = field(default_factory=dict)
+    loaded_bytes: int = 0
+    meta: TransactionMetadata | None = None  # None: no instruction ran
+
+    @property
+    def units(self) -> int:
+        return self.meta.compute_units_consumed() if self.meta else 0
+
+
+class Runtime:
+    def __init__(self) -> None:
+        svm = LiteSVM().with_sigverify(False).with_blockhash_check(False)
+        self._svm = svm.with_transaction_history(0)
+        self._svm.set_rent(Rent.with_lamports_per_byte(RENT_LAMPORTS_PER_BYTE))
+        self.builtins = {
+            address: Stored.of(account)
+            for owner in (_NATIVE_LOADER, SYSVAR_OWNER, _LOADER_V2)
+            for address, account in self._svm.get_program_accounts(owner)
+        }
+        self._held: OrderedDict[Pubkey, Stored] = OrderedDict()
+        self._held_bytes = 0
+        self._deployed: dict[Pubkey, Stored] = {}
+
+    def execute(self, parsed: Parsed, lookup: Lookup, clock: Clock, resource_fee: int) -> Execution:
+        if len(set(parsed.keys)) < len(parsed.keys):
+            return Execution("AccountLoadedTwice")
+        if parsed.terms.error:
+            return Execution(parsed.terms.error)
+        accounts = {key: lookup(key) for key in parsed.keys}
+        fee = parsed.terms.fee_lamports(resource_fee)
+        payer = accounts[parsed.payer]
+        if payer is None:
+            return Execution("AccountNotFound")
+        if refusal := _payer_refusal(payer, fee):
+            return Execution(refusal)
+        fee_only: Writes = {parsed.payer: payer.credited(-fee) if payer.lamports > fee else None}
+
+        code = {key: _program_data(account, lookup) for key, account in accounts.items()}
+        loaded = accounts | dict(pair for pair in code.values() if pair)
+        loaded_bytes = sum(each.size + _ACCOUNT_OVERHEAD_BYTES for each in loaded.values() if each)
+        if loaded_bytes > parsed.terms.loaded_limit_bytes:
+            return Execution("MaxLoadedAccountsDataSizeExceeded", fee, fee_only)
+        if any(accounts[call.program] is None for call in parsed.calls):
+            return Execution("ProgramAccountNotFound", fee, fee_only)
+
+        for key, account in accounts.items():
+            if account and (pair := code[key]):
+                self._deploy(key, account, *pair)
+            elif key not in self.builtins:
+                self._hold(key, account)
+        self._svm.set_clock(clock)
+        result = self._svm.simulate_transaction(parsed.transaction)
+        self._evict()
+        meta = result.meta()
+        if isinstance(result, FailedTransactionMetadata):
+            return Execution(json.loads(result.to_json())["err"], fee, fee_only, loaded_bytes, meta)
+        writes: Writes = {
+            key: Stored.of(account, accounts[key]) if account.lamports else None
+            for key, account in result.post_accounts()
+            if key in parsed.writable
+        }
+        # LiteSVM charges by its own schedule, which knows no resource fee.
+        if shortfall := fee - meta.fee():
+            paid = writes[parsed.payer] or Stored(0)
+            if paid.lamports < shortfall:
+                return Execution("InsufficientFundsForFee")
+            writes[parsed.payer] = paid.credited(-shortfall)
+        return Execution(None, fee, writes, loaded_bytes, meta)
+
+    def _deploy(self, address: Pubkey, program: Stored, data_address: Pubkey, data: Stored) -> None:
+        if self._deployed.get(address) is data:
+            return
+        # LiteSVM hides a program from every slot before the one in which it was loaded.
+        self._svm.warp_to_slot(0)
+        self._svm.set_account(data_address, data.account())
+        self._svm.set_account(address, program.account())
+        self._deployed[address] = data
+
+    def _hold(self, address: Pubkey, account: Stored | None) -> None:
+        held = self._held.pop(address, None)
+        if held is not account:
+            self._svm.set_account(address, account.account() if account else Account.default())
+        self._held_bytes += (account.size if account else 0) - (held.size if held else 0)
+        if account:
+            self._held[address] = account
+
+    def _evict(self) -> None:
+        while self._held_bytes > _MAX_HELD_BYTES or len(self._held) > _MAX_HELD_ACCOUNTS:
+            self._hold(next(iter(self._held)), None)
+
+
+def _payer_refusal(payer: Stored, fee_lamports: int) -> TransactionError | None:
+    if payer.owner != SYSTEM_PROGRAM or payer.size:
+        return "InvalidAccountForFee"
+    if payer.lamports < fee_lamports:
+        return "InsufficientFundsForFee"
+    if 0 < payer.lamports - fee_lamports < rent_exempt_lamports(0):
+        return {"InsufficientFundsForRent": {"account_index": 0}}
+    return None
+
+
+def _program_data(account: Stored | None, lookup: Lookup) -> tuple[Pubkey, Stored] | None:
+    if account is None or not account.executable or account.owner != _UPGRADEABLE_LOADER:
+        return None
+    address = Pubkey(account.read(4, 32))
+    data = lookup(address)
+    return (address, data) if data else None
