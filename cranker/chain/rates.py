@@ -132,7 +132,7 @@ class RateLimit:
     def _lower(self, passing: int, now: float) -> float:
         if self.rate is None or passing < 0.7 * self.rate:
             return passing
-        # The last second's count flatters a token bucket; the mean since it was last empty does not.
+        # One second flatters a token bucket; the mean since it was last empty does not.
         mean = self._starts.since(self._refused_at) / (now - self._refused_at)
         return min(passing, max(round(mean), round(0.6 * self.rate)), 0.98 * self.rate)
 

@@ -1,0 +1,285 @@
+"""Websocket subscriptions that outlive their connections. What they bring is only ever a hint."""
+
+import asyncio
+import json
+import math
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from time import monotonic
+from typing import Any
+from urllib.parse import urlsplit
+
+import structlog
+from solders.pubkey import Pubkey
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import CloseCode
+
+from cranker.chain import parsing
+from cranker.chain.errors import BadReply, Unavailable
+from cranker.chain.filters import memcmp_filters
+from cranker.chain.replies import Account, CallMade
+from cranker.chain.secrets import endpoint_labels, hide_url
+from cranker.chain.transport import connection_problem, decode_json, rpc_error
+
+MAX_FRAME_BYTES = 16 * 2**20  # a 10 MiB account is 13.4 MiB in base64
+QUIET_S = 5.0
+
+_MAX_DECODED_BYTES = 2**20
+_OPEN_TIMEOUT_S = 5.0
+_PING_S = 15.0
+_ASK_AGAIN_S = 60.0
+_FIRST_BACKOFF_S = 0.25
+_LONGEST_BACKOFF_S = 30.0
+_STABLE_S = 10.0  # a connection that worked this long resets the back-off
+_DATA_START = re.compile(rb'"data"\s*:\s*\[\s*"')
+
+log = structlog.get_logger()
+
+
+def websocket_url(rpc_url: str) -> str:
+    """As Solana's command line derives it: the matching scheme, and a stated port plus one."""
+    parts = urlsplit(rpc_url)
+    scheme, default_port = ("wss", 443) if parts.scheme == "https" else ("ws", 80)
+    netloc = parts.netloc
+    if parts.port is not None:
+        netloc = netloc.rpartition(":")[0]
+        if parts.port != default_port:
+            netloc += f":{min(parts.port + 1, 65535)}"
+    return parts._replace(scheme=scheme, netloc=netloc, fragment="").geturl()
+
+
+@dataclass(eq=False, slots=True)
+class _Wish:
+    method: str
+    params: list[Any]
+    deliver: Callable[[object, int | None], None]  # a notification, and its data's size if cut
+    subscription: int | None = None  # the node's id for it, while it is live
+    unanswered: bool = False
+
+
+class Subscriptions:
+    """Register callbacks, then `run`. They are called on the event loop, and must not block.
+
+    `admits` says whether the URL at a place in the list may be used now, as `Node.admits` does.
+    """
+
+    def __init__(
+        self,
+        ws_urls: Sequence[str],
+        observe: Callable[[CallMade], None] | None = None,
+        *,
+        admits: Callable[[int], bool] = lambda _: True,
+        quiet_s: float = QUIET_S,
+    ) -> None:
+        self._urls = ws_urls
+        self._labels = endpoint_labels(ws_urls)
+        self._observe = observe
+        self._admits = admits
+        self._quiet_s = quiet_s
+        self._slots = _Wish("slotSubscribe", [], self._deliver_slot)
+        self._wishes = [self._slots]
+        self._slot_callbacks: list[Callable[[int], None]] = []
+        self._connected_callbacks: list[Callable[[], None]] = []
+        self._longest_slice = 0
+        self._label = ""
+        self._slot: int | None = None
+        self._slot_at = self._asked_at = -math.inf
+        self._announce = False
+        self.problem = "not connected yet"  # the last thing that went wrong
+        for url in ws_urls:
+            hide_url(url)
+
+    @property
+    def live(self) -> bool:
+        """Whether slots are arriving."""
+        return self._slots.subscription is not None and self._slot is not None
+
+    @property
+    def live_methods(self) -> frozenset[str]:
+        """Of "slotSubscribe" and "programSubscribe", those that the node has accepted in full."""
+        missing = {wish.method for wish in self._wishes if wish.subscription is None}
+        return frozenset(wish.method for wish in self._wishes) - missing
+
+    def on_slots(self, callback: Callable[[int], None]) -> None:
+        self._slot_callbacks.append(callback)
+
+    def on_connected(self, callback: Callable[[], None]) -> None:
+        """Called when subscriptions have begun, since what came before them was missed."""
+        self._connected_callbacks.append(callback)
+
+    def on_program(
+        self,
+        program: Pubkey,
+        filters: Sequence[tuple[int, bytes]],
+        length: int,
+        callback: Callable[[int, Pubkey, Account], None],
+    ) -> None:
+        def deliver(result: object, space: int | None) -> None:
+            slot, value = parsing.in_context(result)
+            address, account = parsing.keyed_account(value, length)
+            callback(slot, address, account if space is None else replace(account, space=space))
+
+        options = {
+            "commitment": "processed",
+            "encoding": "base64",
+            "dataSlice": {"offset": 0, "length": length},
+            "filters": memcmp_filters(filters),
+        }
+        self._wishes.append(_Wish("programSubscribe", [str(program), options], deliver))
+        self._longest_slice = max(self._longest_slice, length)
+
+    async def run(self) -> None:
+        backoff_s = _FIRST_BACKOFF_S
+        for turn in count():
+            while not (places := [p for p in range(len(self._urls)) if self._admits(p)]):
+                await asyncio.sleep(_FIRST_BACKOFF_S / 2)
+            place = places[turn % len(places)]
+            self._label, began_at = self._labels[place], monotonic()
+            try:
+                await self._connect_and_listen(self._urls[place])
+            except Unavailable as error:
+                self.problem = str(error)
+            if self._slot_at - began_at >= _STABLE_S:
+                backoff_s = _FIRST_BACKOFF_S
+            log.warning("websocket_lost", endpoint=self._label, problem=self.problem)
+            await asyncio.sleep(backoff_s * random.uniform(0.75, 1.0))
+            if (turn + 1) % len(places) == 0:
+                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+
+    async def _connect_and_listen(self, url: str) -> None:
+        socket = await self._open(url)
+        try:
+            await self._listen(socket)
+        except ConnectionClosed as closed:
+            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                raise Unavailable(f"a frame is over the limit of {MAX_FRAME_BYTES} bytes") from None
+            raise Unavailable("the connection closed") from None
+        finally:
+            self._slot = None
+            for wish in self._wishes:
+                wish.subscription = None
+            # A closing handshake would only wait on a peer that has already failed us.
+            socket.transport.abort()
+
+    async def _open(self, url: str) -> ClientConnection:
+        self._asked_at = monotonic()
+        try:
+            return await connect(
+                url,
+                compression=None,
+                proxy=None,
+                open_timeout=_OPEN_TIMEOUT_S,
+                ping_interval=_PING_S,
+                ping_timeout=_PING_S,
+                close_timeout=1,
+                max_size=MAX_FRAME_BYTES,
+                max_queue=4,
+            )
+        except InvalidStatus as error:
+            problem = f"HTTP {error.response.status_code}"
+        except Exception as error:  # some quote the URL
+            problem = connection_problem(error)
+        self._report(self._slots, "unavailable")
+        raise Unavailable(problem)
+
+    async def _listen(self, socket: ClientConnection) -> None:
+        listening_since = monotonic()
+        await self._ask(socket)
+        while True:
+            wake_at = self._asked_at + _ASK_AGAIN_S
+            if self._slots.unanswered or self._slots.subscription is not None:
+                # The floor lets frames that queued up during a stall of ours speak first.
+                quiet_at = max(self._slot_at, listening_since) + self._quiet_s
+                if monotonic() > quiet_at + self._quiet_s:
+                    raise Unavailable("it is open, but brings no slots")
+                wake_at = min(wake_at, quiet_at)
+            else:
+                quiet_at, listening_since = math.inf, wake_at
+            try:
+                async with asyncio.timeout(max(wake_at - monotonic(), self._quiet_s / 10)):
+                    frame = await socket.recv(decode=False)
+            except TimeoutError:
+                if monotonic() >= quiet_at:
+                    raise Unavailable("it is open, but brings no slots") from None
+            else:
+                self._take(frame)
+            if monotonic() >= self._asked_at + _ASK_AGAIN_S:
+                await self._ask(socket)
+
+    async def _ask(self, socket: ClientConnection) -> None:
+        self._asked_at = monotonic()
+        missing = {n: wish for n, wish in enumerate(self._wishes, 1) if wish.subscription is None}
+        for number, wish in missing.items():
+            wish.unanswered = True
+            request = {"jsonrpc": "2.0", "id": number, "method": wish.method, "params": wish.params}
+            await socket.send(json.dumps(request))
+
+    def _take(self, frame: bytes) -> None:
+        space = None
+        if len(frame) > _MAX_DECODED_BYTES // 4:
+            frame, space = _without_bulk(frame, self._longest_slice)
+        try:
+            if len(frame) > _MAX_DECODED_BYTES:
+                raise BadReply("a large frame holds no account")
+            match decode_json(frame):
+                case {"params": {"subscription": int(subscription), "result": result}}:
+                    for wish in self._wishes:
+                        if wish.subscription == subscription:
+                            wish.deliver(result, space)
+                case {"id": int(number)} as answer if 0 < number <= len(self._wishes):
+                    self._answered(self._wishes[number - 1], answer)
+                case _:
+                    raise BadReply("the frame is neither an answer nor a notification")
+        except BadReply as error:
+            log.debug("frame_skipped", endpoint=self._label, problem=str(error))
+
+    def _answered(self, wish: _Wish, answer: dict[object, object]) -> None:
+        if not wish.unanswered:
+            return
+        wish.unanswered = False
+        if type(subscription := answer.get("result")) is int:
+            wish.subscription, self._announce = subscription, True
+            self._report(wish, "ok")
+        else:
+            self.problem = f"{wish.method} was refused: {rpc_error(answer.get('error'))}"
+            self._report(wish, "error")
+            log.warning("subscription_refused", endpoint=self._label, problem=self.problem)
+
+        if any(each.unanswered for each in self._wishes):
+            return
+        if all(each.subscription is None for each in self._wishes):
+            raise Unavailable(self.problem)
+        if self._announce:
+            self._announce = False
+            log.info("websocket_connected", endpoint=self._label)
+            for callback in self._connected_callbacks:
+                callback()
+
+    def _deliver_slot(self, result: object, _space: int | None) -> None:
+        slot = parsing.whole(parsing.fields(result, "a slot's notice").get("slot"), "the slot")
+        if slot != self._slot:
+            self._slot, self._slot_at = slot, monotonic()
+            for callback in self._slot_callbacks:
+                callback(slot)
+
+    def _report(self, wish: _Wish, result: str) -> None:
+        if self._observe:
+            self._observe(CallMade(self._label, wish.method, result, monotonic() - self._asked_at))
+
+
+def _without_bulk(frame: bytes, length: int) -> tuple[bytes, int | None]:
+    """The frame with its account's data cut to a little over `length`, and the data's full size.
+
+    Finding the string's end takes a small part of the time that decoding it would.
+    """
+    start = _DATA_START.search(frame, 0, 4096)
+    end = frame.find(b'"', start.end()) if start else -1
+    if start is None or end < (keep := start.end() + 3 * length + 16):
+        return frame, None
+    escapes = frame.count(b"\\", start.end(), end) if b"\\" in frame else 0
+    space = (end - start.end() - escapes) // 4 * 3 - frame.count(b"=", end - 2, end)
+    return frame[:keep].rstrip(b"\\") + frame[end:], space

@@ -1,0 +1,24 @@
+"""Every CRANKER_* variable, from the environment and `.env`."""
+
+from cranker.settings.model import Settings, SettingsError
+from cranker.settings.review import (
+    Review,
+    Verdict,
+    load_settings,
+    load_state_dir,
+    review_environment,
+    review_variables,
+    settings_from,
+)
+
+__all__ = [
+    "Review",
+    "Settings",
+    "SettingsError",
+    "Verdict",
+    "load_settings",
+    "load_state_dir",
+    "review_environment",
+    "review_variables",
+    "settings_from",
+]

@@ -1,0 +1,172 @@
+"""The settings themselves. Each field's description is the cure that its errors give."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, SecretStr
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.pubsub import websocket_url
+from cranker.chain.rates import paced_interval_s
+from cranker.chain.wallets import WalletError, load_wallets
+from cranker.engine.policy import Policy, Selection, Shard
+from cranker.settings import values
+
+PREFIX = "CRANKER_"
+
+_POLICY = Policy()
+
+
+class SettingsError(Exception):
+    """One line that names the setting and the cure."""
+
+
+def _read(parse: Callable[[str], object]) -> PlainValidator:
+    return PlainValidator(lambda text: parse(text))
+
+
+def _give(cure: str, **options: Any) -> Any:
+    return Field(description=cure, **options)
+
+
+Lamports = Annotated[
+    int, _read(values.lamports), _give("lamports, as 150000, or SOL with the unit, as 0.01 SOL")
+]
+Addresses = Annotated[
+    frozenset[Pubkey], _read(values.addresses), _give("addresses in base58, with commas between")
+]
+Switch = Annotated[bool, _read(values.switch), _give("on or off")]
+Size = Annotated[int, _read(values.size_bytes), _give("a size with its unit, as 500 MB or 2 GB")]
+_RATE = _read(values.rate)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        frozen=True, validate_default=False, hide_input_in_errors=True
+    )
+
+    rpc_url: Annotated[
+        tuple[SecretStr, ...],
+        _read(values.http_urls),
+        _give("the URL of a Solana RPC endpoint, or several with commas between"),
+    ]
+    program_id: Annotated[
+        Pubkey, _read(values.address), _give("the address of the Curta program, in base58")
+    ]
+    keypair: Annotated[
+        Path,
+        _read(values.path),
+        _give("the path of a key file, or of a folder of them", repr=False),
+    ]
+    ws_url: Annotated[
+        tuple[SecretStr, ...],
+        _read(values.ws_urls),
+        _give("websocket URLs with commas between, in the order of the RPC URLs"),
+    ] = ()
+    rpc_rate: Annotated[float | None, _RATE, _give("requests a second, as 50")] = None
+    send_rate: Annotated[float | None, _RATE, _give("sends a second, as 5")] = None
+    scan_interval: Annotated[float, _read(values.interval_seconds), _give("seconds, as 30")] = 30.0
+
+    bundle_url: Annotated[
+        SecretStr | None, _read(values.http_url), _give("the base URL of a Jito block engine")
+    ] = None
+    bundle_rate: Annotated[float, _RATE, _give("requests a second, as 1")] = 1.0
+    bundle_key: Annotated[
+        SecretStr | None, _read(values.header_secret), _give("the key exactly as it was issued")
+    ] = None
+
+    min_profit: Lamports = _POLICY.min_profit_lamports
+    max_loss_per_hour: Lamports = _POLICY.max_loss_per_hour_lamports
+    max_loss: Lamports = _POLICY.max_loss_lamports
+    max_price: Annotated[
+        int | None, _read(values.microlamports), _give("micro-lamports a compute unit, as 5000")
+    ] = _POLICY.max_price_microlamports
+    dry_run: Switch = _POLICY.dry_run
+
+    shard: Annotated[
+        Shard, _read(values.shard), _give("i/n with i counted from 0, as 0/2 or 1/2")
+    ] = _POLICY.shard
+    allow_models: Addresses = frozenset()
+    allow_openers: Addresses = frozenset()
+    deny_models: Addresses = frozenset()
+    deny_openers: Addresses = frozenset()
+    sponsor_models: Addresses = frozenset()
+    sponsor_openers: Addresses = frozenset()
+    sponsor_budget_per_hour: Lamports = _POLICY.sponsor_budget_per_hour_lamports
+    settle_models: Addresses = frozenset()
+    settle_openers: Addresses = frozenset()
+    settle_grace: Annotated[float, _read(values.seconds), _give("seconds, as 600")] = (
+        _POLICY.settle_grace_s
+    )
+
+    rehearsal: Switch = True
+    rehearsal_memory: Size = 10**9
+    cache_size: Size = 2 * 10**9
+
+    state_dir: Annotated[Path, _read(values.path), _give("the path of a folder")]
+    metrics_addr: Annotated[
+        tuple[str, int], _read(values.host_and_port), _give("host:port, as 127.0.0.1:9464")
+    ] = ("127.0.0.1", 9464)
+    log_level: Annotated[str, _read(values.log_level), _give("debug, info, warning or error")] = (
+        "info"
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The stock sources pass over a broken line or a misspelt name, and with it a limit.
+        return (init_settings,)
+
+    @property
+    def rpc_urls(self) -> tuple[str, ...]:
+        return tuple(url.get_secret_value() for url in self.rpc_url)
+
+    @property
+    def ws_urls(self) -> tuple[str, ...]:
+        """One for each RPC URL: those that were given, and then derived ones."""
+        given = tuple(url.get_secret_value() for url in self.ws_url)
+        return given + tuple(map(websocket_url, self.rpc_urls[len(given) :]))
+
+    @property
+    def metrics_host(self) -> str:
+        return self.metrics_addr[0]
+
+    @property
+    def metrics_port(self) -> int:
+        return self.metrics_addr[1]
+
+    def policy(self) -> Policy:
+        return Policy(
+            min_profit_lamports=self.min_profit,
+            max_loss_per_hour_lamports=self.max_loss_per_hour,
+            max_loss_lamports=self.max_loss,
+            max_price_microlamports=self.max_price,
+            dry_run=self.dry_run,
+            shard=self.shard,
+            allow=Selection(self.allow_models, self.allow_openers),
+            deny=Selection(self.deny_models, self.deny_openers),
+            sponsor=Selection(self.sponsor_models, self.sponsor_openers),
+            sponsor_budget_per_hour_lamports=self.sponsor_budget_per_hour,
+            settle=Selection(self.settle_models, self.settle_openers),
+            settle_grace_s=self.settle_grace,
+            bundle_interval_s=paced_interval_s(self.bundle_rate) if self.bundle_url else None,
+        )
+
+    def wallets(self) -> list[Keypair]:
+        try:
+            return load_wallets(self.keypair)
+        except WalletError as error:
+            raise SettingsError(f"{PREFIX}KEYPAIR: {error}") from None
+
+
+# Each variable's name, and its field's.
+VARIABLES = {PREFIX + field.upper(): field for field in Settings.model_fields}
