@@ -16,7 +16,6 @@ HALTS = (
     Reason.TOTAL_LOSS_LIMIT,
     Reason.UNPAID,
     Reason.LEDGER,
-    Reason.DRY_RUN,
     Reason.STOPPING,
 )
 

@@ -41,10 +41,9 @@ class Health:
         reasons = [snapshot.halt] if snapshot.halt else []
         if self.stopping:
             reasons.append(Reason.STOPPING)
-        if snapshot.wallets and all(wallet.low for wallet in snapshot.wallets.values()):
-            reasons.append(Reason.WALLET_LOW)
-        if self.dry_run:
-            reasons = [r for r in reasons if r not in (Reason.WALLET_LOW, Reason.DRY_RUN)]
-        elif not snapshot.wallets:
-            causes.append("no wallet's balance is known yet")
+        if not self.dry_run:
+            if not snapshot.wallets:
+                causes.append("no wallet's balance is known yet")
+            elif all(wallet.low for wallet in snapshot.wallets.values()):
+                reasons.append(Reason.WALLET_LOW)
         return causes + [MEANING[reason] for reason in dict.fromkeys(reasons)]

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable
 
 import structlog
-from solders.pubkey import Pubkey
 
 from cranker.engine.actions import Action, Book, HaltChanged, RunChanged, Send, WalletChanged
 from cranker.engine.events import Audited, Event, LedgerChanged, RehearsalChanged, SendRefused
@@ -18,7 +17,6 @@ LINES_PER_TOPIC = 10  # between two summaries; the summary counts those left out
 
 # These pass by themselves, or are what the operator asked for.
 _ROUTINE = frozenset({Reason.PLANNING, Reason.OTHER_SHARD, Reason.STOPPING})
-_ASKED_FOR = frozenset({Reason.DRY_RUN, Reason.STOPPING})
 
 
 class Narrator:
@@ -26,7 +24,6 @@ class Narrator:
         self._lines: Counter[Hashable] = Counter()
         self._turns: Counter[Outcome] = Counter()
         self._profit_lamports = 0
-        self._low_wallets: set[Pubkey] = set()
 
     def saw(self, fact: Event | Action) -> None:
         match fact:
@@ -146,15 +143,14 @@ class Narrator:
         if reason is None:
             log.info("sending_resumed")
         else:
-            say = log.info if reason in _ASKED_FOR else log.warning
+            say = log.info if reason is Reason.STOPPING else log.warning
             say("sending_halted", reason=reason.value, meaning=MEANING[reason])
 
     def _wallet_changed(self, change: WalletChanged) -> None:
         wallet, balance = change.wallet, change.balance_lamports
-        if change.low == (wallet in self._low_wallets) or not self._may_say(wallet, limit=4):
+        if not self._may_say(wallet, limit=4):
             return
         if change.low:
-            self._low_wallets.add(wallet)
             log.warning(
                 "wallet_low",
                 wallet=str(wallet),
@@ -162,7 +158,6 @@ class Narrator:
                 meaning="it is left out until it is funded",
             )
         else:
-            self._low_wallets.remove(wallet)
             log.info("wallet_funded", wallet=str(wallet), balance_lamports=balance)
 
     def _audited(self, audit: Audited) -> None:

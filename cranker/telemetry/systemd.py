@@ -19,14 +19,13 @@ class Notifier:
         self._complained = False
         self.watchdog_s = _watchdog_s(environ)
 
-    def send(self, *assignments: str) -> None:
+    def send(self, assignment: str) -> None:
         if not self._address:
             return
-        message = "\n".join(line.replace("\n", " ") for line in assignments)
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.setblocking(False)
-                channel.sendto(message.encode(errors="replace"), self._address)
+                channel.sendto(assignment.encode(errors="replace"), self._address)
         except OSError as error:
             if not self._complained:
                 self._complained = True

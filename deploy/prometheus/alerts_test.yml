@@ -65,12 +65,12 @@ tests:
               summary: The cranker could not turn a run; /readyz says why.
               runbook: docs/runbook.md#crankernotready
 
-  - name: a dry run is not a fault
+  - name: a shutdown is not a fault
     interval: 1m
     input_series:
       - {series: 'cranker_halted{instance="bad",reason="ledger"}', values: "1x5"}
       - {series: 'cranker_halted{instance="bad",reason="unpaid"}', values: "0x5"}
-      - {series: 'cranker_halted{instance="dry",reason="dry_run"}', values: "1x5"}
+      - {series: 'cranker_halted{instance="leaving",reason="stopping"}', values: "1x5"}
     alert_rule_test:
       - alertname: CrankerHalted
         eval_time: 5m
