@@ -1,7 +1,7 @@
 """Reconciling a wallet's balance with the books."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from typing import TypeVar
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.chain.errors import RpcError
+from cranker.chain.errors import BadReply, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction, SignatureInfo
 from cranker.curta import ProgramError
@@ -28,6 +28,7 @@ PAGE_SIGNATURES = 1_000
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
 LAG_WAITS_S = (0.5, 1.5)
 NO_HISTORY_CODES = frozenset({-32011, -32601})  # the node keeps none; the method is disabled
+MAX_REFUSED_CHECKS = 5  # providers word a lasting refusal in many ways, but it repeats
 
 _PAID_FAILURES = frozenset({Outcome.LOST, Outcome.EARLY, Outcome.DUPLICATE, Outcome.FAILED})
 
@@ -40,6 +41,7 @@ class Auditor:
         self._node = node
         self._lag_waits_s = lag_waits_s
         self._checking: defaultdict[Pubkey, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._refused: Counter[Pubkey] = Counter()
 
     async def check(self, wallet: Pubkey, slot: int, balance_lamports: int) -> Audited:
         """Compare a balance at a confirmed slot with the books, and explain any difference.
@@ -55,10 +57,16 @@ class Auditor:
             if expected and slot <= expected.anchor_slot:
                 return audited
             if expected and balance_lamports != expected.balance_lamports:
-                inquiry = _Inquiry(ledger, self._node, audited, expected)
-                audited = await inquiry.explain(self._lag_waits_s)
+                patient = self._refused[wallet] < MAX_REFUSED_CHECKS
+                inquiry = _Inquiry(ledger, self._node, audited, expected, patient)
+                try:
+                    audited = await inquiry.explain(self._lag_waits_s)
+                except (RpcError, BadReply):
+                    self._refused[wallet] += 1
+                    raise
                 transfers = inquiry.transfers
             await ledger.transact(lambda db: anchors.record(db, audited, transfers, ledger.clock()))
+            del self._refused[wallet]
         return audited
 
 
@@ -89,11 +97,14 @@ def as_landed(booking: Booking, landed: LandedTransaction) -> Booking:
 class _Inquiry:
     """One search of a wallet's history for the cause of a difference. It writes nothing."""
 
-    def __init__(self, ledger: Ledger, node: Node, seen: Audited, expected: Expectation) -> None:
+    def __init__(
+        self, ledger: Ledger, node: Node, seen: Audited, expected: Expectation, patient: bool
+    ) -> None:
         self.transfers: list[Transfer] = []
         self._ledger = ledger
         self._node = node
         self._seen = seen
+        self._patient = patient  # whether a refusal may pass by the next check
         self._slots = range(expected.anchor_slot + 1, seen.slot + 1)
         self._difference = seen.balance_lamports - expected.balance_lamports
         self._calls_left = MAX_CALLS
@@ -183,14 +194,15 @@ class _Inquiry:
         self._difference -= change
 
     async def _ask(self, call: Callable[[], Awaitable[T]]) -> T | None:
-        """The node's answer, or None once the calls are spent or it proves to keep no history."""
+        """The node's answer, or None if the calls are spent or it will never give one."""
         if not self._calls_left:
             return None
         self._calls_left -= 1
         try:
             return await call()
-        except RpcError as error:
-            if error.code not in NO_HISTORY_CODES:
+        except (RpcError, BadReply) as error:
+            if isinstance(error, RpcError) and error.code in NO_HISTORY_CODES:
+                self._calls_left = 0
+            elif self._patient:
                 raise
-            self._calls_left = 0
             return None

@@ -88,9 +88,10 @@ def _roll_hours(db: sqlite3.Connection, before: float) -> int:
         ON CONFLICT ({_DAY_KEY}) DO UPDATE SET {_WIDEN}, {_ADD}""",
         hour,
     )
-    return db.execute(
-        f"DELETE FROM hours WHERE ({_HOUR_KEY}) IN (SELECT {_HOUR_KEY} {oldest})", hour
-    ).rowcount
+    keys = db.execute(f"SELECT {_HOUR_KEY} {oldest}", hour).fetchall()
+    for key in keys:
+        db.execute(f"DELETE FROM hours WHERE ({_HOUR_KEY}) = ({marks(key)})", tuple(key))
+    return len(keys)
 
 
 def _roll_transfers(db: sqlite3.Connection, keep: int, now: float) -> int:

@@ -113,8 +113,8 @@ class Writer:
                 group = self._take(size)
             try:
                 if self._refusal:
+                    database.verify(db, self.path)  # first, as writing could spread damage
                     self._probe(db)
-                    database.verify(db, self.path)
                 self._write(db, group)
                 group = []
                 if not closing and time.monotonic() >= upkeep_at:

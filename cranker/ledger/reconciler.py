@@ -1,0 +1,70 @@
+"""Reads the wallets' balances every minute, or when asked, and has each one audited."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import structlog
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import ChainError
+from cranker.chain.node import Node
+from cranker.chain.waking import Alarm
+from cranker.engine.events import Emit, ReserveQuoted
+from cranker.ledger.audit import Auditor
+from cranker.ledger.errors import LedgerError
+
+log = structlog.get_logger()
+
+_INTERVAL_S = 60.0
+_FIRST_RETRY_S = 0.5
+_CATCH_UP_S = 30.0
+
+
+class Reconciler:
+    def __init__(
+        self,
+        node: Node,
+        auditor: Auditor,
+        wallets: Sequence[Pubkey],
+        *,
+        booked_up_to: Callable[[int], Awaitable[None]],
+        emit: Emit,
+    ) -> None:
+        """`booked_up_to(slot)` returns once all that landed by then has been booked."""
+        self._node, self._auditor, self._wallets = node, auditor, wallets
+        self._booked_up_to, self._emit = booked_up_to, emit
+        self._alarm = Alarm()
+        self._slot = 0
+        self._reserve_known = False
+
+    def hurry(self) -> None:
+        self._alarm.ring()
+
+    async def run(self) -> None:
+        retry_s = _FIRST_RETRY_S
+        while True:
+            if await self.reconcile():
+                retry_s = _FIRST_RETRY_S
+                await self._alarm.wait(_INTERVAL_S)
+            else:
+                await asyncio.sleep(retry_s)
+                retry_s = min(_INTERVAL_S / 4, retry_s * 2)
+
+    async def reconcile(self) -> bool:
+        try:
+            if not self._reserve_known:
+                self._emit(ReserveQuoted(await self._node.rent_exempt_lamports(0)))
+                self._reserve_known = True
+            read = await self._node.accounts(
+                self._wallets, length=0, commitment="confirmed", min_slot=self._slot
+            )
+            self._slot = read.slot
+            async with asyncio.timeout(_CATCH_UP_S):
+                await self._booked_up_to(read.slot)
+            for wallet, account in zip(self._wallets, read.value, strict=True):
+                balance = account.lamports if account else 0
+                self._emit(await self._auditor.check(wallet, read.slot, balance))
+        except (ChainError, LedgerError, TimeoutError) as error:
+            log.info("audit_postponed", cause=str(error) or "statuses cannot be read")
+            return False
+        return True

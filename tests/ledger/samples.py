@@ -1,0 +1,89 @@
+"""Transactions and bookings to fill a ledger with."""
+
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from cranker.engine.records import Booking, Order, Outcome, Route, RunKey, Signed
+from cranker.ledger import rollup
+from cranker.ledger.audit import Auditor
+from cranker.ledger.ledger import Ledger
+
+HOUR = 3600
+DAY = 24 * HOUR
+NOON = 1_767_268_800.0  # 2026-01-01T12:00:00Z
+U64_MAX = 2**64 - 1
+
+
+def address(number):
+    return Pubkey(bytes([number]) * 32)
+
+
+def signature(number):
+    return Signature.from_bytes(number.to_bytes(64, "little"))
+
+
+WALLET, OTHER_WALLET, MODEL, OTHER_MODEL, OPENER = map(address, range(1, 6))
+RUN = RunKey(address(6), 50)
+
+
+def signed(nonce, *, at=NOON, **changes):
+    order = {
+        "run": RUN,
+        "model": MODEL,
+        "opener": OPENER,
+        "wallet": WALLET,
+        "first_turn": nonce,
+        "turn_count": 1,
+        "price_microlamports": 7,
+        "fee_lamports": 5_000,
+        "tip_lamports": 0,
+        "reward_lamports": 20_000,
+        "route": Route.PLAIN,
+        "sponsored": False,
+    }
+    return Signed(Order(nonce, **order | changes), signature(nonce), 90, 240, at)
+
+
+def booked(nonce, outcome=Outcome.WON, *, slot=101, at=NOON, **changes):
+    entry = signed(nonce, at=at, **changes)
+    order = entry.order
+    if outcome in (Outcome.EXPIRED, Outcome.UNKNOWN):
+        return Booking(entry, outcome, None, 0, 0, 0, at)
+    paid = (order.tip_lamports, order.reward_lamports) if outcome is Outcome.WON else (0, 0)
+    return Booking(entry, outcome, slot, order.fee_lamports, *paid, at)
+
+
+class Clock:
+    def __init__(self, now=NOON):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+
+def open_ledger(folder, clock=None, events=None, **options):
+    events = [] if events is None else events
+    return Ledger(folder, events.append, clock=clock or Clock(), **options)
+
+
+async def enter(ledger, *bookings):
+    await ledger.journal([booking.signed for booking in bookings])
+    for booking in bookings:
+        ledger.book(booking)
+    await ledger.journal([])
+
+
+async def anchor(ledger, slot, wallet=WALLET, balance=0):
+    """A wallet's first check, which needs no node."""
+    await Auditor(ledger, None).check(wallet, slot, balance)
+
+
+async def roll_up(ledger, retention):
+    while await ledger.transact(lambda db: rollup.step(db, retention, ledger.clock())):
+        pass
+
+
+async def rows_in(ledger, table):
+    return await ledger.transact(
+        lambda db: db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    )

@@ -1,0 +1,238 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from cranker.chain.errors import BadReply, RpcError, Unavailable
+from cranker.chain.replies import Failure, LandedTransaction, SignatureInfo
+from cranker.engine.events import Audited
+from cranker.engine.records import Correction, Outcome
+from cranker.ledger.audit import MAX_CALLS, MAX_REFUSED_CHECKS, Auditor
+from cranker.ledger.ledger import LedgerError
+from cranker.ledger.reports import read_report
+from tests.ledger.samples import OTHER_WALLET, WALLET, booked, enter, open_ledger, signature, signed
+
+START = 1_000_000
+STALE, WEIGHTS = Failure("Custom", 3, 6015), Failure("Custom", 3, 6010)
+
+
+class History:
+    """A node that knows one wallet's transactions."""
+
+    def __init__(self):
+        self.landed = {}
+        self.balance = START
+        self.pages = 0
+        self.fetched = []
+        self.lagging_pages = 0
+        self.list_error = self.fetch_error = None
+
+    def land(self, number, change, *, slot=101, fee=5_000, failure=None):
+        self.balance += change
+        self.landed[signature(number)] = LandedTransaction(
+            slot=slot,
+            failure=failure,
+            fee_lamports=fee,
+            signer=WALLET,
+            account_keys=(WALLET,),
+            balance_changes={WALLET: change},
+            instructions=(),
+            compute_limit=200_000,
+            priority_fee_lamports=0,
+        )
+
+    async def signatures_for(self, address, *, limit, before=None):
+        self.pages += 1
+        if self.list_error:
+            raise self.list_error
+        if self.pages <= self.lagging_pages:
+            return []
+        newest_first = list(reversed(self.landed))
+        start = newest_first.index(before) + 1 if before else 0
+        return [
+            SignatureInfo(key, self.landed[key].slot, self.landed[key].failure is not None)
+            for key in newest_first[start : start + limit]
+        ]
+
+    async def transaction(self, key):
+        self.fetched.append(key)
+        if self.fetch_error:
+            raise self.fetch_error
+        return self.landed[key]
+
+
+@pytest.fixture
+def chain():
+    return History()
+
+
+@pytest.fixture
+async def ledger(tmp_path):
+    async with open_ledger(tmp_path) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+async def auditor(ledger, chain):
+    auditor = Auditor(ledger, chain, lag_waits_s=(0, 0))
+    assert await auditor.check(WALLET, 100, START) == Audited(WALLET, 100, START)
+    return auditor
+
+
+async def test_books_that_agree_cost_no_call(ledger, auditor, chain):
+    for booking in (
+        booked(1, slot=100),
+        booked(2, slot=101, tip_lamports=1_000),
+        booked(3, Outcome.LOST, slot=110),
+        booked(4, slot=111),
+        booked(5, wallet=OTHER_WALLET),
+        booked(6, Outcome.UNKNOWN),
+    ):
+        ledger.book(booking)
+    for slot, balance in ((110, START + 9_000), (110, 1), (90, 2), (111, START + 24_000)):
+        assert await auditor.check(WALLET, slot, balance) == Audited(WALLET, slot, balance)
+    assert chain.pages == 0
+
+
+async def test_deposits_and_withdrawals_are_never_profit(ledger, auditor, chain, tmp_path):
+    chain.land(9_000, 0, slot=100)
+    chain.land(9_001, 700_000)
+    for nonce in range(2_500):
+        chain.land(nonce, 15_000, slot=102)
+    chain.land(9_002, -200_000, slot=110)
+    balance = chain.balance
+    chain.land(9_003, 55, slot=111)
+    await enter(ledger, *(booked(nonce, slot=102) for nonce in range(2_500)))
+
+    first, again = await asyncio.gather(*(auditor.check(WALLET, 110, balance) for _ in range(2)))
+    assert first == Audited(WALLET, 110, balance, transferred_lamports=500_000)
+    assert again == Audited(WALLET, 110, balance)
+    assert (chain.pages, len(chain.fetched)) == (3, 2)
+    total = read_report(tmp_path).total
+    assert (total.deposits_lamports, total.withdrawals_lamports) == (700_000, 200_000)
+    assert total.profit_lamports == 2_500 * 15_000
+
+
+@pytest.mark.parametrize(
+    ("outcome", "change", "fee", "failure", "after"),
+    [
+        (Outcome.UNKNOWN, 14_000, 5_000, None, (Outcome.WON, 5_000, 1_000, 20_000)),
+        (Outcome.EXPIRED, -5_000, 5_000, STALE, (Outcome.LOST, 5_000, 0, 0)),
+        (Outcome.UNKNOWN, -5_000, 5_000, WEIGHTS, (Outcome.FAILED, 5_000, 0, 0)),
+        (Outcome.WON, -5_000, 5_000, STALE, (Outcome.LOST, 5_000, 0, 0)),
+        (Outcome.WON, 10_000, 9_000, None, (Outcome.WON, 9_000, 1_000, 20_000)),
+        (Outcome.WON, -6_000, 5_000, None, (Outcome.FAILED, 5_000, 1_000, 0)),
+        (Outcome.WON, -8_000, 5_000, None, (Outcome.FAILED, 7_000, 1_000, 0)),
+        (Outcome.EARLY, -9_000, 9_000, STALE, (Outcome.EARLY, 9_000, 0, 0)),
+    ],
+)
+async def test_our_transactions_are_corrected_to_the_chains(
+    ledger, auditor, chain, tmp_path, outcome, change, fee, failure, after
+):
+    before = booked(1, outcome, tip_lamports=1_000)
+    await enter(ledger, before)
+    chain.land(1, change, fee=fee, failure=failure)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+
+    fields = ("outcome", "fee_lamports", "tip_lamports", "reward_lamports")
+    corrected = replace(before, slot=101, **dict(zip(fields, after, strict=True)))
+    assert audited == Audited(WALLET, 110, chain.balance, (Correction(before, corrected),))
+    total = read_report(tmp_path).total
+    assert (total.profit_lamports, total.unknown_lamports) == (change, 0)
+
+
+async def test_corrections_and_anchors_outlast_a_restart(tmp_path, chain):
+    async with open_ledger(tmp_path) as ledger:
+        await Auditor(ledger, chain).check(WALLET, 100, START)
+        await enter(ledger, booked(1, Outcome.LOST))
+    chain.land(1, -9_000, fee=9_000, failure=STALE)
+    async with open_ledger(tmp_path) as ledger:
+        await Auditor(ledger, chain, lag_waits_s=()).check(WALLET, 110, chain.balance)
+    async with open_ledger(tmp_path) as ledger:
+        assert ledger.recovered.own.below_peak_lamports == 9_000
+        assert sum(lamports for _, lamports in ledger.recovered.own.last_hour) == -9_000
+
+
+async def test_fetching_stops_once_the_difference_is_explained(ledger, auditor, chain):
+    await enter(ledger, *map(booked, range(10)))
+    for nonce in range(10):
+        chain.land(nonce, 14_000 if nonce == 7 else 15_000)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert [c.after.reward_lamports for c in audited.corrections] == [19_000]
+    assert chain.fetched == [signature(9), signature(8), signature(7)]
+
+
+async def test_one_of_ours_that_is_not_yet_booked_is_no_deposit(ledger, auditor, chain):
+    await ledger.journal([signed(1)])
+    chain.land(1, 15_000)
+    assert await auditor.check(WALLET, 110, chain.balance) == Audited(WALLET, 110, chain.balance)
+    ledger.book(booked(1))
+    assert await auditor.check(WALLET, 120, chain.balance) == Audited(WALLET, 120, chain.balance)
+
+
+async def test_history_that_lags_is_asked_again(auditor, chain):
+    chain.land(1, 400)
+    chain.lagging_pages = 2
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert (audited.transferred_lamports, audited.unexplained_lamports) == (400, 0)
+
+
+async def test_dust_costs_a_bounded_number_of_calls_and_hides_nothing_of_ours(
+    ledger, auditor, chain
+):
+    await enter(ledger, booked(1, Outcome.UNKNOWN))
+    chain.land(1, 15_000)
+    for number in range(2, 5_002):
+        chain.land(number, 1)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert chain.pages + len(chain.fetched) == MAX_CALLS
+    assert len(audited.corrections) == 1
+    assert audited.transferred_lamports == len(chain.fetched) - 1
+    assert audited.transferred_lamports + audited.unexplained_lamports == 5_000
+
+
+@pytest.mark.parametrize("code", [-32011, -32601])
+async def test_without_history_a_difference_is_unexplained_once(auditor, chain, tmp_path, code):
+    chain.list_error = RpcError("no history", code)
+    audits = [await auditor.check(WALLET, slot, START - 30) for slot in (110, 120)]
+    assert [audited.unexplained_lamports for audited in audits] == [-30, 0]
+    assert chain.pages == 1
+    total = read_report(tmp_path).total
+    assert (total.unexplained_lamports, total.profit_lamports) == (-30, 0)
+
+
+@pytest.mark.parametrize("error", [Unavailable("down"), RpcError("storage is down", -32019)])
+async def test_a_passing_fault_leaves_the_difference_to_the_next_check(auditor, chain, error):
+    chain.land(1, 400)
+    chain.fetch_error = error
+    with pytest.raises(type(error)):
+        await auditor.check(WALLET, 110, chain.balance)
+    chain.fetch_error = None
+    assert (await auditor.check(WALLET, 120, chain.balance)).transferred_lamports == 400
+
+
+@pytest.mark.parametrize("error", [RpcError("not on your plan", 403), BadReply("odd")])
+async def test_a_refusal_that_lasts_does_not_hold_the_anchor_for_ever(auditor, chain, error):
+    chain.fetch_error = error
+    for slot in (110, 120):
+        chain.land(slot, 400, slot=slot)
+        for _ in range(MAX_REFUSED_CHECKS):
+            with pytest.raises(type(error)):
+                await auditor.check(WALLET, slot, chain.balance)
+        assert (await auditor.check(WALLET, slot, chain.balance)).unexplained_lamports == 400
+
+
+async def test_a_check_is_written_whole_or_not_at_all(ledger, auditor, chain, tmp_path):
+    await enter(ledger, booked(1, Outcome.UNKNOWN))
+    chain.land(1, 15_000)
+    chain.land(2, 400)
+    await ledger.transact(
+        lambda db: db.execute(
+            "CREATE TEMP TRIGGER fail BEFORE INSERT ON anchors BEGIN SELECT raise(FAIL, 'no'); END"
+        ).close()
+    )
+    before = read_report(tmp_path)
+    with pytest.raises(LedgerError):
+        await auditor.check(WALLET, 110, chain.balance)
+    assert len(chain.fetched) == 2
+    assert read_report(tmp_path) == before

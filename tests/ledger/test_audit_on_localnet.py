@@ -1,0 +1,35 @@
+from dataclasses import replace
+
+from cranker.chain.node import Node
+from cranker.engine.records import Outcome
+from cranker.ledger.audit import Auditor
+from cranker.ledger.reports import read_report
+from tests.ledger.samples import booked, enter, open_ledger
+
+
+async def test_the_books_follow_a_real_wallet_to_the_lamport(localnet, tmp_path):
+    wallet = await localnet.new_wallet(10**9)
+    async with Node([localnet.rpc_url]) as node, open_ledger(tmp_path) as ledger:
+        auditor = Auditor(ledger, node)
+
+        async def check(after):
+            while not ((status := (await node.statuses([after])).value[0]) and status.confirmed):
+                await localnet.wait_slots(1)
+            read = await node.accounts(
+                [wallet.pubkey()], commitment="confirmed", min_slot=status.slot
+            )
+            return await auditor.check(wallet.pubkey(), read.slot, read.value[0].lamports)
+
+        anchored = await check(await localnet.fund(wallet, 1))
+        await localnet.fund(wallet, 7_000_000)
+        await localnet.withdraw(wallet, 2_000_000)
+        # Any transaction that the wallet signed can stand for one that nobody saw land.
+        unseen = await localnet.withdraw(wallet, 1_000_000)
+        unknown = booked(1, Outcome.UNKNOWN, wallet=wallet.pubkey())
+        await enter(ledger, replace(unknown, signed=replace(unknown.signed, signature=unseen)))
+        audited = await check(unseen)
+
+    total = read_report(tmp_path).total
+    assert (total.deposits_lamports, total.withdrawals_lamports) == (7_000_000, 2_005_000)
+    assert (total.profit_lamports, total.unexplained_lamports) == (-1_005_000, 0)
+    assert audited.balance_lamports - anchored.balance_lamports == 3_990_000
