@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-COMMANDS: tuple[str, ...] = ("report",)
+COMMANDS: tuple[str, ...] = ("run", "report",)
 
 app = typer.Typer(
     help="Turn Curta runs on Solana, for the turn reward.",

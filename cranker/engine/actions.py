@@ -62,6 +62,11 @@ class SampleFloor:
 
 
 @dataclass(frozen=True, slots=True)
+class WantAudit:
+    """Compare the wallets' balances with the books now, without waiting for the minute."""
+
+
+@dataclass(frozen=True, slots=True)
 class Draft:
     """An order with all that is needed to build its transaction."""
 
@@ -121,6 +126,7 @@ Action = (
     | QuoteFee
     | SampleWinners
     | SampleFloor
+    | WantAudit
     | Send
     | Resend
     | Book

@@ -152,7 +152,7 @@ class Dispatch:
                 pipeline.wallet = ahead[-1].order.wallet
                 continue
             load[pipeline.wallet] -= 1
-            most = max(map(purse.spendable_lamports, purse.wallets))
+            most = purse.spendable_lamports(purse.richest_wallet)
             # Enough for the dearest turn if any wallet has it; otherwise the fullest.
             enough = min(most, run.head.turn_reward * self._conditions.pace.depth)
             usable = [w for w in purse.wallets if purse.spendable_lamports(w) >= enough]
@@ -160,7 +160,7 @@ class Dispatch:
             load[pipeline.wallet] += 1
 
     def _bundle_ceiling(self, runs: list[Run]) -> float:
-        """The best score that bundles could reach: one a slot for each run, at the engine's rate."""
+        """The best score for bundles: one a slot for each run, within the block engine's rate."""
         conditions, best = self._conditions, runs[0]
         if conditions.routes.bundle_interval_s is None:
             return 0.0

@@ -6,7 +6,7 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine import events
-from cranker.engine.actions import Action, HaltChanged, SampleFloor, Watch
+from cranker.engine.actions import Action, HaltChanged, SampleFloor, WantAudit, Watch
 from cranker.engine.conditions import Conditions
 from cranker.engine.dispatch import Dispatch
 from cranker.engine.fees import LARGEST, SMALLEST
@@ -57,6 +57,14 @@ class Engine:
         actions = self._actions.copy()
         self._actions.clear()
         return actions
+
+    @property
+    def slot_s(self) -> float:
+        return self._conditions.pace.slot_s
+
+    @property
+    def richest_wallet(self) -> Pubkey:
+        return self._conditions.purse.richest_wallet
 
     def snapshot(self, now: float) -> Snapshot:
         conditions, active = self._conditions, self._roster.active
@@ -168,3 +176,5 @@ class Engine:
         self._actions += conditions.fees.requests(now, busy=bool(watched))
         if conditions.floor.wants_sample(now, needed=bool(watched)):
             self._actions.append(SampleFloor())
+        if conditions.purse.wants_audit(now):
+            self._actions.append(WantAudit())

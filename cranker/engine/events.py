@@ -1,6 +1,6 @@
 """Facts that the engine is told. Telemetry sees the same ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -207,3 +207,5 @@ Event = (
     | LedgerChanged
     | Stopping
 )
+
+Emit = Callable[[Event], None]

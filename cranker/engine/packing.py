@@ -86,7 +86,7 @@ def _section_bytes(pack: Sequence[PlannedTurn], footprint: Footprint) -> int:
 
 
 def _base_bytes(footprint: Footprint, run_bytes: int) -> int:
-    # The spare covers 64 bytes an account, the built-in programs, and a program that grows a little.
+    # For 64 bytes an account, the built-in programs, and a program that grows a little.
     spare = 256 * 1024
     fixed = footprint.program_bytes + CONFIG_BYTES + MODEL_BYTES + footprint.section_bytes[0]
     return fixed + run_bytes + spare

@@ -6,6 +6,7 @@ balance has borne it out, so rewards that are booked but never paid cannot widen
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from solders.pubkey import Pubkey
 
@@ -14,10 +15,13 @@ from cranker.engine.events import Audited
 from cranker.engine.limits import LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.reasons import Reason
-from cranker.engine.records import Booking, Order, Outcome, Recovered
+from cranker.engine.records import Booking, Order, Recovered
 from cranker.engine.snapshot import WalletView
 
 _NO_LIMIT = 2**64
+_URGENT_AUDIT_S = 0.2
+_BUSY_AUDIT_S = 5.0
+_LOW_WALLET_AUDIT_S = 15.0
 
 
 class Purse:
@@ -36,6 +40,7 @@ class Purse:
         self._held: Counter[Pubkey] = Counter()
         self._unaudited: dict[int, Booking] = {}
         self._low: set[Pubkey] = set()
+        self._audit_asked_at = -inf
         for signed in recovered.unsettled:
             self.hold(signed.order)
 
@@ -74,6 +79,17 @@ class Purse:
             del self._unaudited[order.nonce]
             self._count(booking, now)
 
+    def wants_audit(self, now: float) -> bool:
+        """True, once, when an audit is due: soonest if what it would release is needed."""
+        waited_s = now - self._audit_asked_at
+        if self._unaudited:
+            due = waited_s >= _BUSY_AUDIT_S or (waited_s >= _URGENT_AUDIT_S and self._cramped(now))
+        else:
+            due = bool(self._low) and waited_s >= _LOW_WALLET_AUDIT_S
+        if due:
+            self._audit_asked_at = now
+        return due
+
     def refusal(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
         """The limit that could be broken by spending this much now."""
         limit = self._limit(sponsored)
@@ -93,6 +109,10 @@ class Purse:
         if self.reserve_lamports is None or wallet not in self._balances:
             return 0
         return self._balances[wallet] - self.reserve_lamports - self._held[wallet]
+
+    @property
+    def richest_wallet(self) -> Pubkey:
+        return max(self.wallets, key=self.spendable_lamports)
 
     @property
     def all_low(self) -> bool:
@@ -116,17 +136,20 @@ class Purse:
     def _limit(self, sponsored: bool) -> LossLimit:
         return self.sponsored if sponsored else self.own
 
+    def _cramped(self, now: float) -> bool:
+        return any(
+            limit.held_lamports > min(limit.hourly_room_lamports(now), limit.total_room_lamports())
+            for limit in (self.own, self.sponsored)
+            if limit.held_lamports
+        ) or any(held > self.spendable_lamports(w) for w, held in self._held.items() if held)
+
     def _count(self, booking: Booking, now: float) -> None:
         order = booking.signed.order
         self.release(order)
         self._limit(order.sponsored).count(booking.counted_lamports, now)
 
     def _shows_unpaid(self, audit: Audited) -> bool:
-        if any(
-            c.after.outcome is c.before.outcome is Outcome.WON
-            and c.after.reward_lamports < c.before.reward_lamports
-            for c in audit.corrections
-        ):
+        if any(c.after.reward_lamports < c.before.reward_lamports for c in audit.corrections):
             return True
         # With no history to ask, a shortfall of whole rewards is taken for missing rewards.
         shortfall = -audit.unexplained_lamports

@@ -85,7 +85,7 @@ class Settler:
         if conditions.policy.max_price_microlamports is not None:
             price = min(price, conditions.policy.max_price_microlamports)
         fee += priority_fee_lamports(price, _SHAPE.compute_limit)
-        wallet = max(conditions.purse.wallets, key=conditions.purse.spendable_lamports)
+        wallet = conditions.purse.richest_wallet
         debt.due_at = now + _RETRY_S
         if conditions.purse.spendable_lamports(wallet) < fee or conditions.purse.refusal(
             fee, sponsored=run.sponsored, now=now

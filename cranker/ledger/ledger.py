@@ -67,6 +67,11 @@ class Ledger:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._writer.closed), CLOSE_DEADLINE_S)
 
+    async def genesis_hash(self) -> Hash | None:
+        """The cluster that these books belong to, unless they are new."""
+        cluster = await self.transact(lambda db: entries.fact(db, "cluster"))
+        return None if cluster is None else Hash.from_string(cluster)
+
     async def bind(self, genesis_hash: Hash, program_id: Pubkey) -> None:
         """Tie new books to a cluster and a program, and refuse books that belong to others."""
         cluster, program = await self.transact(

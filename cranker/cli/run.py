@@ -1,0 +1,40 @@
+"""`cranker run`: the daemon."""
+
+import asyncio
+import signal
+
+from cranker.cli.exits import fail, settings_or_exit, wallets_or_exit
+
+
+def run() -> None:
+    """Turn runs until stopped. Settings come from the environment and .env.
+
+    Needs CRANKER_RPC_URL, CRANKER_PROGRAM_ID and CRANKER_KEYPAIR.
+
+    \b
+    Examples:
+      cranker run
+      CRANKER_DRY_RUN=1 cranker run    # send nothing, and forecast the profit
+    """
+    import uvloop
+
+    from cranker.ledger.errors import LedgerError
+    from cranker.service import serve
+    from cranker.settings import SettingsError
+    from cranker.telemetry.server import MetricsError
+
+    settings = settings_or_exit()
+    wallets = wallets_or_exit(settings)
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve(settings, wallets, stop)
+
+    try:
+        uvloop.run(until_signalled())
+    except (SettingsError, MetricsError) as error:
+        fail(str(error), 2)
+    except LedgerError as error:
+        fail(str(error))

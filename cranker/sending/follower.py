@@ -1,0 +1,211 @@
+"""Follows each journalled transaction until it is confirmed or can no longer land."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from time import monotonic
+
+import structlog
+from solders.signature import Signature
+
+from cranker.chain.errors import ChainError, RpcError
+from cranker.chain.node import MAX_SIGNATURES, Node
+from cranker.chain.replies import AtSlot, Status
+from cranker.chain.waking import Alarm
+from cranker.engine.events import Emit, Landing, Lapsed, StatusesRead
+from cranker.engine.records import Signed
+
+log = structlog.get_logger()
+
+_NO_HISTORY_CODE = -32011
+# Far less than any node's status cache: between looks this close, no landing can slip by.
+_VOUCHED_SLOTS = 32
+_POLL_S = 0.6
+_DORMANT_POLL_S = 3.0
+_DORMANT_AFTER_S = 4.0
+_REMEMBERED_SIGNATURES = 4_096
+
+
+@dataclass(slots=True)
+class _Pending:
+    signed: Signed
+    wire: bytes | None  # None if an earlier process sent it
+    since: float
+    absent_slot: int | None  # it is known not to have landed by this slot
+    landed_slot: int | None = None
+    blind: bool = False  # there is a stretch of slots for which no node can say
+
+
+class Follower:
+    def __init__(self, node: Node, unsettled: Sequence[Signed], *, emit: Emit) -> None:
+        self._node, self._emit = node, emit
+        self._pending = {s.order.nonce: _Pending(s, None, 0.0, None) for s in unsettled}
+        self._recent_signatures: dict[Signature, None] = {}
+        self._alarm = Alarm()
+        self._round_ended = asyncio.Condition()
+        self._rounds_begun = 0
+        self._clear = (0, 0)  # a whole round, and the slot up to which it left nothing unbooked
+        self._whole_round_at = 0.0
+        self._awaited = 0
+        self._alarm.ring()
+
+    def follow(self, signed: Signed, wire: bytes) -> None:
+        if not self._pending:
+            self._alarm.ring()
+        self._pending[signed.order.nonce] = _Pending(
+            signed, wire, monotonic(), signed.blockhash_slot
+        )
+        self._recent_signatures[signed.signature] = None
+        if len(self._recent_signatures) > _REMEMBERED_SIGNATURES:
+            del self._recent_signatures[next(iter(self._recent_signatures))]
+
+    def wire(self, nonce: int) -> bytes | None:
+        pending = self._pending.get(nonce)
+        return pending.wire if pending else None
+
+    def is_ours(self, signature: Signature) -> bool:
+        return signature in self._recent_signatures
+
+    def nudge(self) -> None:
+        """The heads have been read. Statuses read after them can be judged against them."""
+        if self._pending:
+            self._alarm.ring()
+
+    @property
+    def _resolving(self) -> bool:
+        """Whether waiting a few slots would get something booked."""
+        dormant_since = monotonic() - _DORMANT_AFTER_S
+        return any(p.landed_slot or p.since > dormant_since for p in self._pending.values())
+
+    async def drained(self) -> None:
+        """Return once only those are left that show no sign of landing."""
+        async with self._round_ended:
+            await self._round_ended.wait_for(lambda: not self._resolving)
+
+    async def caught_up(self, slot: int) -> None:
+        """Return once all that landed by this confirmed slot has been emitted as confirmed."""
+        begun = self._rounds_begun
+        self._awaited += 1
+        if not self._resolving:
+            self._alarm.ring()
+        try:
+            async with self._round_ended:
+                await self._round_ended.wait_for(
+                    lambda: not self._pending or (self._clear[0] > begun and self._clear[1] >= slot)
+                )
+        finally:
+            self._awaited -= 1
+
+    async def run(self) -> None:
+        while True:
+            poll_s = _POLL_S if self._resolving or self._awaited else _DORMANT_POLL_S
+            await self._alarm.wait(poll_s if self._pending else None)
+            try:
+                await self._round()
+            except ChainError as error:
+                # A call that failed says nothing about any transaction.
+                log.debug("status_read_failed", error=str(error))
+            async with self._round_ended:
+                self._round_ended.notify_all()
+
+    async def _round(self) -> None:
+        self._rounds_begun += 1
+        now = monotonic()
+        pendings = list(self._pending.values())
+        overdue = now - self._whole_round_at >= _DORMANT_POLL_S
+        if len(pendings) > MAX_SIGNATURES and not (overdue or self._awaited):
+            await self._look(pendings[-MAX_SIGNATURES:])
+            return
+        slots = [await self._look(chunk) for chunk in _chunks(pendings)]
+        if slots:
+            landed = [p.landed_slot - 1 for p in self._pending.values() if p.landed_slot]
+            self._clear = (self._rounds_begun, min(slots + landed))
+        if overdue:
+            self._whole_round_at = now
+            await self._expire(now)
+
+    async def _look(self, pendings: Sequence[_Pending]) -> int:
+        read = await self._node.statuses([p.signed.signature for p in pendings])
+        statuses = dict(zip((p.signed.order.nonce for p in pendings), read.value, strict=True))
+        unvouched = [
+            p
+            for p in pendings
+            if statuses[p.signed.order.nonce] is None
+            and not p.blind
+            and (p.absent_slot is None or read.slot - p.absent_slot > _VOUCHED_SLOTS)
+        ]
+        if unvouched:
+            statuses |= await self._search_history(unvouched, read.slot)
+        self._report(pendings, AtSlot(read.slot, list(statuses.values())))
+        return read.slot
+
+    async def _search_history(
+        self, pendings: Sequence[_Pending], min_slot: int
+    ) -> dict[int, Status | None]:
+        """Those that the node's history does not reach back to are marked blind."""
+        signatures = [p.signed.signature for p in pendings]
+        try:
+            found = (await self._node.statuses(signatures, history=True, min_slot=min_slot)).value
+            first_slot = await self._first_slot_in_history() if None in found else 0
+        except RpcError as error:
+            if error.code != _NO_HISTORY_CODE:
+                raise
+            found = (await self._node.statuses(signatures, min_slot=min_slot)).value
+            first_slot = min_slot
+        for pending, status in zip(pendings, found, strict=True):
+            absent_slot = pending.absent_slot
+            vouched = absent_slot is not None and min_slot - absent_slot <= _VOUCHED_SLOTS
+            if status is None and not vouched:
+                pending.blind |= first_slot > (absent_slot or pending.signed.blockhash_slot) + 1
+        return {p.signed.order.nonce: status for p, status in zip(pendings, found, strict=True)}
+
+    async def _first_slot_in_history(self) -> int:
+        try:
+            return await self._node.first_available_block()
+        except RpcError:
+            return 0  # the method is disabled, and the search itself was answered
+
+    def _report(self, pendings: Sequence[_Pending], read: AtSlot[list[Status | None]]) -> None:
+        landings, missing = [], []
+        for pending, status in zip(pendings, read.value, strict=True):
+            nonce = pending.signed.order.nonce
+            if status is None:
+                missing.append(nonce)
+                if read.slot >= (pending.landed_slot or 0):
+                    pending.landed_slot = None
+                    pending.absent_slot = max(read.slot, pending.absent_slot or 0)
+                continue
+            failure = status.failure
+            code = failure.code if failure else None
+            landings.append(
+                Landing(pending.signed, status.slot, failure is None, code, status.confirmed)
+            )
+            pending.landed_slot = status.slot
+            if status.confirmed:
+                del self._pending[nonce]
+        self._emit(StatusesRead(read.slot, tuple(landings), tuple(missing)))
+
+    async def _expire(self, now: float) -> None:
+        dormant = [
+            p
+            for p in self._pending.values()
+            if not p.landed_slot and now - p.since > _DORMANT_AFTER_S
+        ]
+        if not dormant:
+            return
+        position = await self._node.position()
+        past = [p for p in dormant if p.signed.last_valid_height < position.block_height]
+        for chunk in _chunks(past):
+            # Behind a balancer, only an answer from that same slot or later proves anything.
+            found = await self._search_history(chunk, position.slot)
+            self._report(chunk, AtSlot(position.slot, list(found.values())))
+            for pending in chunk:
+                nonce = pending.signed.order.nonce
+                if found[nonce] is None:
+                    del self._pending[nonce]
+                    self._emit(Lapsed(pending.signed, proved=not pending.blind))
+
+
+def _chunks(pendings: Sequence[_Pending]) -> Iterator[Sequence[_Pending]]:
+    for start in range(0, len(pendings), MAX_SIGNATURES):
+        yield pendings[start : start + MAX_SIGNATURES]

@@ -1,0 +1,65 @@
+"""What the node must tell us before we can sign: a recent blockhash, and the fee."""
+
+from collections.abc import Callable
+from time import monotonic
+
+import structlog
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import ChainError
+from cranker.chain.node import Node
+from cranker.chain.replies import Blockhash
+from cranker.chain.waking import Alarm
+from cranker.engine.events import Emit, FeeQuoted
+from cranker.engine.records import Shape
+from cranker.sending.messages import quote_message
+
+log = structlog.get_logger()
+
+# Fees are quoted all the while we send, and renew the blockhash long before a send has to.
+_RENEW_SLOTS = 20
+_USABLE_SLOTS = 60
+
+
+class Quoter:
+    def __init__(
+        self,
+        node: Node,
+        program_id: Pubkey,
+        wallet: Pubkey,
+        *,
+        slot_s: Callable[[], float],
+        emit: Emit,
+    ) -> None:
+        self._node, self._program_id, self._wallet = node, program_id, wallet
+        self._slot_s, self._emit = slot_s, emit
+        self._blockhash: Blockhash | None = None
+        self._fetched_at = 0.0
+        self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
+        self._alarm = Alarm()
+
+    def quote(self, shape: Shape) -> None:
+        self._shapes[shape] = None
+        self._alarm.ring()
+
+    async def blockhash(self, max_age_slots: int = _USABLE_SLOTS) -> Blockhash:
+        age_s = monotonic() - self._fetched_at
+        if self._blockhash is None or age_s > max_age_slots * self._slot_s():
+            self._blockhash = await self._node.latest_blockhash()
+            self._fetched_at = monotonic()
+        return self._blockhash
+
+    async def run(self) -> None:
+        while True:
+            await self._alarm.wait()
+            shapes, self._shapes = self._shapes, {}
+            for shape in shapes:
+                try:
+                    recent = await self.blockhash(_RENEW_SLOTS)
+                    message = quote_message(self._program_id, self._wallet, shape, recent.hash)
+                    lamports = await self._node.fee_for(message)
+                except ChainError as error:
+                    log.debug("quote_failed", error=str(error))
+                    self._blockhash = None  # a node quotes nothing for a hash that it does not know
+                    break
+                self._emit(FeeQuoted(shape, lamports))

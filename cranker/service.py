@@ -1,0 +1,282 @@
+"""The daemon: the one place that wires the parts together and supervises their tasks."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import assert_never
+
+import structlog
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.bundles import BundleEngine
+from cranker.chain.errors import ChainError, WrongCluster
+from cranker.chain.node import Node
+from cranker.chain.pubsub import Subscriptions
+from cranker.chain.replies import CallMade
+from cranker.driver import Driver, Observer
+from cranker.engine import actions
+from cranker.engine.engine import Engine
+from cranker.engine.events import Event, Stopping
+from cranker.engine.records import Signed
+from cranker.engine.snapshot import Snapshot
+from cranker.ledger.audit import Auditor
+from cranker.ledger.ledger import Ledger, LedgerError
+from cranker.ledger.reconciler import Reconciler
+from cranker.sections.planner import Sections
+from cranker.sending.follower import Follower
+from cranker.sending.quotes import Quoter
+from cranker.sending.sender import Sender
+from cranker.settings import Settings, SettingsError
+from cranker.telemetry.observer import Telemetry
+from cranker.tracking.market import Market
+from cranker.tracking.scanner import Scanner
+from cranker.tracking.tracker import Tracker
+
+log = structlog.get_logger()
+
+# With the ledger's own time to close, these keep a stop within ten seconds.
+_DRAIN_S = 4.0
+_LAST_AUDIT_S = 1.5
+_MAX_CONNECT_RETRY_S = 15.0
+
+
+async def serve(
+    settings: Settings,
+    wallets: Sequence[Keypair],
+    stop: asyncio.Event,
+    observers: Sequence[Observer] = (),
+) -> None:
+    """Turn runs until `stop` is set. If any task fails, all end: the journal makes that safe."""
+    driver = Driver()
+    async with AsyncExitStack() as stack:
+        ledger = await stack.enter_async_context(
+            Ledger(settings.state_dir, driver.emit, clock=driver.now)
+        )
+        service = _Service(settings, wallets, driver, ledger, observers)
+        await service.open(stack)
+        try:
+            await service.run(stop)
+        except ExceptionGroup as group:
+            raise _first(group) from None
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+class _Service:
+    def __init__(
+        self,
+        settings: Settings,
+        wallets: Sequence[Keypair],
+        driver: Driver,
+        ledger: Ledger,
+        observers: Sequence[Observer],
+    ) -> None:
+        self._settings, self._keys, self._driver, self._ledger = settings, wallets, driver, ledger
+        self._observers = observers
+        self._wallets = [key.pubkey() for key in wallets]
+        # Random, so that no two processes make the same nonce even on one state folder.
+        first_nonce = secrets.randbits(62)
+        self._engine = Engine(settings.policy(), self._wallets, ledger.recovered, first_nonce)
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        settings, emit, program_id = self._settings, self._driver.emit, self._settings.program_id
+        node = self._node = Node(
+            settings.rpc_urls,
+            request_rate=settings.rpc_rate,
+            send_rate=settings.send_rate,
+            observe=self._called,
+            genesis=await self._ledger.genesis_hash(),
+        )
+        await stack.enter_async_context(node)
+        bundles = None
+        if settings.bundle_url:
+            bundles = BundleEngine(
+                settings.bundle_url.get_secret_value(),
+                key=settings.bundle_key.get_secret_value() if settings.bundle_key else None,
+                rate=settings.bundle_rate,
+                observe=self._called,
+            )
+            await stack.enter_async_context(bundles)
+        self._subscriptions = Subscriptions(settings.ws_urls, self._called, admits=node.admits)
+        self._telemetry = Telemetry(
+            self._snapshot, node, self._subscriptions, dry_run=settings.dry_run
+        )
+        self._follower = Follower(node, self._ledger.recovered.unsettled, emit=emit)
+        self._quoter = Quoter(node, program_id, self._wallets[0], slot_s=self._slot_s, emit=emit)
+        self._sender = Sender(
+            node,
+            bundles,
+            program_id,
+            self._keys,
+            quoter=self._quoter,
+            follower=self._follower,
+            journal=self._journal,
+            clock=self._driver.now,
+            emit=emit,
+        )
+        self._scanner = Scanner(
+            node,
+            self._subscriptions,
+            program_id,
+            interval_s=settings.scan_interval,
+            finished_too=bool(settings.policy().settle),
+            emit=emit,
+            failed=self._telemetry.scan_failed,
+        )
+        self._tracker = Tracker(
+            node,
+            self._subscriptions,
+            program_id,
+            slot_s=self._slot_s,
+            emit=emit,
+            read=self._follower.nudge,
+        )
+        self._market = Market(
+            node, program_id, self._wallets, is_ours=self._follower.is_ours, emit=emit
+        )
+        self._sections = Sections(
+            node,
+            program_id=program_id,
+            payer=self._richest_wallet,
+            cache_dir=settings.state_dir / "weights",
+            rehearse=settings.rehearsal,
+            memory_bytes=settings.rehearsal_memory,
+            cache_bytes=settings.cache_size,
+            emit=emit,
+        )
+        self._reconciler = Reconciler(
+            node,
+            Auditor(self._ledger, node),
+            self._wallets,
+            booked_up_to=self._follower.caught_up,
+            emit=emit,
+        )
+
+    async def run(self, stop: asyncio.Event) -> None:
+        settings = self._settings
+        log.info(
+            "starting",
+            program=settings.program_id,
+            wallets=self._wallets,
+            endpoints=[endpoint.label for endpoint in self._node.endpoints],
+            unsettled=len(self._ledger.recovered.unsettled),
+            dry_run=settings.dry_run,
+        )
+        async with asyncio.TaskGroup() as group:
+            bound = asyncio.Event()
+            tasks = [
+                group.create_task(work)
+                for work in (
+                    self._telemetry.run(settings.metrics_host, settings.metrics_port),
+                    self._work(bound),
+                    self._driver.run(self._engine, self._act, self._observe),
+                )
+            ]
+            await stop.wait()
+            self._sender.stop()
+            self._driver.emit(Stopping())
+            if bound.is_set():
+                await self._book_what_resolves()
+            for task in tasks:
+                task.cancel()
+        log.info("stopped", unsettled=self._snapshot().in_flight)
+
+    async def _work(self, bound: asyncio.Event) -> None:
+        await self._bind()
+        bound.set()
+        async with asyncio.TaskGroup() as group:
+            for part in (
+                self._subscriptions,
+                self._scanner,
+                self._tracker,
+                self._market,
+                self._sections,
+                self._quoter,
+                self._sender,
+                self._follower,
+                self._reconciler,
+            ):
+                group.create_task(part.run())
+
+    async def _bind(self) -> None:
+        """Wait for a node, then make sure of the cluster and the program before anything else."""
+        program_id, retry_s = self._settings.program_id, 0.5
+        while True:
+            try:
+                genesis_hash = await self._node.genesis_hash()
+                [program] = (await self._node.accounts([program_id], length=0)).value
+                break
+            except WrongCluster as error:
+                raise SettingsError(
+                    f"CRANKER_RPC_URL is not on the cluster of the ledger in CRANKER_STATE_DIR "
+                    f"({error}); correct the URL, or give this cluster a state folder of its own"
+                ) from None
+            except ChainError as error:
+                self._telemetry.scan_failed(str(error))
+                await asyncio.sleep(retry_s)
+                retry_s = min(_MAX_CONNECT_RETRY_S, retry_s * 2)
+        if program is None or not program.executable:
+            raise SettingsError(
+                "CRANKER_PROGRAM_ID is not a program on this cluster; "
+                "give curta's address on the cluster that CRANKER_RPC_URL serves"
+            )
+        await self._ledger.bind(genesis_hash, program_id)
+
+    async def _book_what_resolves(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._follower.drained(), _DRAIN_S)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._reconciler.reconcile(), _LAST_AUDIT_S)
+
+    def _act(self, action: actions.Action) -> None:
+        match action:
+            case actions.Send() | actions.Resend():
+                self._sender.submit(action)
+            case actions.Book(booking):
+                self._ledger.book(booking)
+            case actions.Watch(addresses):
+                self._tracker.watch(addresses)
+            case actions.WantPlan():
+                self._sections.want(action)
+            case actions.DropPlan(run):
+                self._sections.drop(run)
+            case actions.QuoteFee(shape):
+                self._quoter.quote(shape)
+            case actions.SampleWinners(run):
+                self._market.sample_winners(run)
+            case actions.SampleFloor():
+                self._market.sample_floor()
+            case actions.WantAudit():
+                self._reconciler.hurry()
+            case actions.RunChanged() | actions.HaltChanged() | actions.WalletChanged():
+                pass  # for telemetry alone
+            case _:
+                assert_never(action)
+
+    def _observe(self, fact: Event | actions.Action) -> None:
+        self._telemetry.saw(fact)
+        for observer in self._observers:
+            observer(fact)
+
+    def _called(self, call: CallMade) -> None:
+        self._telemetry.called(call)
+
+    async def _journal(self, batch: Sequence[Signed]) -> bool:
+        try:
+            await self._ledger.journal(batch)
+        except LedgerError:
+            return False  # the ledger has said why, and the engine has halted
+        return True
+
+    def _snapshot(self) -> Snapshot:
+        return self._engine.snapshot(self._driver.now())
+
+    def _slot_s(self) -> float:
+        return self._engine.slot_s
+
+    def _richest_wallet(self) -> Pubkey:
+        return self._engine.richest_wallet

@@ -1,0 +1,123 @@
+"""Which runs exist: a scan at intervals, and subscriptions for the runs opened in between."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+
+from solders.pubkey import Pubkey
+
+from cranker import curta
+from cranker.chain.errors import ChainError
+from cranker.chain.node import Node
+from cranker.chain.pubsub import Subscriptions
+from cranker.chain.replies import Account
+from cranker.chain.waking import Alarm
+from cranker.engine.events import Emit, HeadsRead, Scanned, Source
+from cranker.tracking.heads import head_of
+
+_RUN = (0, curta.RUN_TAG)
+_RUNNING = (curta.RUN_STATE_OFFSET, bytes([curta.RunState.RUNNING]))
+_UNSETTLED = (curta.RUN_SETTLED_OFFSET, b"\0")
+_UNTURNED = (curta.RUN_TURNS_OFFSET, bytes(8))
+_SEALED_MODEL = [(0, curta.MODEL_TAG), (curta.MODEL_SEALED_OFFSET, b"\1")]
+
+_LEAST_GAP_S = 1.0
+_UNSUBSCRIBED_INTERVAL_S = 5.0
+_MAX_RETRY_S = 30.0
+_NOTIFICATIONS_APART_S = 0.2
+_DECODE_BATCH = 1_000
+_MAX_MODELS = 4_096
+
+
+class Scanner:
+    def __init__(
+        self,
+        node: Node,
+        subscriptions: Subscriptions,
+        program_id: Pubkey,
+        *,
+        interval_s: float,
+        finished_too: bool,
+        emit: Emit,
+        failed: Callable[[str], None],
+    ) -> None:
+        self._node, self._subscriptions, self._program_id = node, subscriptions, program_id
+        self._interval_s, self._emit, self._failed = interval_s, emit, failed
+        # The node leaves out ended runs, which are most of them. A re-funded one comes back.
+        self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
+        self._alarm = Alarm()
+        self._reconnected = False
+        self._runs_opened: dict[Pubkey, int] = {}
+        self._unseen_runs: Counter[Pubkey] = Counter()
+        # A run stops matching at its first turn, so an active one is never streamed.
+        subscriptions.on_program(
+            program_id, [_RUN, _RUNNING, _UNTURNED], curta.RUN_HEAD_BYTES, self._run_opened
+        )
+        subscriptions.on_program(program_id, _SEALED_MODEL, curta.MODEL_BYTES, self._model_changed)
+        subscriptions.on_connected(self._connected)
+
+    async def run(self) -> None:
+        retry_s = _LEAST_GAP_S
+        while True:
+            try:
+                await self._scan()
+            except ChainError as error:
+                self._failed(str(error))
+                await asyncio.sleep(retry_s)
+                retry_s = min(_MAX_RETRY_S, retry_s * 2)
+            else:
+                retry_s = _LEAST_GAP_S
+                await self._until_due()
+
+    async def _scan(self) -> None:
+        self._reconnected = False
+        self._unseen_runs.clear()
+        found = await self._node.program_accounts(
+            self._program_id, self._filters, length=curta.RUN_HEADER_BYTES
+        )
+        heads = {}
+        for count, (address, account) in enumerate(found.value.items(), 1):
+            if head := head_of(account, self._program_id):
+                heads[address] = head
+            if count % _DECODE_BATCH == 0:
+                await asyncio.sleep(0)  # let a turn that is due go out
+        self._emit(Scanned(found.slot, heads))
+
+    async def _until_due(self) -> None:
+        clock = asyncio.get_running_loop().time
+        scanned_at = clock()
+        await asyncio.sleep(min(_LEAST_GAP_S, self._interval_s))
+        while True:
+            interval_s = self._interval_s
+            if not self._subscriptions.live:
+                interval_s = min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
+            left_s = scanned_at + interval_s - clock()
+            if left_s <= 0:
+                return
+            if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):
+                await asyncio.sleep(_NOTIFICATIONS_APART_S)
+                if self._reconnected or any(count > 0 for count in self._unseen_runs.values()):
+                    return
+                self._unseen_runs.clear()
+
+    def _connected(self) -> None:
+        self._reconnected = True
+        self._alarm.ring()
+
+    def _run_opened(self, slot: int, address: Pubkey, account: Account) -> None:
+        if head := head_of(account, self._program_id):
+            self._unseen_runs[head.model] -= 1
+            self._alarm.ring()
+            self._emit(HeadsRead(slot, {address: head}, Source.SUBSCRIPTION))
+
+    def _model_changed(self, _slot: int, address: Pubkey, account: Account) -> None:
+        """A run turned in the slot that opened it never matches, but its model counts it."""
+        try:
+            opened = curta.decode_model(account.data).runs_opened
+        except curta.DecodeError:
+            return
+        self._unseen_runs[address] += opened - self._runs_opened.pop(address, opened - 1)
+        self._runs_opened[address] = opened
+        if len(self._runs_opened) > _MAX_MODELS:
+            del self._runs_opened[next(iter(self._runs_opened))]
+        self._alarm.ring()

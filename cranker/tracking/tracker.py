@@ -1,0 +1,91 @@
+"""Where the watched runs stand: one batched read of their heads for each slot."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import BadReply, ChainError
+from cranker.chain.node import Node
+from cranker.chain.programs import deployed_slot, program_data_address
+from cranker.chain.pubsub import Subscriptions
+from cranker.chain.waking import Alarm
+from cranker.curta import RUN_HEAD_BYTES
+from cranker.engine.events import Emit, HeadsRead, ProgramSeen, Source
+from cranker.tracking.heads import head_of
+
+log = structlog.get_logger()
+
+_SILENT_SLOTS = 1.5
+
+
+class Tracker:
+    """Run accounts are not subscribed to: older nodes would send all of one at every turn."""
+
+    def __init__(
+        self,
+        node: Node,
+        subscriptions: Subscriptions,
+        program_id: Pubkey,
+        *,
+        slot_s: Callable[[], float],
+        emit: Emit,
+        read: Callable[[], None],
+    ) -> None:
+        self._node, self._program_id = node, program_id
+        self._slot_s, self._emit, self._after_read = slot_s, emit, read
+        self._program_data = program_data_address(program_id)
+        self._addresses: frozenset[Pubkey] = frozenset()
+        self._alarm = Alarm()
+        self._notified = False
+        self._slot = 0
+        self._deployed_slot: int | None = None
+        subscriptions.on_slots(self._slot_began)
+
+    def watch(self, addresses: frozenset[Pubkey]) -> None:
+        if addresses and not self._addresses:
+            self._alarm.ring()
+        self._addresses = addresses
+
+    async def run(self) -> None:
+        wait_slots = 1.0
+        while True:
+            await self._alarm.wait(wait_slots * self._slot_s() if self._addresses else None)
+            if not self._addresses:
+                continue
+            source = Source.SUBSCRIPTION if self._notified else Source.POLL
+            self._notified, before = False, self._slot
+            try:
+                await self._read(source)
+            except ChainError as error:
+                log.debug("head_read_failed", error=str(error))
+            if source is Source.POLL:
+                wait_slots = 0.8  # the read itself takes up the rest of the slot
+            else:
+                # A node may announce a slot a moment before it shows the one that ended.
+                wait_slots = 0.25 if self._slot == before else _SILENT_SLOTS
+
+    def _slot_began(self, _slot: int) -> None:
+        if self._addresses:
+            self._notified = True
+            self._alarm.ring()
+
+    async def _read(self, source: Source) -> None:
+        addresses = list(self._addresses)
+        read = await self._node.accounts(
+            [self._program_data, *addresses], length=RUN_HEAD_BYTES, min_slot=self._slot
+        )
+        self._slot = read.slot
+        program, *accounts = read.value
+        with suppress(BadReply):
+            # Only an upgradeable program has versions.
+            if program and (deployed := deployed_slot(program.data)) != self._deployed_slot:
+                self._deployed_slot = deployed
+                self._emit(ProgramSeen(deployed))
+        heads = {
+            address: head_of(account, self._program_id)
+            for address, account in zip(addresses, accounts, strict=True)
+        }
+        self._emit(HeadsRead(read.slot, heads, source))
+        self._after_read()
