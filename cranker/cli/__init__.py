@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-COMMANDS: tuple[str, ...] = ("run", "report",)
+COMMANDS: tuple[str, ...] = ("run", "demo", "report", "localnet")
 
 app = typer.Typer(
     help="Turn Curta runs on Solana, for the turn reward.",
@@ -26,7 +26,9 @@ def _print_version(wanted: bool) -> None:
 def _options(
     _version: Annotated[
         bool,
-        typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True),
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     pass

@@ -1,0 +1,119 @@
+"""Sets the stage, runs the daemon on it, and closes the books."""
+
+import asyncio
+import signal
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.cli.demo.lanes import TOKENS, Lane
+from cranker.cli.demo.score import FinalBooks, Score
+from cranker.cli.demo.view import View
+from cranker.driver import Observer
+from cranker.ledger.reports import read_report
+from cranker.localnet.handle import SOL, Localnet
+from cranker.service import serve
+from cranker.settings import Settings, settings_from
+
+_RIVAL_PRICE_MICROLAMPORTS = 2_000
+_FRAME_S = 0.2
+_LONGEST_RACE_S = 25.0  # a slow machine sees unfinished runs, not a longer demo
+_LONGEST_CATCH_UP_S = 8.0
+_CONFIRMATION_SLOTS = 2
+
+
+async def perform(view: View, metrics_addr: str, *, forever: bool) -> FinalBooks:
+    interrupted = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
+    with TemporaryDirectory(prefix="cranker-demo-") as folder:
+        async with Localnet("classic") as net:
+            settings = settings_from(
+                {
+                    "CRANKER_RPC_URL": net.rpc_url,
+                    "CRANKER_WS_URL": net.ws_url,
+                    "CRANKER_PROGRAM_ID": net.program_id,
+                    "CRANKER_KEYPAIR": folder,  # never read: the wallets stay in memory
+                    "CRANKER_STATE_DIR": folder,
+                    "CRANKER_METRICS_ADDR": metrics_addr,
+                }
+            )
+            lanes, wallets = [Lane(net, name) for name in TOKENS], [Keypair() for _ in TOKENS]
+            await asyncio.gather(
+                *(net.fund(wallet, SOL) for wallet in wallets),
+                *(lane.open_next() for lane in lanes),
+            )
+            race = _Race(net, lanes, await net.add_rival("eager", _RIVAL_PRICE_MICROLAMPORTS), view)
+            async with _daemon(settings, wallets, [race.score.saw]) as daemon:
+                await race.follow(daemon, interrupted, forever=forever)
+            await race.show()
+            return await _close_books(net, settings, wallets)
+
+
+class _Race:
+    def __init__(self, net: Localnet, lanes: Sequence[Lane], rival: Pubkey, view: View) -> None:
+        self.score = Score()
+        self._net, self._lanes, self._rival, self._view = net, lanes, rival, view
+        self._started_s = time.monotonic()
+
+    async def follow(
+        self, daemon: asyncio.Task[None], interrupted: asyncio.Event, *, forever: bool
+    ) -> None:
+        while not (interrupted.is_set() or daemon.done()):
+            await self.show()
+            finished = [lane for lane in self._lanes if lane.finished]
+            if forever:
+                await asyncio.gather(*(lane.open_next() for lane in finished))
+            elif len(finished) == len(self._lanes) or self.score.elapsed_s > _LONGEST_RACE_S:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(interrupted.wait(), _FRAME_S)
+
+    async def show(self) -> None:
+        score = self.score
+        score.runs = [await lane.read() for lane in self._lanes]
+        score.runs_completed = sum(lane.completed for lane in self._lanes)
+        score.rival_turns = (await self._net.books(self._rival, entries=False)).turns_won
+        score.advance(time.monotonic() - self._started_s)
+        self._view(score)
+
+
+@asynccontextmanager
+async def _daemon(
+    settings: Settings, wallets: Sequence[Keypair], observers: Sequence[Observer] = ()
+) -> AsyncIterator[asyncio.Task[None]]:
+    stop = asyncio.Event()
+    task = asyncio.create_task(serve(settings, wallets, stop, observers))
+    try:
+        yield task
+    finally:
+        stop.set()
+        await task
+
+
+async def _close_books(net: Localnet, settings: Settings, wallets: Sequence[Keypair]) -> FinalBooks:
+    await net.wait_slots(_CONFIRMATION_SLOTS)
+    books, unsettled = await _read_books(net, settings.state_dir, wallets)
+    if books.agree or not unsettled:
+        return books
+    # What landed after the stop is still in the journal, for the next start to book.
+    give_up_s = time.monotonic() + _LONGEST_CATCH_UP_S
+    async with _daemon(settings.model_copy(update={"dry_run": True}), wallets):
+        while unsettled and not books.agree and time.monotonic() < give_up_s:
+            await net.wait_slots(1)
+            books, unsettled = await _read_books(net, settings.state_dir, wallets)
+    return (await _read_books(net, settings.state_dir, wallets))[0]
+
+
+async def _read_books(
+    net: Localnet, state_dir: Path, wallets: Sequence[Keypair]
+) -> tuple[FinalBooks, int]:
+    report = await asyncio.to_thread(read_report, state_dir)
+    chain = (await net.books(wallets, entries=False)).totals()
+    ledger = {key: getattr(report.total, key) for key in chain}
+    return FinalBooks(ledger, chain), report.unsettled_transactions
