@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 import structlog
@@ -15,7 +15,7 @@ from cranker.engine.actions import Doubt, WantPlan
 from cranker.engine.events import PlanEnd, Planned
 from cranker.engine.records import Footprint, PlannedTurn, RunKey
 from cranker.sections.downloads import Downloads, Survey, Unsettled
-from cranker.sections.loading import CannotRehearse, ProgramRefused
+from cranker.sections.loading import MIB, CannotRehearse, ProgramRefused
 from cranker.sections.messages import Advanced, plan_end
 from cranker.sections.pool import Pool
 from cranker.sections.probing import Allowance, search
@@ -31,7 +31,10 @@ from cranker.sections.trust import Fault, Trust
 log = structlog.get_logger()
 
 _FIRST_BATCH_TURNS = 8
+_LARGE_MODEL_BYTES = 4 * MIB
+_LOADING_PATIENCE_S = 1.0
 _CALIBRATION_TRIES = 3
+_UPGRADE_RETRIES = 3  # few, since an earlier doubt may have loaded the new version already
 _VOUCHING_TURNS = 16
 _STALE_WAIT_S = 5.0  # on a fork the head may never move
 _FIRST_PROBING_SPELL_S = 5.0  # before rehearsal is tried again
@@ -130,16 +133,24 @@ class Job:
         """A doubt counts against rehearsal only if that made the plan, on this same program."""
         if self._notes.rehearsed is None or self._notes.rehearsed[0] >= self.want.generation:
             return
-        (_, deployed_slot), self._notes.rehearsed = self._notes.rehearsed, None
-        doubt = self.want.doubt
-        if doubt in (Doubt.MISMATCH, Doubt.COMPUTE) and deployed_slot == subject.deployed_slot:
+        doubt, unchanged = self.want.doubt, self._notes.rehearsed[1] == subject.deployed_slot
+        if unchanged and doubt is Doubt.UPGRADE and self._failures < _UPGRADE_RETRIES:
+            raise Unsettled("the node does not show the program's upgrade yet")
+        self._notes.rehearsed = None
+        if unchanged and doubt in (Doubt.MISMATCH, Doubt.COMPUTE):
             self._shared.trust.blame(subject, self.want.run, Fault.DOUBT)
             if doubt is Doubt.COMPUTE:
                 self._model_notes(subject).calibration = None
 
     async def _rehearse(self, pool: Pool, survey: Survey) -> None:
         subject = survey.subject
-        async with pool.lease(survey, self.want.run, self.want.head) as worker:
+        async with AsyncExitStack() as stack:
+            meanwhile = asyncio.create_task(self._probe_while_loading(survey))
+            try:
+                lease = pool.lease(survey, self.want.run, self.want.head)
+                worker = await stack.enter_async_context(lease)
+            finally:
+                meanwhile.cancel()
             rehearsal = Rehearsal(self._shared.downloads, worker, subject, self.want.run)
             advanced = await self._begin(rehearsal, survey)
             self._proof = subject, rehearsal.next_turn + _VOUCHING_TURNS
@@ -156,6 +167,13 @@ class Job:
             await self._until(lambda: self.want.head.turns >= rehearsal.next_turn)
             self._proof = None
             await self._probe(survey, failed=advanced.failure)
+
+    async def _probe_while_loading(self, survey: Survey) -> None:
+        """A large model's run need not stand still until its weights have arrived."""
+        if sum(survey.subject.footprint.section_bytes) > _LARGE_MODEL_BYTES:
+            await asyncio.sleep(_LOADING_PATIENCE_S)
+            with suppress(ChainError, NoPayer):  # rehearsal is about to take over anyway
+                await self._probe(survey)
 
     async def _begin(self, rehearsal: Rehearsal, survey: Survey) -> Advanced:
         """Play the first few turns, and check the first with the node if its model is new."""
@@ -224,7 +242,6 @@ class Job:
                     guesser.learn(trail, trial.sections)
                 trail, trail_turn, failed = trail.then(trial.sections), head.turns + 1, None
                 turn = PlannedTurn(head.turns, trial.sections, trial.compute_units, head.core)
-                self._notes.rehearsed = None
                 self._tell((turn,), rehearsed=False)
                 await self._head_leaves(head.turns)
             elif await self._shared.simulator.outdated(run, head, slot, trial):
@@ -286,6 +303,8 @@ class Job:
         detail: str = "",
     ) -> None:
         self._failures = 0
+        if not rehearsed:
+            self._notes.rehearsed = None
         if turns:
             self._planned_until = turns[-1].index + 1
         run, generation = self.want.run, self.want.generation

@@ -26,10 +26,9 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await call()
-        except RateLimited as error:
-            await asyncio.sleep(max(error.retry_after_s, _FIRST_PAUSE_S))
-        except ChainError:
+        except ChainError as error:
             failures += 1
             if failures == _ATTEMPTS:
                 raise
-            await asyncio.sleep(pause_s(failures))
+            asked_s = error.retry_after_s if isinstance(error, RateLimited) else 0.0
+            await asyncio.sleep(max(pause_s(failures), min(asked_s, _LONGEST_PAUSE_S)))

@@ -18,6 +18,10 @@ class Trail(NamedTuple):
     streak: int = 0  # turns in a row that read `last`
     before: Choice = ()  # what was read before that streak
 
+    @property
+    def here(self) -> int:
+        return self.last[-1] if self.last else 1
+
     def then(self, choice: Choice) -> "Trail":
         if choice == self.last:
             return self._replace(streak=self.streak + 1)
@@ -35,20 +39,25 @@ class Guesser:
     def __init__(self, matrices: int) -> None:
         self._matrices = matrices
         self._followers: dict[Hashable, Counter[Choice]] = {}
+        # Choices as distances from the last section read, which carry over to places not yet seen.
+        self._steps: Counter[tuple[int, ...]] = Counter()
 
     def learn(self, trail: Trail, choice: Choice) -> None:
+        self._steps[tuple((section - trail.here) % self._matrices for section in choice)] += 1
         for context in _contexts(trail):
             if context in self._followers or len(self._followers) < _MAX_CONTEXTS:
                 self._followers.setdefault(context, Counter())[choice] += 1
 
     def choices(self, trail: Trail, hint: Choice = ()) -> Iterator[Choice]:
         """Every choice exactly once, the likeliest first."""
-        learnt = [
-            choice
-            for context in _contexts(trail)
-            if context in self._followers
-            for choice, _ in self._followers[context].most_common(_GUESSES_A_CONTEXT)
+        exact, *similar = (
+            _commonest(self._followers.get(context, Counter())) for context in _contexts(trail)
+        )
+        stepped = [
+            tuple((trail.here + step - 1) % self._matrices + 1 for step in steps)
+            for steps in _commonest(self._steps)
         ]
+        learnt = chain(exact[:1], stepped, exact[1:], *similar)
         tried: set[Choice] = {()}
         for choice in chain([hint], learnt, self._nearest(trail)):
             if choice not in tried and len(set(choice)) == len(choice):
@@ -57,7 +66,7 @@ class Guesser:
 
     def _nearest(self, trail: Trail) -> Iterator[Choice]:
         """A forward pass tends to stay in a section, or to go on from it, most often forwards."""
-        here = trail.last[-1] if trail.last else 1
+        here = trail.here
         ring = [*range(here, self._matrices + 1), *range(1, here)]
         yield (here,)
         for section in (*ring[1:2], 1):
@@ -69,6 +78,10 @@ class Guesser:
         yield from ((section,) for section in ring)
         yield from zip(ring, ring[1:] + ring[:1], strict=True)
         yield from permutations(ring, 2)
+
+
+def _commonest(counts: Counter[Choice]) -> list[Choice]:
+    return [choice for choice, _ in counts.most_common(_GUESSES_A_CONTEXT)]
 
 
 def _contexts(trail: Trail) -> tuple[Hashable, ...]:

@@ -45,6 +45,7 @@ class Simulator:
         self._witness = Keypair().pubkey()
         self._deposit_lamports: int | None = None
         self._unfunded_at = Recent[Pubkey, float](256)
+        self._simulated_slot = 0
         self._calls = asyncio.Semaphore(_AT_ONCE)
 
     async def attempt(
@@ -73,6 +74,7 @@ class Simulator:
                         min_slot=min_slot,
                     )
                 )
+            self._simulated_slot = result.slot
             if result.failure is None:
                 held = sum(account.lamports for account in result.accounts if account)
                 paid = held - self._deposit_lamports >= head.turn_reward
@@ -87,7 +89,7 @@ class Simulator:
         """Whether a failure shows only that the run has left this head, by whatever error."""
         if trial.error == STALE:
             return True
-        latest = await self._downloads.head(run, slot)
+        latest = await self._downloads.head(run, max(slot, self._simulated_slot))
         return latest is None or latest.turns != head.turns or plan_end(latest) is not None
 
     def _payers(self, *strangers: Pubkey) -> list[Pubkey]:
