@@ -22,6 +22,7 @@ SEND_METHOD = "sendTransaction"
 MAX_REQUESTS_IN_FLIGHT = 128  # for each endpoint, sends and reads apart
 
 _SICK_AFTER_FAILURES = 2  # one dropped connection is ordinary
+_SICK_AFTER_REFUSED_METHODS = 4  # with no answer between them: a spent or revoked key
 _LAGGING_SLOTS = 4
 _SLOW_S = 0.25
 _LONGEST_REST_S = 30.0
@@ -61,6 +62,7 @@ class Endpoint:
         self._tried_at = {False: -math.inf, True: -math.inf}  # by whether it was a send
         self._in_flight = {False: 0, True: 0}
         self._shunned_until: dict[str, float] = {}
+        self._refused_methods: set[str] = set()
         self._finalized_until = -math.inf
 
     @property
@@ -144,8 +146,11 @@ class Endpoint:
             log.warning("endpoint_down", endpoint=self.label, problem=problem)
 
     def hung(self, now: float) -> None:
+        self._fell_sick("no answer in time", now)
+
+    def _fell_sick(self, problem: str, now: float) -> None:
         self.failures = max(self.failures, _SICK_AFTER_FAILURES - 1)
-        self.failed("no answer in time", now)
+        self.failed(problem, now)
 
     async def _attempt(
         self, request: Request[T], started_at: float, timeout_s: float, timed: bool
@@ -176,6 +181,7 @@ class Endpoint:
         now = monotonic()
         self.allowance.accepted(now, send=method == SEND_METHOD)
         self._shunned_until.pop(method, None)
+        self._refused_methods.clear()
         if self.admitted and not self.healthy:
             log.info("endpoint_back", endpoint=self.label)
         self.failures = 0
@@ -192,6 +198,9 @@ class Endpoint:
                 )
             case RpcError():
                 self._shunned_until[method] = now + _SHUN_METHOD_S
+                self._refused_methods.add(method)
+                if len(self._refused_methods) >= _SICK_AFTER_REFUSED_METHODS:
+                    self._fell_sick(f"refuses every method: {error}", now)
             case Behind():
                 pass
             case Unavailable() | BadReply():

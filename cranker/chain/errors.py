@@ -35,4 +35,8 @@ class RpcError(ChainError):
 
 
 class BadReply(ChainError):
-    """A reply is too large, or is not what the method returns."""
+    """A reply is not what the method returns."""
+
+
+class TooLarge(BadReply):
+    """A reply is over its stated limit."""

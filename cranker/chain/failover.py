@@ -14,6 +14,7 @@ from cranker.chain.errors import (
     ChainError,
     RateLimited,
     RpcError,
+    TooLarge,
     Unavailable,
     WrongCluster,
 )
@@ -138,7 +139,7 @@ class Read(Generic[T]):
 
     def _has_tries_left(self, endpoint: Endpoint) -> bool:
         match self._errors.get(endpoint):
-            case RpcError():
+            case RpcError() | TooLarge():
                 return False
             case RateLimited():
                 return True
@@ -225,7 +226,7 @@ def combined(method: str, errors: dict[Endpoint, ChainError], *, send: bool) -> 
         now = monotonic()
         limited = (e for e, error in errors.items() if isinstance(error, RateLimited))
         return RateLimited(message, min(e.wait_s(now, send=send) for e in limited))
-    if kinds == {BadReply}:
+    if kinds and kinds <= {BadReply, TooLarge}:
         return BadReply(message)
     return Behind(message) if kinds == {Behind} else Unavailable(message)
 

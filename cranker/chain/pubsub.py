@@ -6,6 +6,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from time import monotonic
@@ -135,8 +136,7 @@ class Subscriptions:
     async def run(self) -> None:
         backoff_s = _FIRST_BACKOFF_S
         for turn in count():
-            while not (places := [p for p in range(len(self._urls)) if self._admits(p)]):
-                await asyncio.sleep(_FIRST_BACKOFF_S / 2)
+            places = await self._admitted_places()
             place = places[turn % len(places)]
             self._label, began_at = self._labels[place], monotonic()
             try:
@@ -149,6 +149,12 @@ class Subscriptions:
             await asyncio.sleep(backoff_s * random.uniform(0.75, 1.0))
             if (turn + 1) % len(places) == 0:
                 backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+
+    async def _admitted_places(self) -> list[int]:
+        while True:
+            if places := [place for place in range(len(self._urls)) if self._admits(place)]:
+                return places
+            await asyncio.sleep(_FIRST_BACKOFF_S / 2)
 
     async def _connect_and_listen(self, url: str) -> None:
         socket = await self._open(url)
@@ -187,28 +193,22 @@ class Subscriptions:
         raise Unavailable(problem)
 
     async def _listen(self, socket: ClientConnection) -> None:
-        listening_since = monotonic()
         await self._ask(socket)
         while True:
-            wake_at = self._asked_at + _ASK_AGAIN_S
-            if self._slots.unanswered or self._slots.subscription is not None:
-                # The floor lets frames that queued up during a stall of ours speak first.
-                quiet_at = max(self._slot_at, listening_since) + self._quiet_s
-                if monotonic() > quiet_at + self._quiet_s:
-                    raise Unavailable("it is open, but brings no slots")
-                wake_at = min(wake_at, quiet_at)
-            else:
-                quiet_at, listening_since = math.inf, wake_at
-            try:
-                async with asyncio.timeout(max(wake_at - monotonic(), self._quiet_s / 10)):
-                    frame = await socket.recv(decode=False)
-            except TimeoutError:
-                if monotonic() >= quiet_at:
-                    raise Unavailable("it is open, but brings no slots") from None
-            else:
-                self._take(frame)
+            wait_s = min(self._quiet_at(), self._asked_at + _ASK_AGAIN_S) - monotonic()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    self._take(await socket.recv(decode=False))
+            if monotonic() >= self._quiet_at():
+                raise Unavailable("it is open, but brings no slots")
             if monotonic() >= self._asked_at + _ASK_AGAIN_S:
                 await self._ask(socket)
+
+    def _quiet_at(self) -> float:
+        """When the socket counts as dead. Where slots were refused, only pings can tell."""
+        if self._slots.subscription is None and not self._slots.unanswered:
+            return math.inf
+        return max(self._slot_at, self._asked_at) + self._quiet_s
 
     async def _ask(self, socket: ClientConnection) -> None:
         self._asked_at = monotonic()
@@ -231,13 +231,13 @@ class Subscriptions:
                         if wish.subscription == subscription:
                             wish.deliver(result, space)
                 case {"id": int(number)} as answer if 0 < number <= len(self._wishes):
-                    self._answered(self._wishes[number - 1], answer)
+                    self._answered(self._wishes[number - 1], parsing.fields(answer, "an answer"))
                 case _:
                     raise BadReply("the frame is neither an answer nor a notification")
         except BadReply as error:
             log.debug("frame_skipped", endpoint=self._label, problem=str(error))
 
-    def _answered(self, wish: _Wish, answer: dict[object, object]) -> None:
+    def _answered(self, wish: _Wish, answer: dict[str, Any]) -> None:
         if not wish.unanswered:
             return
         wish.unanswered = False

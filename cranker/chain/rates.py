@@ -43,7 +43,7 @@ class Starts:
 
     def wait_s(self, rate: float, now: float) -> float:
         """How long until one more start keeps every window within the rate."""
-        count = max(1, int(rate + 0.5))
+        count = math.ceil(rate)
         if len(self._times) < count:
             return 0.0
         return max(0.0, self._times[-count] + count / rate - now)
@@ -119,7 +119,7 @@ class RateLimit:
             return  # more than this has been getting through, so the rate is not the cause
         if self._proven is not None:
             self.rate = self._proven
-            self._hold_s = min(4 * self._hold_s, _LONGEST_HOLD_S)
+            self._hold_s = min(8 * self._hold_s, _LONGEST_HOLD_S)
         elif now - self._refused_at <= _MEMORY_S:
             self.rate = max(self._lower(passing, now), self._least, self._sustained(now))
             self._hold_s = _FIRST_HOLD_S

@@ -12,7 +12,15 @@ from typing import Any, Generic, TypeVar
 
 import aiohttp
 
-from cranker.chain.errors import BadReply, Behind, ChainError, RateLimited, RpcError, Unavailable
+from cranker.chain.errors import (
+    BadReply,
+    Behind,
+    ChainError,
+    RateLimited,
+    RpcError,
+    TooLarge,
+    Unavailable,
+)
 from cranker.chain.secrets import scrub
 
 T = TypeVar("T")
@@ -81,7 +89,7 @@ async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytearray:
         else:
             return body
     response.close()
-    raise BadReply(f"the reply is larger than the limit of {max_bytes} bytes")
+    raise TooLarge(f"the reply is larger than the limit of {max_bytes} bytes")
 
 
 def connection_problem(error: Exception) -> str:

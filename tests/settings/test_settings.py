@@ -1,0 +1,277 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import typer
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.cli.exits import settings_or_exit, wallets_or_exit
+from cranker.engine.policy import Policy, Selection, Shard
+from cranker.settings import (
+    SettingsError,
+    load_settings,
+    load_state_dir,
+    review_environment,
+    review_variables,
+    settings_from,
+)
+from cranker.settings.model import VARIABLES
+
+ONE, TWO = Pubkey(bytes([1]) * 32), Pubkey(bytes([2]) * 32)
+REQUIRED = {
+    "CRANKER_RPC_URL": "https://a.example/?api-key=rpc-secret-1",
+    "CRANKER_PROGRAM_ID": str(ONE),
+    "CRANKER_KEYPAIR": "id.json",
+}
+ENV_TEXT = "".join(f"{name}={value}\n" for name, value in REQUIRED.items())
+
+
+def configured(**more):
+    return settings_from(REQUIRED | {f"CRANKER_{name.upper()}": v for name, v in more.items()})
+
+
+@pytest.fixture
+def env_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith("CRANKER_") or name in ("STATE_DIRECTORY", "XDG_STATE_HOME"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", "/home/op")
+    return tmp_path / ".env"
+
+
+def test_three_variables_give_the_default_policy():
+    settings = configured()
+    assert settings.policy() == Policy()
+    assert settings.ws_urls == ("wss://a.example/?api-key=rpc-secret-1",)
+    assert (settings.metrics_host, settings.metrics_port) == ("127.0.0.1", 9464)
+    assert "rpc-secret-1" not in repr(settings)
+
+
+def test_each_preference_reaches_the_policy():
+    keys = [Pubkey(bytes([n]) * 32) for n in range(8)]
+    kinds = ("allow", "deny", "sponsor", "settle")
+    names = [f"{kind}_{by}" for kind in kinds for by in ("models", "openers")]
+    policy = configured(
+        **dict(zip(names, keys, strict=True)),
+        min_profit=1,
+        max_loss_per_hour=2,
+        max_loss=3,
+        max_price=4,
+        sponsor_budget_per_hour=5,
+        settle_grace=6,
+        dry_run=True,
+        shard="1/2",
+        bundle_url="https://jito.example",
+        bundle_rate=5,
+    ).policy()
+    allow, deny, sponsor, settle = (Selection({keys[n]}, {keys[n + 1]}) for n in (0, 2, 4, 6))
+    interval_s = pytest.approx(0.2083, abs=0.001)
+    assert policy == Policy(
+        1, 2, 3, 4, True, Shard(1, 2), allow, deny, sponsor, 5, settle, 6, interval_s
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("max_loss", "150_000", 150_000),
+        ("max_loss", "150000 lamports", 150_000),
+        ("max_loss", "0.29 SOL", 290_000_000),
+        ("max_loss", ".000000001sol", 1),
+        ("max_loss", "0", 0),
+        ("max_loss", '"0.01 SOL"  # from an env file', 10_000_000),
+        ("max_loss", "7 # lamports\r", 7),
+        ("cache_size", "1.5 GiB", 3 * 2**29),
+        ("cache_size", "500M", 500_000_000),
+        ("settle_grace", "5m", 300),
+        ("send_rate", "2.5/s", 2.5),
+        ("rehearsal", "Off", False),
+        ("log_level", "WARN", "warning"),
+        ("metrics_addr", "[::1]:0", ("::1", 0)),
+        ("metrics_addr", ":80", ("0.0.0.0", 80)),
+        ("deny_models", f"{ONE}, {TWO},", {ONE, TWO}),
+    ],
+)
+def test_a_value_is_understood(name, text, expected):
+    assert getattr(configured(**{name: text}), name) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("max_loss", "0.01", "not marked as SOL"),
+        ("max_loss", "1.000", "not marked as SOL"),
+        ("max_loss", "1,000", "two ways"),
+        ("max_loss", "0,5 SOL", "two ways"),
+        ("max_loss", "1e6", "not a plain number"),
+        ("max_loss", "inf", "not a plain number"),
+        ("max_loss", "-1", "negative"),
+        ("max_loss", "5 USD", "unknown unit"),
+        ("max_loss", "0.0000000001 SOL", "whole number"),
+        ("max_loss", "9" * 30, "too large"),
+        ("max_price", "1 SOL", "unknown unit"),
+        ("cache_size", "512", "no unit"),
+        ("scan_interval", "0", "shorter"),
+        ("send_rate", "0", "below"),
+        ("dry_run", "ture", "neither on nor off"),
+        ("shard", "2/2", "not below the count"),
+        ("metrics_addr", "9464", "host:port"),
+        ("metrics_addr", "localhost:70000", "65535"),
+        ("deny_models", f"{ONE},oops", "number 2"),
+        ("allow_models", ",", "list of nothing"),
+        ("rpc_url", "rpc.example/key", "does not start with http"),
+        ("rpc_url", "https://a.example,wss://b.example", "number 2"),
+        ("rpc_url", "https://a.example:port", "bad host or port"),
+        ("rpc_url", "https://a.example/<KEY>", "placeholder"),
+        ("rpc_url", "https://a.example,https://a.example", "twice"),
+        ("ws_url", "ws://a.example,ws://b.example", "more URLs than"),
+        ("program_id", "", "not set"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_name_and_the_cure(name, text, cause):
+    with pytest.raises(SettingsError, match=f"^CRANKER_{name.upper()} .*{cause}.*; give .+$"):
+        configured(**{name: text})
+
+
+def test_sponsoring_needs_a_budget():
+    with pytest.raises(SettingsError, match="CRANKER_SPONSOR_BUDGET_PER_HOUR is not set"):
+        configured(sponsor_openers=ONE)
+
+
+def test_websocket_urls_that_are_not_given_are_derived():
+    settings = configured(rpc_url="http://a:1, http://b:1", ws_url="ws://c")
+    assert settings.ws_urls == ("ws://c", "ws://b:2")
+
+
+@pytest.mark.parametrize("name", VARIABLES)
+def test_a_pasted_key_is_never_repeated(name):
+    key = Keypair()
+    for pasted in (str(key), json.dumps(list(bytes(key)))):
+        with pytest.raises(SettingsError) as caught:
+            settings_from(REQUIRED | {name: pasted}).wallets()
+        assert pasted[:12] not in str(caught.value)
+
+
+@hypothesis_settings(derandomize=True, deadline=None, database=None, max_examples=40)
+@given(st.text() | st.text("0123456789._/:[]~ sol") | st.text().map("http://{}".format))
+def test_any_text_gets_a_verdict_of_one_line(text):
+    verdicts = review_variables(dict.fromkeys(VARIABLES, text)).verdicts
+    assert [verdict.name for verdict in verdicts] == list(VARIABLES)
+    assert all(verdict.problem.isprintable() for verdict in verdicts)
+
+
+def test_every_bad_setting_gets_its_own_verdict():
+    review = review_variables({"CRANKER_KEYPAIR": "k", "CRANKER_MAX_LOSS": "lots"})
+    fatal = [verdict.name for verdict in review.verdicts if verdict.fatal]
+    assert fatal == ["CRANKER_RPC_URL", "CRANKER_PROGRAM_ID", "CRANKER_MAX_LOSS"]
+    assert review.settings is None
+
+
+@pytest.mark.parametrize(
+    ("typed", "real"),
+    [
+        ("CRANKER_MAX_LOS", "MAX_LOSS"),
+        ("CRANKER_MAX_LOSS_LAMPORTS", "MAX_LOSS"),
+        ("CRANKER_MAX_LOSS_HOUR", "MAX_LOSS_PER_HOUR"),
+        ("CRANKER_DRYRUN", "DRY_RUN"),
+        ("CRANKR_DRY_RUN", "DRY_RUN"),
+        ("CRANKER_METRICS_PORT", "METRICS_ADDR"),
+    ],
+)
+def test_a_misspelt_variable_stops_the_start(typed, real):
+    with pytest.raises(SettingsError, match=rf"{typed} is not .* did you mean CRANKER_{real}\?"):
+        settings_from(REQUIRED | {typed: "1"})
+
+
+def test_what_is_only_doubtful_is_warned_of_and_kubernetes_is_ignored():
+    review = review_variables(
+        REQUIRED
+        | {
+            "CRANKER_COLOUR": "blue",
+            "CRANKER_MAX_LOSS": "",
+            "CRANKER_SERVICE_HOST": "10.0.0.1",
+            "CRANKER_SERVICE_PORT_METRICS": "9464",
+            "CRANKER_METRICS_PORT": "tcp://10.0.0.1:9464",
+            "CRANKER_PORT_9464_TCP_ADDR": "10.0.0.1",
+        }
+    )
+    assert [v.name for v in review.verdicts if v.problem] == ["CRANKER_COLOUR", "CRANKER_MAX_LOSS"]
+    assert review.settings.policy() == Policy()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_an_env_file_as_people_write_it(env_file, encoding):
+    lines = [
+        "export CRANKER_MAX_LOSS='0.02 SOL' # café money",
+        "TOKEN=abc123",
+        "a line for some other tool",
+        'CRANKER_RPC_URL = "https://a.example/?key=${TOKEN}"',
+        f"  CRANKER_PROGRAM_ID={ONE}  ",
+        "CRANKER_KEYPAIR=~/id.json",
+        "CRANKER_BUNDLE_URL= # none yet",
+        "cranker_dry_run=yes",
+    ]
+    env_file.write_bytes("\r\n".join(lines).encode(encoding))
+    settings = load_settings()
+    assert (settings.max_loss, settings.dry_run, settings.bundle_url) == (20_000_000, True, None)
+    assert settings.rpc_urls == ("https://a.example/?key=abc123",)
+    assert settings.keypair == Path("/home/op/id.json")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "CRANKER_MAX_LOSS 5",
+        "CRANKER_MAX_LOSS: 5",
+        "CRANKER_MAX_LOSS:5",
+        "CRANKER_MAX_LOSS",
+        'CRANKER_MAX_LOSS="5',
+        'OTHER="x\nCRANKER_MAX_LOSS=5\nMORE=y"',
+        "CRANKER_MAX_LOSS=${NOT_SET_ANYWHERE}",
+    ],
+)
+def test_a_broken_line_cannot_hide_a_limit(env_file, line):
+    env_file.write_text(f"{ENV_TEXT}\n{line}\n")
+    with pytest.raises(SettingsError, match=r"\.env, line 5: .*CRANKER_MAX_LOSS"):
+        load_settings()
+
+
+def test_the_environment_wins_unless_it_is_empty(env_file, monkeypatch):
+    env_file.write_text(f"{ENV_TEXT}CRANKER_MAX_LOSS=1\nCRANKER_MIN_PROFIT=1\n")
+    monkeypatch.setenv("CRANKER_MAX_LOSS", "2")
+    monkeypatch.setenv("CRANKER_MIN_PROFIT", "")
+    settings = review_environment().settings
+    assert (settings.max_loss, settings.min_profit) == (2, 1)
+    assert configured().policy() == Policy()
+
+
+def test_the_state_folder_needs_no_other_setting(env_file, monkeypatch):
+    assert load_state_dir() == Path("/home/op/.local/state/cranker")
+    monkeypatch.setenv("XDG_STATE_HOME", "/xdg")
+    assert load_state_dir() == Path("/xdg/cranker")
+    monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/cranker:/var/lib/more")
+    assert load_state_dir() == Path("/var/lib/cranker")
+    env_file.write_text("CRANKER_STATE_DIR=~/books\nCRANKER_MAX_LOSS=lots\n")
+    assert load_state_dir() == Path("/home/op/books")
+    env_file.write_text("CRANKER_STATEDIR=~/books\n")
+    with pytest.raises(SettingsError, match="did you mean CRANKER_STATE_DIR"):
+        load_state_dir()
+
+
+@pytest.mark.parametrize(
+    ("load", "name"),
+    [(settings_or_exit, "RPC_URL"), (lambda: wallets_or_exit(configured()), "KEYPAIR")],
+)
+def test_a_command_exits_with_2_and_one_line(env_file, capsys, load, name):
+    with pytest.raises(typer.Exit) as caught:
+        load()
+    assert caught.value.exit_code == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert err.startswith(f"cranker: CRANKER_{name}")
