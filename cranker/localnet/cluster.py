@@ -1,6 +1,7 @@
 """The slot loop: keeps to the wall clock, lets the leader take, and publishes each block."""
 
 import asyncio
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -39,7 +40,8 @@ class Cluster:
         self.seed = seed
         self.faults = ClusterFaults()
         self.runtime = Runtime()
-        self.chain = Chain(profile, Hash.hash(b"localnet %d" % seed), int(time.time()))
+        # Whatever the seed, each start is a new cluster, and no client may take it for the last.
+        self.chain = Chain(profile, Hash(os.urandom(32)), int(time.time()))
         self.chain.rooted.update(self.runtime.builtins)
         self.bookkeeper = Bookkeeper()
         self.counts: Counter[str] = Counter()

@@ -24,6 +24,7 @@ from cranker.localnet.rpc.endpoint import Endpoint
 from cranker.localnet.stage import LocalnetError, RunOrder, Stage, head_bytes, run_head
 from cranker.localnet.standin.models import StandinModel
 from cranker.localnet.standin.oracle import upcoming_turns
+from cranker.localnet.standin.runs import run_bytes
 
 _RIVAL_LAMPORTS = 10**13
 
@@ -112,7 +113,8 @@ class Control:
         if not orders:
             raise ValueError("keeping runs open takes at least one order")
         for order in orders:
-            self._stage.publish(order.model)
+            # A bad order is refused now, not when its turn comes.
+            run_bytes(self._stage.publish(order.model), order.prompt, order.max_tokens)
         first = list(SteadyOpener(self._cluster, self._stage, count, orders).running)
         await self._cluster.confirmation()
         return first

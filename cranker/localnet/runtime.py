@@ -89,7 +89,13 @@ class Runtime:
             elif key not in self.builtins:
                 self._hold(key, account)
         self._svm.set_clock(clock)
-        result = self._svm.simulate_transaction(parsed.transaction)
+        try:
+            result = self._svm.simulate_transaction(parsed.transaction)
+        except BaseException as error:
+            # A Rust panic has no importable type. One odd transaction must not end the cluster.
+            if type(error).__name__ != "PanicException":
+                raise
+            return Execution("SanitizeFailure")
         self._evict()
         meta = result.meta()
         if isinstance(result, FailedTransactionMetadata):

@@ -8,6 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
+from cranker.localnet.accounts import Stored, rent_exempt_lamports
 from cranker.localnet.books import TIP_ACCOUNTS, tip_lamports
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.faults import RateLimit
@@ -26,6 +27,8 @@ class BundleEngine:
     def __init__(self, cluster: Cluster) -> None:
         self.calls: Counter[str] = Counter()
         self._cluster = cluster
+        # A tip is far too small to open an account with.
+        cluster.chain.rooted.update(dict.fromkeys(TIP_ACCOUNTS, Stored(rent_exempt_lamports(0))))
         self._limit = RateLimit()
         self._listener = listening.listen()
         self.url = f"http://{listening.HOST}:{listening.port_of(self._listener)}"

@@ -158,7 +158,7 @@ def account_filter(config: Json) -> Callable[[Stored], bool]:
 
 
 def _pattern(memcmp: Json) -> bytes:
-    given = memcmp.get("bytes")
+    given: Any = memcmp.get("bytes")
     if isinstance(given, list):
         if any(typed(byte, int) > 255 for byte in given):
             raise invalid("Invalid params: invalid value, expected u8.")

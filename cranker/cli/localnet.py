@@ -1,0 +1,140 @@
+"""`cranker localnet`: the stand-in cluster alone."""
+
+import asyncio
+import os
+import shlex
+import signal
+import tempfile
+from collections.abc import Awaitable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cranker.cli.exits import BAD_SETTING, fail
+
+if TYPE_CHECKING:
+    from solders.keypair import Keypair
+
+    from cranker.localnet.handle import Localnet
+
+_WALLET_LAMPORTS = 10_000_000_000
+_RIVAL_PRICE = 1_000
+
+
+def localnet(
+    profile: Annotated[str, typer.Option(help="classic, today or fast.")] = "classic",
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65_534, help="For RPC; the websocket takes the next. 0: any free."),
+    ] = 0,
+    runs: Annotated[int, typer.Option(min=0, max=1_000, help="Runs to open.")] = 3,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A stand-in model for the runs; repeat to mix them.", metavar="NAME"),
+    ] = None,
+    max_tokens: Annotated[int, typer.Option(min=1, help="Tokens that each run generates.")] = 8,
+    rival: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="eager, pipelining, escalating or front-runner, with a price in micro-lamports; "
+            "repeat for more.",
+            metavar="KIND[:PRICE]",
+        ),
+    ] = None,
+    forever: Annotated[
+        bool, typer.Option("--forever", help="Open another run whenever one ends.")
+    ] = False,
+    keypair: Annotated[
+        Path | None,
+        typer.Option(help="Key file to fund, written if missing. Default: a temporary one."),
+    ] = None,
+) -> None:
+    """Run a stand-in cluster, and print the settings that point a cranker at it.
+
+    Example: cranker localnet --runs 4 --rival eager:2000 --forever > localnet.env
+    """
+    from cranker.localnet.handle import Localnet, LocalnetError, RunOrder
+
+    names = model or ["stories15M", "stories260K", "sections40"]
+    orders = [RunOrder(name, max_tokens=max_tokens) for name in names]
+
+    async def populate(net: Localnet, wallets: "list[Keypair]") -> None:
+        for kind, price in rivals:
+            await net.add_rival(kind, price)
+        openings: list[Awaitable[object]]
+        if forever:
+            openings = [net.keep_runs_open(runs, orders)]
+        else:
+            openings = [
+                net.open_run(names[n % len(names)], max_tokens=max_tokens, seed=n)
+                for n in range(runs)
+            ]
+        await asyncio.gather(*openings, *(net.fund(each, _WALLET_LAMPORTS) for each in wallets))
+
+    async def serve(scratch: Path) -> None:
+        key_path = (keypair or scratch / "key.json").expanduser().absolute()
+        async with Localnet(profile, port=port) as net:
+            await populate(net, _wallets_at(key_path))
+            _announce(net, key_path, scratch / "state")
+            await net.ended()
+        raise LocalnetError("the cluster's process died")
+
+    try:
+        rivals = [_rival(each) for each in rival or []]
+        with tempfile.TemporaryDirectory(prefix="cranker-localnet-") as scratch:
+            asyncio.run(_until_signalled(serve(Path(scratch))))
+    except ValueError as error:
+        fail(str(error), BAD_SETTING)
+    except (LocalnetError, OSError) as error:
+        fail(str(error))
+
+
+async def _until_signalled(work: Awaitable[None]) -> None:
+    task = asyncio.ensure_future(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def _rival(text: str) -> tuple[str, int]:
+    kind, _, price = text.partition(":")
+    if price and not price.isdecimal():
+        raise ValueError(f"--rival {text}: the price is a whole number of micro-lamports")
+    return kind, int(price or _RIVAL_PRICE)
+
+
+def _wallets_at(path: Path) -> "list[Keypair]":
+    """An existing key is funded, never replaced."""
+    from solders.keypair import Keypair
+
+    from cranker.chain.wallets import WalletError, load_wallets
+
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(Keypair().to_json())
+    try:
+        return load_wallets(path)
+    except WalletError as error:
+        raise ValueError(f"--keypair: {error}") from None
+
+
+def _announce(net: "Localnet", key_path: Path, state_dir: Path) -> None:
+    """Only settings go to standard output, so that it can be saved as it is."""
+    typer.echo(
+        "This chain is a stand-in: a modelled cluster, and a program written from Curta's "
+        "specification.\nPaste these lines into a shell or .env. Ctrl-C stops the cluster.\n",
+        err=True,
+    )
+    settings = {
+        "CRANKER_RPC_URL": net.rpc_url,
+        "CRANKER_PROGRAM_ID": net.program_id,
+        "CRANKER_KEYPAIR": key_path,
+        "CRANKER_STATE_DIR": state_dir,  # keeps play money out of the real books
+    }
+    lines = [f"export {name}={shlex.quote(str(value))}" for name, value in settings.items()]
+    typer.echo("\n".join(lines))
+    typer.echo(f"\nFor bundles, also set CRANKER_BUNDLE_URL to {net.bundle_url}", err=True)
