@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
@@ -13,6 +15,14 @@ from cranker.localnet.transactions import Parsed, TransactionError
 
 VERSION = "4.1.2"
 _FUTURE_ERROR = "ErrorFromANewerValidator"
+_PLACEHOLDER = uuid4().hex
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """Part of a reply that is JSON already."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +83,16 @@ def decode_body(body: bytes | str) -> Any:
 
 
 def encode_body(reply: Any) -> str:
-    return json.dumps(reply, separators=(",", ":"))
+    verbatim: list[str] = []
+
+    def set_aside(part: Encoded) -> str:
+        verbatim.append(part.text)
+        return _PLACEHOLDER
+
+    first, *rest = json.dumps(reply, separators=(",", ":"), default=set_aside).split(
+        f'"{_PLACEHOLDER}"'
+    )
+    return "".join([first, *chain.from_iterable(zip(verbatim, rest, strict=True))])
 
 
 def methods_in(request: Any) -> list[str]:

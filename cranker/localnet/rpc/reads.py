@@ -10,7 +10,7 @@ from cranker.localnet.accounts import Stored, rent_exempt_lamports
 from cranker.localnet.blocks import SLOTS_PER_EPOCH, Block
 from cranker.localnet.cluster import MAX_SAMPLES, SAMPLE_PERIOD_S
 from cranker.localnet.rpc import params as read
-from cranker.localnet.rpc.node import VERSION, Node, in_context
+from cranker.localnet.rpc.node import VERSION, Encoded, Node, encode_body, in_context
 from cranker.localnet.rpc.params import Json, invalid
 from cranker.localnet.rpc.shapes import AccountFormat
 from cranker.localnet.transactions import Unsanitary, terms_of
@@ -37,15 +37,16 @@ def multiple_accounts(node: Node, params: list[Any]) -> Json:
 def program_accounts(node: Node, params: list[Any]) -> Any:
     program, config = read.pubkey(read.required(params, str)), read.config_at(params, 1)
     view, form, matches = node.view(config), AccountFormat.read(config), read.account_filter(config)
-    # Runs placed in bulk are one object at many addresses.
-    shown: dict[Stored | None, Json | None] = {None: None}
-    found = []
+    # Runs placed in bulk are one object at many addresses, and are encoded once.
+    shown: dict[Stored | None, str] = {None: ""}
+    entries = []
     for address, account in view.accounts().items():
         if account and account not in shown:
             wanted = account.owner == program and matches(account)
-            shown[account] = form.show(account) if wanted else None
+            shown[account] = encode_body(form.show(account)) if wanted else ""
         if shown[account]:
-            found.append({"pubkey": str(address), "account": shown[account]})
+            entries.append(f'{{"pubkey":"{address}","account":{shown[account]}}}')
+    found = Encoded(f"[{','.join(entries)}]")
     return in_context(view, found) if read.option(config, "withContext", False) else found
 
 
