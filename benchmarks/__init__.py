@@ -1,0 +1,1 @@
+"""Measurements of the unmodified daemon. `python -m benchmarks --help` lists them."""

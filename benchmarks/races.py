@@ -1,0 +1,226 @@
+"""Does the daemon win against rivals, and does it stop losing when it cannot? All on classic."""
+
+import asyncio
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks import measures
+from benchmarks.clusters import Scene, new_wallets, open_runs
+from benchmarks.results import Figure, Target, check
+from benchmarks.trial import Case, Trial, first_landing, reach, require_running, watch
+from cranker.localnet.books import Books
+from cranker.localnet.standin.models import standin_model
+
+HOURLY_LIMIT_LAMPORTS = 150_000
+
+_SCENE = Scene(slots=75)
+_SHORT_SLOTS = 40
+_HEAD_START_SLOTS = 5
+_LAMPORTS = ",.0f"
+_WITHIN_LIMIT = Target("≤", HOURLY_LIMIT_LAMPORTS)
+_SOME = Target(">", 0)
+
+
+@dataclass(frozen=True)
+class Race:
+    window: range
+    books: Books
+    rivals_series: list[int]
+    reasons: set[str]  # that the log gave for skipping a run
+
+    @property
+    def series(self) -> list[int]:
+        return measures.turns_by_slot(self.books.entries, self.window)
+
+    def share(self, target: Target | None = None, name: str = "share of turns") -> Figure:
+        won = sum(self.series)
+        return Figure(name, measures.ratio(won, won + sum(self.rivals_series)), target, style=".1%")
+
+    def profit(self, target: Target | None = None, name: str = "profit a slot, lamports") -> Figure:
+        lamports = measures.profit_a_slot(self.books.entries, self.window)
+        return Figure(name, lamports, target, style=_LAMPORTS)
+
+    def pace(self) -> list[Figure]:
+        prices = [entry.price for entry in self.books.entries]
+        median = statistics.median(prices) if prices else None
+        return [
+            Figure("turns a slot", statistics.fmean(self.series), limit=_SCENE.limit_turns),
+            Figure("waste", measures.waste(self.books.entries), style=".1%"),
+            Figure("median price, micro-lamports", median, style=_LAMPORTS),
+        ]
+
+
+async def race(
+    trial: Trial, scene: Scene, rivals: Sequence[tuple[str, int]] = (), **variables: Any
+) -> Race:
+    """One run, on which each (kind, price) of rival is under way before the daemon starts."""
+    scene = trial.options.fit(scene)
+    async with trial.cluster(scene) as net:
+        wallets, runs = await asyncio.gather(
+            new_wallets(net, 1), open_runs(net, scene, trial.options.seed)
+        )
+        others = [await net.add_rival(kind, price, runs) for kind, price in rivals]
+        await net.wait_slots(_HEAD_START_SLOTS if rivals else 0)
+        async with trial.daemon(net, wallets, **variables) as daemon:
+            await daemon.ready()
+            window = await watch(net, wallets, scene.slots)
+            await require_running(net, runs)
+            reasons = {event["reason"] for event in daemon.events("run_skipped")}
+            books = await trial.finish(daemon)
+        theirs = measures.turns_by_slot((await net.books(others)).entries, window)
+    return Race(window, books, theirs, reasons)
+
+
+def _keep_series(trial: Trial, ours: Race) -> None:
+    trial.result.series = {"ours": ours.series, "rivals": ours.rivals_series}
+    trial.result.limit_turns = _SCENE.limit_turns
+
+
+async def eager(trial: Trial) -> None:
+    ours = await race(trial, _SCENE, [("eager", price) for price in (700, 2_000, 4_000)])
+    _keep_series(trial, ours)
+    trial.add(ours.share(Target("≥", 0.85)), ours.profit(Target("≥", 80_000)), *ours.pace())
+
+
+async def pipelining(trial: Trial) -> None:
+    rival = [("pipelining", 3_000)]
+    ours = await race(trial, _SCENE, rival)
+    capped = await race(trial, _SCENE, rival, max_price=400)
+    _keep_series(trial, ours)
+    without_bidding = capped.profit(name="profit a slot at CRANKER_MAX_PRICE=400")
+    trial.add(
+        ours.share(Target(">", 0.5)),
+        ours.profit(Target(">", without_bidding.ours, "without bidding")),
+        *ours.pace(),
+        capped.share(name="share of turns at CRANKER_MAX_PRICE=400"),
+        without_bidding,
+    )
+
+
+async def escalating(trial: Trial) -> None:
+    ours = await race(trial, _SCENE, [("escalating", 1_000)])
+    _keep_series(trial, ours)
+    trial.add(ours.share(), ours.profit(_SOME), *ours.pace(), _worst_fall(ours.books))
+
+
+async def low_floor(trial: Trial) -> None:
+    ours = await race(trial, Scene(slots=_SHORT_SLOTS, faults={"price_floor": 5_000}))
+    trial.add(_count("turns won", ours.books.turns_won, _SOME), ours.profit(_SOME), *ours.pace())
+
+
+async def high_floor(trial: Trial) -> None:
+    ours = await race(trial, Scene(slots=_SHORT_SLOTS, faults={"price_floor": 20_000}))
+    paid_lamports = ours.books.fees_lamports + ours.books.tips_lamports
+    trial.add(
+        _count("paid, lamports", paid_lamports, Target("=", 0)),
+        check("the log says price_floor", "price_floor" in ours.reasons),
+    )
+
+
+async def failing_run(trial: Trial) -> None:
+    ours = await race(trial, Scene(slots=_SHORT_SLOTS, model=standin_model("fails-at-6")))
+    trial.add(
+        _count("turns won", ours.books.turns_won, Target("=", 5)),
+        _count("paid failures", ours.books.failed, Target("≤", 2)),
+    )
+
+
+async def front_runner(trial: Trial) -> None:
+    scene = trial.options.fit(Scene(slots=60, runs=3))
+    async with trial.cluster(scene) as net:
+        wallets, (bait, *others) = await asyncio.gather(
+            new_wallets(net, 1), open_runs(net, scene, trial.options.seed)
+        )
+        await net.add_rival("front-runner", runs=[bait])
+        async with trial.daemon(net, wallets, max_loss_per_hour=HOURLY_LIMIT_LAMPORTS) as daemon:
+            await daemon.ready()
+            window = await watch(net, wallets, scene.slots)
+            books = await trial.finish(daemon)
+    on_bait = [entry for entry in books.entries if entry.run == bait]
+    late = [entry for entry in books.entries if entry.slot in window[len(window) // 2 :]]
+    late_turns = sum(entry.turns_won for entry in late if entry.run in others)
+    trial.add(
+        _worst_fall(books, _WITHIN_LIMIT),
+        _count("loss on that run, lamports", measures.worst_fall_lamports(on_bait), _WITHIN_LIMIT),
+        _count("paid failures on that run", sum(entry.failure is not None for entry in on_bait)),
+        _count("turns won on the others in the second half", late_turns, _SOME),
+    )
+
+
+async def front_runners(trial: Trial) -> None:
+    scene = trial.options.fit(Scene(slots=60))
+    async with trial.cluster(scene) as net:
+        wallet, *openers = await new_wallets(net, 41)
+        runs = await asyncio.gather(
+            *(net.open_run(scene.model, max_tokens=2, opener=opener) for opener in openers)
+        )
+        await net.add_rival("front-runner", runs=runs)
+        async with trial.daemon(net, [wallet], max_loss_per_hour=HOURLY_LIMIT_LAMPORTS) as daemon:
+            await daemon.ready()
+            await reach(net, await first_landing(net, [wallet]) + scene.slots // 2)
+            await daemon.kill()
+            before = await net.books(wallet)
+            await daemon.start()
+            await daemon.get("/healthz")  # a binding limit keeps it from being ready
+            await net.wait_slots(scene.slots // 2)
+            books = await trial.finish(daemon)
+    trial.add(
+        _worst_fall(books, _WITHIN_LIMIT),
+        # A daemon that sent nothing would keep any limit.
+        _count("paid failures before kill -9", before.failed, _SOME),
+        _count("paid failures after it", books.failed - before.failed),
+    )
+
+
+async def two_copies(trial: Trial) -> None:
+    scene = trial.options.fit(_SCENE)
+    async with trial.cluster(scene) as net:
+        wallets = await new_wallets(net, 2)
+        async with trial.daemon(net, wallets[:1]) as one, trial.daemon(net, wallets[1:]) as other:
+            await asyncio.gather(one.ready(), other.ready())
+            runs = await open_runs(net, scene, trial.options.seed)
+            window = await watch(net, wallets, scene.slots)
+            await require_running(net, runs)
+            copies = await asyncio.gather(trial.finish(one), trial.finish(other))
+    together = [entry for books in copies for entry in books.entries]
+    trial.add(
+        _count("joint profit a slot, lamports", measures.profit_a_slot(together, window), _SOME)
+    )
+    trial.result.limit_turns = scene.limit_turns
+    for name, books in zip(("first", "second"), copies, strict=True):
+        trial.result.series[name] = measures.turns_by_slot(books.entries, window)
+        fees = 20 * (measures.ratio(books.fees_lamports, books.landed) or 0)
+        fall_lamports = measures.worst_fall_lamports(books.entries)
+        note = "20 of its mean fees"
+        trial.add(
+            _count(f"{name}: net, lamports", books.profit_lamports, Target("≥", 0 - fees, note)),
+            _count(f"{name}: worst fall, lamports", fall_lamports, Target("≤", fees, note)),
+            _count(f"{name}: paid failures", books.failed),
+            _count(f"{name}: turns won", books.turns_won),
+        )
+
+
+def _count(name: str, value: float, target: Target | None = None) -> Figure:
+    return Figure(name, value, target, style=_LAMPORTS)
+
+
+def _worst_fall(books: Books, target: Target | None = None) -> Figure:
+    lamports = measures.worst_fall_lamports(books.entries)
+    return _count("worst fall from a peak, lamports", lamports, target)
+
+
+CASES = (
+    Case("eager", "three eager rivals, at 700, 2,000 and 4,000 micro-lamports", eager),
+    Case("pipelining", "a pipelining rival at 3,000 micro-lamports, already under way", pipelining),
+    Case(
+        "escalating", "a rival that doubles its price on a loss, from 1,000 to 10,000", escalating
+    ),
+    Case("front-runner", "a front-runner on one run of three, 150,000 an hour", front_runner),
+    Case("front-runners", "40 openers' runs front-run, 150,000 an hour, a restart", front_runners),
+    Case("floor-5000", "a price floor of 5,000 micro-lamports", low_floor),
+    Case("floor-20000", "a price floor of 20,000 micro-lamports", high_floor),
+    Case("failing-run", "a run that fails for good at its sixth turn", failing_run),
+    Case("two-copies", "two copies of the daemon on one run", two_copies),
+)

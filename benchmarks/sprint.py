@@ -1,0 +1,100 @@
+"""One cranker alone on a fresh cluster: the daemon, or the baseline, measured in the same way."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from benchmarks import measures
+from benchmarks.baseline import PlainCranker
+from benchmarks.clusters import Cluster, Scene, cluster_for, new_wallets, open_runs
+from benchmarks.trial import Trial, require_running, seconds_to_first_win, watch
+from cranker.localnet.books import Entry
+from tests.support.validator_rpc import PlainRpc
+
+
+@dataclass(frozen=True)
+class Sprint:
+    window: range
+    entries: list[Entry]  # those after the window too
+    first_turn_s: float | None  # from opening the run
+    calls: Counter[str] | None  # from the cranker's start to the window's end
+    peak_mb: float | None = None
+    lag_p99_ms: float | None = None
+    late_slots: int = 0
+
+    @property
+    def series(self) -> list[int]:
+        return measures.turns_by_slot(self.entries, self.window)
+
+    @property
+    def turns_a_slot(self) -> float:
+        return sum(self.series) / len(self.window)
+
+    @property
+    def profit_a_slot(self) -> float:
+        return measures.profit_a_slot(self.entries, self.window)
+
+    @property
+    def waste(self) -> float | None:
+        return measures.waste(self.entries)
+
+    @property
+    def calls_a_turn(self) -> float | None:
+        return self.calls and measures.ratio(self.calls.total(), sum(self.series))
+
+    @property
+    def simulations_a_turn(self) -> float | None:
+        return self.calls and measures.ratio(self.calls["simulateTransaction"], sum(self.series))
+
+
+async def our_sprint(trial: Trial, scene: Scene, bundles: bool, **variables: Any) -> Sprint:
+    """The daemon is ready, with nothing cached, when the runs are opened."""
+    async with trial.cluster(scene) as net:
+        wallets = await new_wallets(net, scene.wallets)
+        if bundles:
+            variables["bundle_url"] = net.bundle_url
+        async with trial.daemon(net, wallets, **variables) as daemon:
+            await daemon.ready()
+            opened_s = time.monotonic()
+            runs = await open_runs(net, scene, trial.options.seed)
+            sprint = await _time(net, wallets, runs, scene.slots, opened_s)
+            sprint = replace(sprint, peak_mb=daemon.peak_mb, lag_p99_ms=await daemon.lag_p99_ms())
+            return replace(sprint, entries=(await trial.finish(daemon)).entries)
+
+
+async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sprint:
+    """Several may run at once. `starting` makes them start their clusters one at a time."""
+    await starting.acquire()
+    async with cluster_for(scene, seed) as net, PlainRpc(net.rpc_url) as rpc:
+        starting.release()
+        wallets = await new_wallets(net, scene.wallets)
+        opened_s = time.monotonic()
+        runs = await open_runs(net, scene, seed)
+        async with asyncio.TaskGroup() as group:
+            crankers = [
+                group.create_task(PlainCranker(rpc, net.program_id, wallet, run).run())
+                for run, wallet in zip(runs, cycle(wallets), strict=False)
+            ]
+            sprint = await _time(net, wallets, runs, scene.slots, opened_s)
+            for cranker in crankers:
+                cranker.cancel()
+        await net.wait_slots(2)  # a validator's history ends at the confirmed slot
+        books = await net.books(wallets)
+        return replace(sprint, entries=books.entries, late_slots=await net.count("late_slots"))
+
+
+async def _time(
+    net: Cluster, wallets: list[Keypair], runs: list[Pubkey], slots: int, opened_s: float
+) -> Sprint:
+    first_turn_s, window = await asyncio.gather(
+        seconds_to_first_win(net, wallets, opened_s), watch(net, wallets, slots)
+    )
+    calls = await net.calls()
+    await require_running(net, runs)
+    return Sprint(window, [], first_turn_s, calls)
