@@ -119,10 +119,10 @@ class RateLimit:
             return  # more than this has been getting through, so the rate is not the cause
         if self._proven is not None:
             self.rate = self._proven
-            self._hold_s = min(8 * self._hold_s, _LONGEST_HOLD_S)
+            self._hold_s = min(12 * self._hold_s, _LONGEST_HOLD_S)
         elif now - self._refused_at <= _MEMORY_S:
-            self.rate = max(self._lower(passing, now), self._least, self._sustained(now))
             self._hold_s = _FIRST_HOLD_S
+            self.rate = max(self._lower(passing, now), self._least, self._sustained(now))
         else:
             return
         self.rate = min(self.rate, self._ceiling)
@@ -134,7 +134,9 @@ class RateLimit:
             return passing
         # One second flatters a token bucket; the mean since it was last empty does not.
         mean = self._starts.since(self._refused_at) / (now - self._refused_at)
-        return min(passing, max(round(mean), round(0.6 * self.rate)), 0.98 * self.rate)
+        # Plans come in whole numbers, and our own pause drags the mean down.
+        likely = max(math.ceil(mean - 0.25), round(0.7 * self.rate))
+        return min(passing, likely, 0.98 * self.rate)
 
     def _sustained(self, now: float) -> int:
         """The best rate that the endpoint kept up for a whole period in the last minute."""
@@ -162,8 +164,8 @@ class Allowance:
         wait_s = self.requests.wait_s(now, HEADROOM)
         sending = self.sends.started_since(now - 2)
         if self.requests.rate is not None and sending:
-            # A send cannot wait, so reads leave its place free.
-            kept = min(self._room_for_sends(now), math.ceil(sending / 2) + 1)
+            # A send cannot wait, so reads leave room for twice as many as there have been.
+            kept = min(self._room_for_sends(now), sending + 1)
             wait_s = max(wait_s, self._reads.wait_s((self.requests.rate - kept) * HEADROOM, now))
         return wait_s
 

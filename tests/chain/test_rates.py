@@ -137,8 +137,8 @@ def test_a_set_rate_that_is_too_high_is_lowered():
 def test_a_plan_that_is_upgraded_is_noticed():
     allowance = Allowance(None, None)
     keep_sending(allowance, sliding_window(5), 60)
-    times = keep_sending(allowance, sliding_window(50), 480, start=60)
-    assert rate_between(times["accepted"], 480, 540) > 24
+    times = keep_sending(allowance, sliding_window(50), 240, start=60)
+    assert rate_between(times["accepted"], 240, 300) > 24
 
 
 def test_a_burst_is_judged_by_all_its_refusals():
