@@ -1,19 +1,17 @@
 """The command line: one file a command."""
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-COMMANDS: tuple[str, ...] = ("run", "demo", "report", "localnet")
+from cranker.cli.exits import BAD_SETTING, complain
 
-app = typer.Typer(
-    help="Turn Curta runs on Solana, for the turn reward.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+COMMANDS: tuple[str, ...] = ("demo", "check", "run", "runs", "report", "localnet")
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -31,10 +29,23 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    pass
+    """Turn Curta runs on Solana, for the turn reward.
+
+    \b
+    Examples:
+      cranker demo                     # see it work; needs no settings
+      cranker check                    # test your settings; spends nothing
+      CRANKER_DRY_RUN=1 cranker run    # is a wallet worth funding?
+      cranker run
+    """
 
 
 def main() -> None:
     for name in COMMANDS:
         app.command(name)(getattr(import_module(f"cranker.cli.{name}"), name))
-    app()
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cranker", standalone_mode=False))
+    except typer.TyperException as error:
+        command = [name for name in sys.argv[1:2] if name in COMMANDS]
+        complain(f"{error.format_message()} See {' '.join(['cranker', *command])} --help.")
+        sys.exit(BAD_SETTING)

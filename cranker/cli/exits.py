@@ -13,13 +13,17 @@ BAD_SETTING = 2
 
 
 def fail(message: str, code: int = 1) -> NoReturn:
+    complain(message)
+    raise typer.Exit(code)
+
+
+def complain(message: str) -> None:
     from cranker.chain.secrets import scrub
     from cranker.telemetry.logs import flush_logs
     from cranker.telemetry.text import inert
 
     flush_logs()
     typer.echo(f"cranker: {inert(scrub(message))}", err=True)
-    raise typer.Exit(code)
 
 
 def settings_or_exit() -> "Settings":

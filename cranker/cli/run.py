@@ -3,13 +3,15 @@
 import asyncio
 import signal
 
+import typer
+
 from cranker.cli.exits import fail, settings_or_exit, wallets_or_exit
 
 
 def run() -> None:
-    """Turn runs until stopped. Settings come from the environment and .env.
+    """Turn runs until stopped.
 
-    Needs CRANKER_RPC_URL, CRANKER_PROGRAM_ID and CRANKER_KEYPAIR.
+    Needs CRANKER_RPC_URL, CRANKER_PROGRAM_ID and CRANKER_KEYPAIR, from the environment or .env.
 
     \b
     Examples:
@@ -18,9 +20,11 @@ def run() -> None:
     """
     import uvloop
 
+    from cranker.cli.dry_run import serve_and_forecast, summary
     from cranker.ledger.errors import LedgerError
     from cranker.service import serve
     from cranker.settings import SettingsError
+    from cranker.telemetry.logs import flush_logs
     from cranker.telemetry.server import MetricsError
 
     settings = settings_or_exit()
@@ -30,7 +34,12 @@ def run() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(settings, wallets, stop)
+        if settings.dry_run:
+            outlook = await serve_and_forecast(settings, wallets, stop)
+            flush_logs()
+            typer.echo(summary(outlook))
+        else:
+            await serve(settings, wallets, stop)
 
     try:
         uvloop.run(until_signalled())

@@ -1,0 +1,1 @@
+"""One look at a cluster and a set-up, for `cranker check` and `runs`. Nothing here sends."""

@@ -1,0 +1,114 @@
+"""What runs are worth, as far as their heads can tell."""
+
+from dataclasses import dataclass
+
+from solders.pubkey import Pubkey
+
+from cranker.chain.node import Node
+from cranker.curta import DecodeError, Run, RunHead, decode_run
+from cranker.engine.policy import Policy
+from cranker.engine.reasons import Reason
+from cranker.inspection import reads
+from cranker.settings import Settings, SettingsError
+from cranker.telemetry.forecast import turns_left
+
+
+class NoSuchRun(Exception):
+    """The message says what was found instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Appraisal:
+    address: Pubkey
+    head: RunHead
+    reason: Reason | None  # why the daemon would skip it
+    sponsored: bool
+    fee_lamports: int
+
+    @property
+    def turn_profit_lamports(self) -> int:
+        return self.head.turn_reward - self.fee_lamports
+
+    @property
+    def turns_left(self) -> int:
+        return turns_left(self.head)
+
+    @property
+    def expected_lamports(self) -> int:
+        """If we win every turn left, each in a transaction of its own, with no priority fee."""
+        return 0 if self.reason else self.turns_left * self.turn_profit_lamports
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    fee_lamports: int
+    runs: list[Appraisal]  # the best first
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    appraisal: Appraisal
+    run: Run
+    model_name: str
+
+
+def appraise(policy: Policy, address: Pubkey, head: RunHead, fee_lamports: int) -> Appraisal:
+    reason = policy.refusal(address, head, fee_lamports)
+    return Appraisal(address, head, reason, policy.sponsor.holds(head), fee_lamports)
+
+
+async def list_runs(settings: Settings) -> Listing:
+    async with reads.node_for(settings, settings.rpc_urls) as node:
+        fee = await _fee_lamports(node, settings.program_id)
+        heads = await reads.scan_runs(node, settings.program_id)
+    policy = settings.policy()
+    runs = [appraise(policy, address, head, fee) for address, head in heads.items()]
+    return Listing(fee, sorted(runs, key=_rank, reverse=True))
+
+
+async def describe_run(settings: Settings, name: Pubkey | str) -> Detail:
+    """`name` is an address, or the start of one."""
+    program_id = settings.program_id
+    async with reads.node_for(settings, settings.rpc_urls) as node:
+        fee = await _fee_lamports(node, program_id)
+        address = name if isinstance(name, Pubkey) else await _complete(node, program_id, name)
+        [account] = (await node.accounts([address])).value
+        if account is None:
+            raise NoSuchRun("there is no account at that address; a closed run leaves none")
+        try:
+            run = decode_run(account.data, owner=account.owner, program_id=program_id)
+        except DecodeError as error:
+            raise NoSuchRun(
+                f"the account at that address cannot be read as a run: {error}"
+            ) from None
+        model = (await reads.read_models(node, program_id, [run.head.model])).get(run.head.model)
+    appraisal = appraise(settings.policy(), address, run.head, fee)
+    return Detail(appraisal, run, model.name if model else "")
+
+
+async def _fee_lamports(node: Node, program_id: Pubkey) -> int:
+    # A scan of a wrong address finds nothing, which would read as "no runs".
+    if not await reads.is_program(node, program_id):
+        raise SettingsError(reads.NOT_A_PROGRAM)
+    return await reads.full_turn_fee_lamports(node, program_id)
+
+
+async def _complete(node: Node, program_id: Pubkey, start: str) -> Pubkey:
+    found = [at for at in await reads.scan_runs(node, program_id) if str(at).startswith(start)]
+    if not found:
+        raise NoSuchRun("no run's address starts like that; `cranker runs` lists them")
+    if len(found) > 1:
+        raise NoSuchRun(f"{len(found):,} runs' addresses start like that; give more of it")
+    return found[0]
+
+
+def _rank(run: Appraisal) -> tuple[object, ...]:
+    return (
+        run.reason is None,
+        run.reason is not Reason.NOT_RUNNING,
+        run.sponsored,
+        run.expected_lamports,
+        run.head.turn_reward,
+        run.head.opened_slot,
+        bytes(run.address),
+    )

@@ -1,0 +1,117 @@
+"""The checks that need no network: the settings, the keys and the state folder."""
+
+import os
+import sqlite3
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from solders.hash import Hash
+from solders.pubkey import Pubkey
+
+from cranker.chain.wallets import WalletError, read_wallets
+from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.ledger import database, entries
+from cranker.ledger.errors import LedgerError, explain
+from cranker.settings import Review
+
+_KEYPAIR = "CRANKER_KEYPAIR"
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """The cluster and the program that a ledger belongs to."""
+
+    genesis_hash: Hash
+    program_id: Pubkey
+
+
+def check_settings(review: Review) -> tuple[Topic, list[Pubkey]]:
+    """The wallets come with it, and are none if any setting is bad."""
+    findings: list[Finding] = []
+    wallets: list[Pubkey] = []
+    for verdict in review.verdicts:
+        if verdict.problem:
+            grade = Grade.FAIL if verdict.fatal else Grade.WARN
+            detail = verdict.problem.removeprefix(verdict.name).lstrip(", ")
+            findings.append(Finding(grade, verdict.name, detail))
+        elif verdict.name == _KEYPAIR and review.settings:
+            keys, wallets = _check_keys(review.settings.keypair)
+            findings += keys
+        elif verdict.given:
+            findings.append(Finding(Grade.PASS, verdict.name, "is well formed"))
+    defaults = sum(not (verdict.given or verdict.problem) for verdict in review.verdicts)
+    findings.append(Finding(Grade.PASS, f"{defaults} others", "have their defaults"))
+    return Topic("Settings", findings), wallets
+
+
+def _check_keys(path: Path) -> tuple[list[Finding], list[Pubkey]]:
+    try:
+        found = read_wallets(path)
+    except WalletError as error:
+        return [Finding(Grade.FAIL, _KEYPAIR, str(error))], []
+    count = len(found.keypairs)
+    findings = [Finding(Grade.PASS, _KEYPAIR, f"holds {count} key{'s' * (count > 1)}")]
+    findings += [Finding(Grade.WARN, _KEYPAIR, warning) for warning in found.warnings]
+    return findings, [keypair.pubkey() for keypair in found.keypairs]
+
+
+def check_state(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> Topic:
+    """It takes no lock and leaves nothing behind, so a daemon may be using the folder."""
+    return Topic("State folder", [_writable(folder), _ledger(folder, program_id, genesis_hash)])
+
+
+def _writable(folder: Path) -> Finding:
+    cure = "correct its owner and permissions, or set CRANKER_STATE_DIR to another folder"
+    existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+    try:
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        return Finding(Grade.FAIL, "writing", f"{existing}: {error.strerror}; {cure}")
+    for path in folder.glob("ledger.*"):
+        if not os.access(path, os.W_OK) and path.exists():
+            return Finding(Grade.FAIL, "writing", f"{path} is read-only to this user; {cure}")
+    state = "is writable" if existing == folder else "can be created"
+    return Finding(Grade.PASS, "writing", f"{folder} {state}")
+
+
+def _ledger(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> Finding:
+    try:
+        binding = _read_binding(database.ledger_path(folder))
+    except LedgerError as error:
+        return Finding(Grade.FAIL, "ledger", str(error))
+    if binding is None:
+        return Finding(Grade.PASS, "ledger", "has no books yet")
+    if binding.program_id != program_id:
+        return Finding(
+            Grade.FAIL,
+            "ledger",
+            f"belongs to program {binding.program_id}; correct CRANKER_PROGRAM_ID, "
+            "or give this program its own CRANKER_STATE_DIR",
+        )
+    if genesis_hash is None:
+        return Finding(Grade.SKIP, "ledger", "no endpoint named a cluster to compare it with")
+    if binding.genesis_hash != genesis_hash:
+        return Finding(
+            Grade.FAIL,
+            "ledger",
+            f"belongs to another cluster, with genesis hash {binding.genesis_hash}; "
+            "correct CRANKER_RPC_URL, or give this cluster its own CRANKER_STATE_DIR",
+        )
+    return Finding(Grade.PASS, "ledger", "belongs to this cluster and program")
+
+
+def _read_binding(path: Path) -> Binding | None:
+    def query(db: sqlite3.Connection) -> Binding | None:
+        cluster, program = entries.fact(db, "cluster"), entries.fact(db, "program")
+        if cluster is None or program is None:
+            return None
+        return Binding(Hash.from_string(cluster), Pubkey.from_string(program))
+
+    try:
+        return database.read(path, query)
+    except FileNotFoundError:
+        return None
+    except (sqlite3.Error, OSError, ValueError) as error:
+        raise explain(error, path) from error

@@ -1,0 +1,255 @@
+"""What a dry run saw, and what a funded cranker could expect to earn from it."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+from statistics import mean, median_low
+from typing import NamedTuple
+
+from solders.pubkey import Pubkey
+
+from cranker.curta import RunHead, RunState
+from cranker.engine import events
+from cranker.engine.actions import Action, RunChanged
+from cranker.engine.fees import LARGEST, MAX_COMPUTE_UNITS, priority_fee_lamports
+from cranker.engine.packing import MAX_PACK_TURNS
+from cranker.engine.policy import Policy
+from cranker.engine.reasons import Reason
+from cranker.engine.records import RunKey
+
+UNTAKEN_AFTER_S = 5.0
+CAUTIOUS_WIN_SHARE = 0.5
+CAUTIOUS_FEES_PER_RACE_WON = 1.5
+CAUTIOUS_FEES_PER_UNTAKEN_TURN = 1.2
+CALLS_PER_TURN = 2
+
+_HOUR_S = 3600
+_IDLE_CALLS_PER_HOUR = 120  # besides scans: a balance each minute, a fee quote every other
+_REMEMBERED_WINNERS = 512
+_WOULD_TURN = (Reason.DRY_RUN, Reason.QUEUED)
+
+
+def turns_left(head: RunHead) -> int:
+    """An estimate that errs high: only rehearsal knows how many turns a token takes.
+
+    It is what the budget can pay for or, if fewer, what the pace of the tokens so far implies.
+    """
+    if head.state is not RunState.RUNNING or head.budget_remaining < head.next_turn_cost:
+        return 0
+    least_cost = head.turn_reward + head.turn_reward * head.protocol_share_bps // 10_000
+    estimates = [head.budget_remaining // least_cost] if least_cost else []
+    if head.generated:
+        estimates.append(head.turns * head.max_tokens // head.generated - head.turns)
+    return max(1, min(estimates, default=1))
+
+
+class Span(NamedTuple):
+    cautious: int
+    hopeful: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rival:
+    signer: Pubkey
+    share: float  # of the sampled turns
+    price_microlamports: int  # the median
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    watched_s: float
+    fee_lamports: int
+    turns_seen: int
+    turns_per_hour: int
+    paying_turns_per_hour: int  # on runs that our settings would have turned
+    rivals: tuple[Rival, ...]  # the largest first
+    waiting_runs: int
+    waiting_turns: Span  # rehearsed, and estimated
+    waiting_profit_lamports: Span  # earned once
+    hourly_profit_lamports: Span
+    waiting_calls: int
+    hourly_calls: int
+
+
+@dataclass(slots=True)
+class _Run:
+    head: RunHead
+    slot: int
+    most_turns: int  # a fork's turns are taken again, but paid once
+    moved_at: float
+    reason: Reason | None = Reason.PLANNING
+    planned_until: int = 0
+    plan_ends: bool = False
+    turns_per_transaction: int = 1
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """Sums over runs that nobody turns."""
+
+    runs: int = 0
+    rehearsed_turns: int = 0
+    turns: int = 0
+    cautious_lamports: float = 0.0
+    hopeful_lamports: float = 0.0
+
+
+class Forecast:
+    """It keeps a record of each run that the last scan listed, and only sums of the rest."""
+
+    def __init__(self, policy: Policy, scan_interval_s: float) -> None:
+        self._policy, self._scan_interval_s = policy, scan_interval_s
+        self._runs: dict[Pubkey, _Run] = {}
+        self._winners: deque[events.Winner] = deque(maxlen=_REMEMBERED_WINNERS)
+        self._began_at: float | None = None
+        self._stopped_at = inf
+        self._first_slot = 0
+        self._fee_lamports: int | None = None
+        self._floor_microlamports = 0
+        self._turns_seen = self._paying_turns = self._paying_rewards_lamports = 0
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def saw(self, fact: events.Event | Action, now: float) -> None:
+        if self._stopped_at < inf:
+            return  # a stopping daemon sets every run aside, which says nothing of them
+        match fact:
+            case events.Stopping():
+                self._stopped_at = now
+            case events.Scanned(slot, heads):
+                if self._began_at is None:
+                    self._began_at, self._first_slot = now, slot
+                self._read(dict.fromkeys(self._runs.keys() - heads.keys()), slot, now)
+                self._read(heads, slot, now)
+            case events.HeadsRead(slot, heads) if self._began_at is not None:
+                self._read(heads, slot, now)
+            case events.Planned() if run := self._run(fact.run):
+                _note_plan(run, fact)
+            case RunChanged(reason=Reason.PLANNING):
+                pass  # a late quote or plan does not undo the last verdict
+            case RunChanged(key, reason) if run := self._run(key):
+                run.reason = reason
+            case events.FeeQuoted(shape, lamports) if shape == LARGEST:
+                self._fee_lamports = lamports
+            case events.FloorSampled(price_microlamports):
+                self._floor_microlamports = price_microlamports
+            case events.WinnersSampled(_, winners):
+                self._winners.extend(winners)
+
+    def outlook(self, now: float) -> Outlook | None:
+        """None until there has been a scan, a fee quote and time to see a run stand still."""
+        if self._began_at is None or self._fee_lamports is None:
+            return None
+        now = min(now, self._stopped_at)
+        if (watched_s := now - self._began_at) < UNTAKEN_AFTER_S:
+            return None
+        hours = watched_s / _HOUR_S
+        waiting, new = self._waiting(now, since_slot=-1), self._waiting(now, self._first_slot)
+        prices = [winner.price_microlamports for winner in self._winners]
+        race_fee = self._fee_at(median_low(prices) if prices else 0)
+        cautious = CAUTIOUS_WIN_SHARE * self._races_lamports(race_fee * CAUTIOUS_FEES_PER_RACE_WON)
+        hopeful = self._races_lamports(self._fee_at(0))
+        idle_calls = _IDLE_CALLS_PER_HOUR + _HOUR_S / self._scan_interval_s
+        return Outlook(
+            watched_s=watched_s,
+            fee_lamports=self._fee_lamports,
+            turns_seen=self._turns_seen,
+            turns_per_hour=round(self._turns_seen / hours),
+            paying_turns_per_hour=round(self._paying_turns / hours),
+            rivals=self._rivals(),
+            waiting_runs=waiting.runs,
+            waiting_turns=Span(waiting.rehearsed_turns, waiting.turns),
+            waiting_profit_lamports=Span(
+                round(waiting.cautious_lamports), round(waiting.hopeful_lamports)
+            ),
+            hourly_profit_lamports=Span(
+                round((cautious + new.cautious_lamports) / hours),
+                round((hopeful + new.hopeful_lamports) / hours),
+            ),
+            waiting_calls=CALLS_PER_TURN * waiting.turns,
+            hourly_calls=round(
+                idle_calls + CALLS_PER_TURN * (self._paying_turns + new.turns) / hours
+            ),
+        )
+
+    def _run(self, key: RunKey) -> _Run | None:
+        run = self._runs.get(key.address)
+        return run if run and run.head.opened_slot == key.opened_slot else None
+
+    def _read(self, heads: Mapping[Pubkey, RunHead | None], slot: int, now: float) -> None:
+        for address, head in heads.items():
+            run = self._runs.get(address)
+            if run and slot < run.slot:
+                continue
+            if head is None:
+                self._runs.pop(address, None)
+                continue
+            if run is None or run.head.opened_slot != head.opened_slot:
+                # Only a run that opened under our eyes had all its turns taken under them.
+                opened_here = head.opened_slot > self._first_slot
+                run = self._runs[address] = _Run(head, slot, 0 if opened_here else head.turns, now)
+            if (taken := head.turns - run.most_turns) > 0:
+                self._turns_seen += taken
+                if self._pays(address, run.head):
+                    self._paying_turns += taken
+                    self._paying_rewards_lamports += taken * head.turn_reward
+                run.most_turns, run.moved_at = head.turns, now
+            run.head, run.slot = head, slot
+
+    def _pays(self, address: Pubkey, head: RunHead) -> bool:
+        """A sponsored run may be turned at a loss, which is no part of this forecast."""
+        fee = self._fee_at(0)
+        return self._policy.refusal(address, head, fee) is None and head.turn_reward > fee
+
+    def _fee_at(self, price_microlamports: int) -> int:
+        price = max(price_microlamports, self._floor_microlamports)
+        return (self._fee_lamports or 0) + priority_fee_lamports(price, MAX_COMPUTE_UNITS)
+
+    def _races_lamports(self, cost_lamports: float) -> float:
+        """Never negative, since the daemon leaves a race that it cannot profit from."""
+        return max(0.0, self._paying_rewards_lamports - self._paying_turns * cost_lamports)
+
+    def _waiting(self, now: float, since_slot: int) -> _Waiting:
+        total, fee = _Waiting(), self._fee_at(0)
+        for address, run in self._runs.items():
+            head = run.head
+            untaken = run.reason in _WOULD_TURN and now - run.moved_at >= UNTAKEN_AFTER_S
+            if not (untaken and head.opened_slot > since_slot and self._pays(address, head)):
+                continue
+            rehearsed = max(0, run.planned_until - head.turns)
+            turns = rehearsed if run.plan_ends else max(rehearsed, turns_left(head))
+            total.runs += 1
+            total.rehearsed_turns += rehearsed
+            total.turns += turns
+            margin = head.turn_reward - fee * CAUTIOUS_FEES_PER_UNTAKEN_TURN
+            total.cautious_lamports += rehearsed * max(0.0, margin)
+            total.hopeful_lamports += turns * (head.turn_reward - fee / run.turns_per_transaction)
+        return total
+
+    def _rivals(self) -> tuple[Rival, ...]:
+        by_signer: defaultdict[Pubkey, list[events.Winner]] = defaultdict(list)
+        for winner in self._winners:
+            by_signer[winner.signer].append(winner)
+        turns = sum(winner.turns for winner in self._winners)
+        rivals = [
+            Rival(
+                signer,
+                sum(win.turns for win in wins) / turns,
+                median_low(win.price_microlamports for win in wins),
+            )
+            for signer, wins in by_signer.items()
+        ]
+        return tuple(sorted(rivals, key=lambda rival: rival.share, reverse=True))
+
+
+def _note_plan(run: _Run, planned: events.Planned) -> None:
+    run.plan_ends = planned.end is not None
+    if planned.turns:
+        run.planned_until = planned.turns[-1].index + 1
+    if run.plan_ends:
+        run.planned_until = planned.end_turn
+    if planned.turns and planned.rehearsed:
+        units = max(1.0, mean(turn.compute_units for turn in planned.turns))
+        run.turns_per_transaction = max(1, min(MAX_PACK_TURNS, int(MAX_COMPUTE_UNITS // units)))
