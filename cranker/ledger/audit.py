@@ -10,7 +10,7 @@ from typing import TypeVar
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.chain.errors import BadReply, RpcError
+from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction, SignatureInfo
 from cranker.curta import ProgramError
@@ -61,7 +61,7 @@ class Auditor:
                 inquiry = _Inquiry(ledger, self._node, audited, expected, patient)
                 try:
                     audited = await inquiry.explain(self._lag_waits_s)
-                except (RpcError, BadReply):
+                except ChainError:
                     self._refused[wallet] += 1
                     raise
                 transfers = inquiry.transfers
@@ -200,9 +200,11 @@ class _Inquiry:
         self._calls_left -= 1
         try:
             return await call()
-        except (RpcError, BadReply) as error:
+        except ChainError as error:
             if isinstance(error, RpcError) and error.code in NO_HISTORY_CODES:
                 self._calls_left = 0
             elif self._patient:
                 raise
+            elif isinstance(error, Unavailable):
+                self._calls_left = 0  # each further call could take its whole deadline
             return None

@@ -61,10 +61,19 @@ class Reconciler:
             self._slot = read.slot
             async with asyncio.timeout(_CATCH_UP_S):
                 await self._booked_up_to(read.slot)
-            for wallet, account in zip(self._wallets, read.value, strict=True):
-                balance = account.lamports if account else 0
-                self._emit(await self._auditor.check(wallet, read.slot, balance))
-        except (ChainError, LedgerError, TimeoutError) as error:
+        except (ChainError, TimeoutError) as error:
             log.info("audit_postponed", cause=str(error) or "statuses cannot be read")
+            return False
+        checked = [
+            await self._check(wallet, read.slot, account.lamports if account else 0)
+            for wallet, account in zip(self._wallets, read.value, strict=True)
+        ]
+        return all(checked)
+
+    async def _check(self, wallet: Pubkey, slot: int, balance_lamports: int) -> bool:
+        try:
+            self._emit(await self._auditor.check(wallet, slot, balance_lamports))
+        except (ChainError, LedgerError) as error:
+            log.info("audit_postponed", wallet=wallet, cause=str(error))
             return False
         return True

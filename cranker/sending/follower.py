@@ -3,23 +3,19 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from time import monotonic
 
-import structlog
 from solders.signature import Signature
 
-from cranker.chain.errors import ChainError, RpcError
+from cranker.chain.errors import ChainError
 from cranker.chain.node import MAX_SIGNATURES, Node
-from cranker.chain.replies import AtSlot, Status
+from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.engine.events import Emit, Landing, Lapsed, StatusesRead
 from cranker.engine.records import Signed
+from cranker.sending.lookups import Lookup, Lookups
 
-log = structlog.get_logger()
-
-_NO_HISTORY_CODE = -32011
-# Far less than any node's status cache: between looks this close, no landing can slip by.
-_VOUCHED_SLOTS = 32
 _POLL_S = 0.6
 _DORMANT_POLL_S = 3.0
 _DORMANT_AFTER_S = 4.0
@@ -31,21 +27,25 @@ class _Pending:
     signed: Signed
     wire: bytes | None  # None if an earlier process sent it
     since: float
-    absent_slot: int | None  # it is known not to have landed by this slot
+    absent_slot: int  # it is known not to have landed by this slot
     landed_slot: int | None = None
-    blind: bool = False  # there is a stretch of slots for which no node can say
+    searched: bool = False  # in vain: no node's history reaches back to `absent_slot`
 
 
 class Follower:
     def __init__(self, node: Node, unsettled: Sequence[Signed], *, emit: Emit) -> None:
         self._node, self._emit = node, emit
-        self._pending = {s.order.nonce: _Pending(s, None, 0.0, None) for s in unsettled}
+        self._lookups = Lookups(node)
+        self._reads = Streak("reading transaction statuses")
+        self._pending = {
+            s.order.nonce: _Pending(s, None, -inf, s.blockhash_slot) for s in unsettled
+        }
         self._recent_signatures: dict[Signature, None] = {}
         self._alarm = Alarm()
         self._round_ended = asyncio.Condition()
         self._rounds_begun = 0
         self._clear = (0, 0)  # a whole round, and the slot up to which it left nothing unbooked
-        self._whole_round_at = 0.0
+        self._whole_round_at = -inf
         self._awaited = 0
         self._alarm.ring()
 
@@ -104,7 +104,9 @@ class Follower:
                 await self._round()
             except ChainError as error:
                 # A call that failed says nothing about any transaction.
-                log.debug("status_read_failed", error=str(error))
+                self._reads.failed(error)
+            else:
+                self._reads.worked()
             async with self._round_ended:
                 self._round_ended.notify_all()
 
@@ -125,65 +127,46 @@ class Follower:
             await self._expire(now)
 
     async def _look(self, pendings: Sequence[_Pending]) -> int:
-        read = await self._node.statuses([p.signed.signature for p in pendings])
-        statuses = dict(zip((p.signed.order.nonce for p in pendings), read.value, strict=True))
-        unvouched = [
-            p
-            for p in pendings
-            if statuses[p.signed.order.nonce] is None
-            and not p.blind
-            and (p.absent_slot is None or read.slot - p.absent_slot > _VOUCHED_SLOTS)
+        """Returns the slot up to which all of these that landed have been reported."""
+        recent = await self._lookups.recent(_signatures(pendings))
+        self._report(pendings, recent)
+        unaccounted = [
+            pending
+            for pending, status in zip(pendings, recent.statuses, strict=True)
+            if status is None and pending.absent_slot + 1 < recent.first_slot
         ]
-        if unvouched:
-            statuses |= await self._search_history(unvouched, read.slot)
-        self._report(pendings, AtSlot(read.slot, list(statuses.values())))
-        return read.slot
+        if unsearched := [pending for pending in unaccounted if not pending.searched]:
+            await self._search(unsearched, recent.slot)
+        return recent.slot
 
-    async def _search_history(
-        self, pendings: Sequence[_Pending], min_slot: int
-    ) -> dict[int, Status | None]:
-        """Those that the node's history does not reach back to are marked blind."""
-        signatures = [p.signed.signature for p in pendings]
-        try:
-            found = (await self._node.statuses(signatures, history=True, min_slot=min_slot)).value
-            first_slot = await self._first_slot_in_history() if None in found else 0
-        except RpcError as error:
-            if error.code != _NO_HISTORY_CODE:
-                raise
-            found = (await self._node.statuses(signatures, min_slot=min_slot)).value
-            first_slot = min_slot
-        for pending, status in zip(pendings, found, strict=True):
-            absent_slot = pending.absent_slot
-            vouched = absent_slot is not None and min_slot - absent_slot <= _VOUCHED_SLOTS
-            if status is None and not vouched:
-                pending.blind |= first_slot > (absent_slot or pending.signed.blockhash_slot) + 1
-        return {p.signed.order.nonce: status for p, status in zip(pendings, found, strict=True)}
+    async def _search(self, pendings: Sequence[_Pending], min_slot: int) -> Lookup:
+        since_slot = min(pending.absent_slot for pending in pendings) + 1
+        deep = await self._lookups.deep(_signatures(pendings), since_slot, min_slot)
+        self._report(pendings, deep)
+        for pending, status in zip(pendings, deep.statuses, strict=True):
+            pending.searched = status is None and pending.absent_slot < deep.slot
+        return deep
 
-    async def _first_slot_in_history(self) -> int:
-        try:
-            return await self._node.first_available_block()
-        except RpcError:
-            return 0  # the method is disabled, and the search itself was answered
-
-    def _report(self, pendings: Sequence[_Pending], read: AtSlot[list[Status | None]]) -> None:
+    def _report(self, pendings: Sequence[_Pending], lookup: Lookup) -> None:
         landings, missing = [], []
-        for pending, status in zip(pendings, read.value, strict=True):
+        for pending, status in zip(pendings, lookup.statuses, strict=True):
             nonce = pending.signed.order.nonce
             if status is None:
                 missing.append(nonce)
-                if read.slot >= (pending.landed_slot or 0):
+                if lookup.slot >= (pending.landed_slot or 0):
                     pending.landed_slot = None
-                    pending.absent_slot = max(read.slot, pending.absent_slot or 0)
+                    if lookup.first_slot <= pending.absent_slot + 1:
+                        pending.absent_slot = max(lookup.slot, pending.absent_slot)
                 continue
             failure = status.failure
             code = failure.code if failure else None
             landings.append(
                 Landing(pending.signed, status.slot, failure is None, code, status.confirmed)
             )
-            pending.landed_slot = status.slot
+            pending.landed_slot, pending.searched = status.slot, False
             if status.confirmed:
                 del self._pending[nonce]
-        self._emit(StatusesRead(read.slot, tuple(landings), tuple(missing)))
+        self._emit(StatusesRead(lookup.slot, tuple(landings), tuple(missing)))
 
     async def _expire(self, now: float) -> None:
         dormant = [
@@ -197,13 +180,15 @@ class Follower:
         past = [p for p in dormant if p.signed.last_valid_height < position.block_height]
         for chunk in _chunks(past):
             # Behind a balancer, only an answer from that same slot or later proves anything.
-            found = await self._search_history(chunk, position.slot)
-            self._report(chunk, AtSlot(position.slot, list(found.values())))
-            for pending in chunk:
-                nonce = pending.signed.order.nonce
-                if found[nonce] is None:
-                    del self._pending[nonce]
-                    self._emit(Lapsed(pending.signed, proved=not pending.blind))
+            deep = await self._search(chunk, position.slot)
+            for pending, status in zip(chunk, deep.statuses, strict=True):
+                if status is None:
+                    del self._pending[pending.signed.order.nonce]
+                    self._emit(Lapsed(pending.signed, proved=pending.absent_slot >= position.slot))
+
+
+def _signatures(pendings: Sequence[_Pending]) -> list[Signature]:
+    return [pending.signed.signature for pending in pendings]
 
 
 def _chunks(pendings: Sequence[_Pending]) -> Iterator[Sequence[_Pending]]:

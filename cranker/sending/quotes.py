@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from time import monotonic
 
-import structlog
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.replies import Blockhash
+from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.engine.events import Emit, FeeQuoted
 from cranker.engine.records import Shape
 from cranker.sending.messages import quote_message
-
-log = structlog.get_logger()
 
 # Fees are quoted all the while we send, and renew the blockhash long before a send has to.
 _RENEW_SLOTS = 20
@@ -37,6 +35,7 @@ class Quoter:
         self._fetched_at = 0.0
         self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
         self._alarm = Alarm()
+        self._quotes = Streak("asking for fees")
 
     def quote(self, shape: Shape) -> None:
         self._shapes[shape] = None
@@ -59,7 +58,8 @@ class Quoter:
                     message = quote_message(self._program_id, self._wallet, shape, recent.hash)
                     lamports = await self._node.fee_for(message)
                 except ChainError as error:
-                    log.debug("quote_failed", error=str(error))
+                    self._quotes.failed(error)
                     self._blockhash = None  # a node quotes nothing for a hash that it does not know
                     break
+                self._quotes.worked()
                 self._emit(FeeQuoted(shape, lamports))

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-import structlog
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.transaction import Transaction
@@ -14,14 +13,13 @@ from solders.transaction import Transaction
 from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import ChainError, RateLimited
 from cranker.chain.node import Node
+from cranker.chain.streaks import Streak
 from cranker.engine.actions import Resend, Send
 from cranker.engine.events import Emit, SendRate, SendRefused, Withdrawn
 from cranker.engine.records import Order, Route, RunKey, Signed
 from cranker.sending.follower import Follower
 from cranker.sending.messages import order_message
 from cranker.sending.quotes import Quoter
-
-log = structlog.get_logger()
 
 _MAX_QUEUED = 1_024
 _RETRY_S = 0.2
@@ -62,6 +60,7 @@ class Sender:
         self._plain_sent_at = 0.0
         self._interval_s = 0.0
         self._stopped = False
+        self._sends = {Route.PLAIN: Streak("sending"), Route.BUNDLE: Streak("sending bundles")}
 
     def submit(self, action: Send | Resend) -> None:
         try:
@@ -160,13 +159,16 @@ class Sender:
         except ChainError as error:
             lane.refusals += 1
             self._refused(orders, error)
+        else:
+            self._sends[orders[0].route].worked()
         self._report_rate()
 
     def _refused(self, orders: Sequence[Order], error: ChainError) -> None:
-        log.debug("send_refused", route=orders[0].route, error=str(error))
-        throttled = isinstance(error, RateLimited)
-        retry_in_s = error.retry_after_s if isinstance(error, RateLimited) else _RETRY_S
-        self._emit(SendRefused(_nonces(orders), retry_in_s, throttled))
+        if isinstance(error, RateLimited):
+            self._emit(SendRefused(_nonces(orders), error.retry_after_s, throttled=True))
+        else:
+            self._sends[orders[0].route].failed(error)
+            self._emit(SendRefused(_nonces(orders), _RETRY_S, throttled=False))
 
     def _withdraw(self, actions: Sequence[Send | Resend]) -> None:
         for action in actions:

@@ -24,6 +24,7 @@ _SEALED_MODEL = [(0, curta.MODEL_TAG), (curta.MODEL_SEALED_OFFSET, b"\1")]
 _LEAST_GAP_S = 1.0
 _UNSUBSCRIBED_INTERVAL_S = 5.0
 _MAX_RETRY_S = 30.0
+_CATCH_UP_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 _NOTIFICATIONS_APART_S = 0.2
 _DECODE_BATCH = 1_000
 _MAX_MODELS = 4_096
@@ -47,6 +48,7 @@ class Scanner:
         self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
         self._alarm = Alarm()
         self._reconnected = False
+        self._announced_slot = 0
         self._runs_opened: dict[Pubkey, int] = {}
         self._unseen_runs: Counter[Pubkey] = Counter()
         # A run stops matching at its first turn, so an active one is never streamed.
@@ -54,13 +56,14 @@ class Scanner:
             program_id, [_RUN, _RUNNING, _UNTURNED], curta.RUN_HEAD_BYTES, self._run_opened
         )
         subscriptions.on_program(program_id, _SEALED_MODEL, curta.MODEL_BYTES, self._model_changed)
+        subscriptions.on_slots(self._slot_began)
         subscriptions.on_connected(self._connected)
 
     async def run(self) -> None:
         retry_s = _LEAST_GAP_S
         while True:
             try:
-                await self._scan()
+                await self._catch_up()
             except ChainError as error:
                 self._failed(str(error))
                 await asyncio.sleep(retry_s)
@@ -69,9 +72,22 @@ class Scanner:
                 retry_s = _LEAST_GAP_S
                 await self._until_due()
 
-    async def _scan(self) -> None:
+    async def _catch_up(self) -> None:
+        """A lagging node's scan may lack the very run that it was made to find."""
+        missed = self._missed_runs
         self._reconnected = False
         self._unseen_runs.clear()
+        needed_slot = self._announced_slot - 1 if missed else 0
+        for wait_s in _CATCH_UP_WAITS_S:
+            if await self._scan() >= needed_slot:
+                return
+            await asyncio.sleep(wait_s)
+
+    @property
+    def _missed_runs(self) -> bool:
+        return self._reconnected or any(count > 0 for count in self._unseen_runs.values())
+
+    async def _scan(self) -> int:
         found = await self._node.program_accounts(
             self._program_id, self._filters, length=curta.RUN_HEADER_BYTES
         )
@@ -82,6 +98,7 @@ class Scanner:
             if count % _DECODE_BATCH == 0:
                 await asyncio.sleep(0)  # let a turn that is due go out
         self._emit(Scanned(found.slot, heads))
+        return found.slot
 
     async def _until_due(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -89,16 +106,21 @@ class Scanner:
         await asyncio.sleep(min(_LEAST_GAP_S, self._interval_s))
         while True:
             interval_s = self._interval_s
-            if not self._subscriptions.live:
+            if not (
+                self._subscriptions.live and "programSubscribe" in self._subscriptions.live_methods
+            ):
                 interval_s = min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
             left_s = scanned_at + interval_s - clock()
             if left_s <= 0:
                 return
             if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):
                 await asyncio.sleep(_NOTIFICATIONS_APART_S)
-                if self._reconnected or any(count > 0 for count in self._unseen_runs.values()):
+                if self._missed_runs:
                     return
                 self._unseen_runs.clear()
+
+    def _slot_began(self, slot: int) -> None:
+        self._announced_slot = slot
 
     def _connected(self) -> None:
         self._reconnected = True

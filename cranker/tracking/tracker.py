@@ -3,21 +3,20 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-import structlog
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import BadReply, ChainError
 from cranker.chain.node import Node
 from cranker.chain.programs import deployed_slot, program_data_address
 from cranker.chain.pubsub import Subscriptions
+from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
-from cranker.curta import RUN_HEAD_BYTES
+from cranker.curta import RUN_HEAD_BYTES, RunState
 from cranker.engine.events import Emit, HeadsRead, ProgramSeen, Source
 from cranker.tracking.heads import head_of
 
-log = structlog.get_logger()
-
 _SILENT_SLOTS = 1.5
+_FORK_SLOTS = 8  # two leaders' worth; after a deeper fork, the next scan finds the run
 
 
 class Tracker:
@@ -37,6 +36,9 @@ class Tracker:
         self._slot_s, self._emit, self._after_read = slot_s, emit, read
         self._program_data = program_data_address(program_id)
         self._addresses: frozenset[Pubkey] = frozenset()
+        # Runs whose end may yet be undone by a fork, and the slot in which each was seen to end.
+        self._ended_slots: dict[Pubkey, int] = {}
+        self._reads = Streak("reading run heads")
         self._alarm = Alarm()
         self._notified = False
         self._slot = 0
@@ -44,22 +46,28 @@ class Tracker:
         subscriptions.on_slots(self._slot_began)
 
     def watch(self, addresses: frozenset[Pubkey]) -> None:
-        if addresses and not self._addresses:
+        if addresses and not self._busy:
             self._alarm.ring()
         self._addresses = addresses
+
+    @property
+    def _busy(self) -> bool:
+        return bool(self._addresses or self._ended_slots)
 
     async def run(self) -> None:
         wait_slots = 1.0
         while True:
-            await self._alarm.wait(wait_slots * self._slot_s() if self._addresses else None)
-            if not self._addresses:
+            await self._alarm.wait(wait_slots * self._slot_s() if self._busy else None)
+            if not self._busy:
                 continue
             source = Source.SUBSCRIPTION if self._notified else Source.POLL
             self._notified, before = False, self._slot
             try:
                 await self._read(source)
             except ChainError as error:
-                log.debug("head_read_failed", error=str(error))
+                self._reads.failed(error)
+            else:
+                self._reads.worked()
             if source is Source.POLL:
                 wait_slots = 0.8  # the read itself takes up the rest of the slot
             else:
@@ -67,12 +75,12 @@ class Tracker:
                 wait_slots = 0.25 if self._slot == before else _SILENT_SLOTS
 
     def _slot_began(self, _slot: int) -> None:
-        if self._addresses:
+        if self._busy:
             self._notified = True
             self._alarm.ring()
 
     async def _read(self, source: Source) -> None:
-        addresses = list(self._addresses)
+        addresses = list(self._addresses | self._ended_slots.keys())
         read = await self._node.accounts(
             [self._program_data, *addresses], length=RUN_HEAD_BYTES, min_slot=self._slot
         )
@@ -86,6 +94,12 @@ class Tracker:
         heads = {
             address: head_of(account, self._program_id)
             for address, account in zip(addresses, accounts, strict=True)
+        }
+        self._ended_slots = {
+            address: ended_slot
+            for address, head in heads.items()
+            if (head is None or head.state is not RunState.RUNNING)
+            and (ended_slot := self._ended_slots.get(address, read.slot)) > read.slot - _FORK_SLOTS
         }
         self._emit(HeadsRead(read.slot, heads, source))
         self._after_read()

@@ -211,7 +211,9 @@ async def test_a_passing_fault_leaves_the_difference_to_the_next_check(auditor, 
     assert (await auditor.check(WALLET, 120, chain.balance)).transferred_lamports == 400
 
 
-@pytest.mark.parametrize("error", [RpcError("not on your plan", 403), BadReply("odd")])
+@pytest.mark.parametrize(
+    "error", [RpcError("not on your plan", 403), BadReply("odd"), Unavailable("403")]
+)
 async def test_a_refusal_that_lasts_does_not_hold_the_anchor_for_ever(auditor, chain, error):
     chain.fetch_error = error
     for slot in (110, 120):

@@ -1,0 +1,57 @@
+"""Asking for transactions' statuses, and how far back an answer of "not found" reaches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from solders.signature import Signature
+
+from cranker.chain.errors import ChainError, RpcError
+from cranker.chain.node import Node
+from cranker.chain.replies import Status
+from cranker.chain.streaks import Streak
+
+_NO_HISTORY_CODE = -32011
+# A validator must remember a transaction for a blockhash's life, or it would run it twice.
+_CACHED_SLOTS = 150
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """What is not found did not land from `first_slot` to `slot`. Nothing is said of earlier."""
+
+    first_slot: int
+    slot: int
+    statuses: Sequence[Status | None]
+
+
+class Lookups:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._searches = Streak("searching transaction history")
+
+    async def recent(self, signatures: Sequence[Signature], min_slot: int | None = None) -> Lookup:
+        read = await self._node.statuses(signatures, min_slot=min_slot)
+        return Lookup(read.slot - _CACHED_SLOTS, read.slot, read.value)
+
+    async def deep(self, signatures: Sequence[Signature], since_slot: int, min_slot: int) -> Lookup:
+        """As far back towards `since_slot` as any node can see."""
+        try:
+            read = await self._node.statuses(signatures, history=True, min_slot=min_slot)
+            first_slot = read.slot - _CACHED_SLOTS
+            if first_slot > since_slot and None in read.value:
+                first_slot = min(first_slot, await self._first_slot_in_history())
+        except ChainError as error:
+            if not (isinstance(error, RpcError) and error.code == _NO_HISTORY_CODE):
+                # Providers word a lasting refusal in many ways, but it repeats.
+                self._searches.failed(error)
+                if not self._searches.lasting:
+                    raise
+            return await self.recent(signatures, min_slot)
+        self._searches.worked()
+        return Lookup(first_slot, read.slot, read.value)
+
+    async def _first_slot_in_history(self) -> int:
+        try:
+            return await self._node.first_available_block()
+        except RpcError:
+            return 0  # the method is disabled, and the search itself was answered
