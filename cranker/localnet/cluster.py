@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -54,6 +55,7 @@ class Cluster:
         self._link = self.random("link")
         self._schedule = self.random("schedule")
         self._block_ended = asyncio.Event()
+        self._forwarded = asyncio.Event()
         self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
         self._first_slot = self.bank.block.slot
         # The newest slot, and the slots and transactions of the period that it ended. The first
@@ -87,6 +89,7 @@ class Cluster:
             last_height,
         )
         self.transactions.send(offer, self._arrival_s() + after_s)
+        self._forwarded.set()
 
     def forward_bundle(self, bundle: Sequence[Parsed]) -> None:
         units = max(1, sum(parsed.terms.compute_limit for parsed in bundle))
@@ -120,10 +123,11 @@ class Cluster:
         while True:
             start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
             space = BlockSpace(self.profile.block_limit, self.profile.account_limit)
-            for take in range(TAKES_PER_SLOT):
-                await _sleep_until(start_s + take * slot_s / TAKES_PER_SLOT)
-                await self._take(space)
-            await _sleep_until(start_s + slot_s)
+            for take in range(1, TAKES_PER_SLOT + 1):
+                await self._take_bundles(space)
+                await self._take_transactions(space)
+                while await self._arrival_before(start_s + take * slot_s / TAKES_PER_SLOT):
+                    await self._take_transactions(space)
             # A starved process skips the slots that it missed, rather than rush through them.
             missed = max(0, int((time.monotonic() - start_s) / slot_s) - 1)
             self.counts["late_slots"] += missed
@@ -132,14 +136,29 @@ class Cluster:
                 slot += 1
             self._end_block(slot)
 
-    async def _take(self, space: BlockSpace) -> None:
-        for listener in self.on_take:
-            listener()
-        bank, now_s, floor = self.bank, time.monotonic(), self.faults.price_floor
-        for bundle in self._bundles.take(now_s, bank.block.height, space, floor):
+    async def _arrival_before(self, end_s: float) -> bool:
+        """Wait until a transaction reaches the leader, or until `end_s`."""
+        await asyncio.sleep(0)  # a leader that is behind must still let the nodes answer
+        while (now_s := time.monotonic()) < end_s:
+            if self.transactions.next_arrival_s <= now_s:
+                return True
+            self._forwarded.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(end_s, self.transactions.next_arrival_s) - now_s):
+                    await self._forwarded.wait()
+        return False
+
+    async def _take_bundles(self, space: BlockSpace) -> None:
+        now_s, floor = time.monotonic(), self.faults.price_floor
+        for bundle in self._bundles.take(now_s, self.bank.block.height, space, floor):
             if self._leader_takes_bundles():
                 self._process_bundle(bundle, space)
                 await asyncio.sleep(0)
+
+    async def _take_transactions(self, space: BlockSpace) -> None:
+        for listener in self.on_take:
+            listener()
+        bank, now_s, floor = self.bank, time.monotonic(), self.faults.price_floor
         for parsed in self.transactions.take(now_s, bank.block.height, space, floor):
             self._announce(parsed, space)
             bank.process(parsed, self.faults, space)
@@ -209,7 +228,3 @@ class Cluster:
     def _arrival_s(self) -> float:
         delay_s = self.profile.leader_delay_s + self._link.random() * self.profile.jitter_s
         return time.monotonic() + delay_s
-
-
-async def _sleep_until(time_s: float) -> None:
-    await asyncio.sleep(max(0.0, time_s - time.monotonic()))

@@ -143,7 +143,7 @@ class Localnet:
         """`order` holds fields of `RunOrder`: max_tokens, reward, budget, opener, prompt, seed.
 
         `address` is that of a closed run, to use again. With `cancel_when_waiting` the opener
-        cancels as soon as that many turns wait at the leader.
+        cancels as soon as that many turns wait at the leader or are on their way to it.
         """
         run = await self._call("open_run", RunOrder(model, **order), address, cancel_when_waiting)
         return cast(Pubkey, run)

@@ -1,14 +1,19 @@
 """The order in which a leader takes what has arrived. No clock, no accounts, no execution."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from random import Random
 from typing import Generic, TypeVar
 
-TAKES_PER_SLOT = 8
+TAKES_PER_SLOT = 8  # of bundles; a plain transaction is also taken the moment it arrives
 MAX_WAITING = 10_000
+
+# Agave hands a worker this much at a time: a quarter of 60M units, shared among four workers.
+_BATCH_COST = 3_750_000
+_BATCH_OFFERS = 64
 
 T = TypeVar("T")
 
@@ -28,6 +33,7 @@ class BlockSpace:
     """The cost that one block has used, in all and on each writable account."""
 
     def __init__(self, block_limit: int, account_limit: int) -> None:
+        self.refused: set[Hashable] = set()  # offers that must wait for the next block
         self._block_left = block_limit
         self._account_limit = account_limit
         self._used: Counter[Hashable] = Counter()
@@ -56,6 +62,15 @@ class Queue(Generic[T]):
             # The draw settles ties of rank, so that arriving first is no help.
             heapq.heappush(self._travelling, (arrival_s, self._random.random(), offer))
 
+    @property
+    def next_arrival_s(self) -> float:
+        return self._travelling[0][0] if self._travelling else math.inf
+
+    def pending(self) -> list[Offer[T]]:
+        """Every offer, whether it has arrived or not."""
+        arrived = [offer for _, offer in self._waiting.values()]
+        return arrived + [offer for _, _, offer in self._travelling]
+
     def waiting(self, now_s: float) -> list[Offer[T]]:
         """What has arrived, best first. Beyond the capacity, the worst are dropped."""
         while self._travelling and self._travelling[0][0] <= now_s:
@@ -67,13 +82,36 @@ class Queue(Generic[T]):
         return [offer for _, offer in ranked[: self._capacity]]
 
     def take(self, now_s: float, height: int, space: BlockSpace, floor: int = 0) -> Iterator[T]:
-        """Yield what fits at its requested cost; the rest waits.
+        """Yield what fits at its requested cost; the rest waits for the next block.
 
         The caller charges `space` with what each one really used before asking for the next.
         """
+        batch: list[Offer[T]] = []
+        batch_cost = 0
         for offer in self.waiting(now_s):
             if height > offer.last_height:
                 del self._waiting[offer.key]
-            elif offer.price >= floor and space.fits(offer.requested_cost, offer.writable):
-                del self._waiting[offer.key]
-                yield offer.item
+            elif offer.price >= floor and offer.key not in space.refused:
+                batch.append(offer)
+                batch_cost += offer.requested_cost
+                if batch_cost >= _BATCH_COST or len(batch) == _BATCH_OFFERS:
+                    yield from self._admit(batch, space)
+                    batch, batch_cost = [], 0
+        yield from self._admit(batch, space)
+
+    def _admit(self, batch: list[Offer[T]], space: BlockSpace) -> Iterator[T]:
+        """Reserve for the whole batch before any of it runs, as Agave does.
+
+        Units that it then leaves unused go to later batches, not to an offer that was refused.
+        """
+        admitted = []
+        for offer in batch:
+            if space.fits(offer.requested_cost, offer.writable):
+                space.charge(offer.requested_cost, offer.writable)
+                admitted.append(offer)
+            else:
+                space.refused.add(offer.key)
+        for offer in admitted:
+            space.charge(-offer.requested_cost, offer.writable)
+            del self._waiting[offer.key]
+            yield offer.item

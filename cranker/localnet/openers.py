@@ -1,6 +1,5 @@
 """Openers that act by themselves."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +28,7 @@ class Baiter:
     def _look(self) -> None:
         if not self.thresholds:
             return
-        offers = self._cluster.transactions.waiting(time.monotonic())
+        offers = self._cluster.transactions.pending()
         waiting = Counter(call.accounts[1] for each in offers for call in turn_calls(each.item))
         for run, threshold in list(self.thresholds.items()):
             if waiting[run] >= threshold:

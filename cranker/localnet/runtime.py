@@ -79,7 +79,8 @@ class Runtime:
         loaded = accounts | dict(pair for pair in code.values() if pair)
         loaded_bytes = sum(each.size + _ACCOUNT_OVERHEAD_BYTES for each in loaded.values() if each)
         if loaded_bytes > parsed.terms.loaded_limit_bytes:
-            return Execution("MaxLoadedAccountsDataSizeExceeded", fee, fee_only)
+            limit = parsed.terms.loaded_limit_bytes
+            return Execution("MaxLoadedAccountsDataSizeExceeded", fee, fee_only, limit)
         if any(accounts[call.program] is None for call in parsed.calls):
             return Execution("ProgramAccountNotFound", fee, fee_only)
 

@@ -57,6 +57,23 @@ def test_a_small_request_passes_a_better_one_that_does_not_fit():
     assert fill(queue, account=1_000_000, used=200_000) == ["small"]
 
 
+def test_a_turn_refused_beside_a_small_one_is_overtaken_by_those_behind_it():
+    queue = queue_of(offer(n, rank=-n) for n in range(12))
+    space, taken = BlockSpace(60_000_000, 12_000_000), []
+    for name, writable in queue.take(1.0, 1, space):
+        space.charge(100_000 if name == 7 else USED, writable)
+        taken.append(name)
+    assert taken == [0, 1, 2, 3, 4, 5, 6, 7, 9]
+    assert fill(queue) == [8, 10, 11]
+
+
+def test_a_refused_offer_waits_for_the_next_block_though_room_is_freed():
+    queue, space = queue_of([offer("a", rank=2), offer("b")]), BlockSpace(60_000_000, 2_000_000)
+    assert [name for name, _ in queue.take(1.0, 1, space)] == ["a"]
+    assert list(queue.take(2.0, 1, space)) == []
+    assert fill(queue) == ["b"]
+
+
 def test_ties_go_in_no_kind_order():
     orders = {tuple(fill(queue_of(map(offer, range(3)), seed))) for seed in range(50)}
     assert len(orders) == 6

@@ -35,6 +35,8 @@ class Node:
     airdrop: Callable[..., Parsed]
 
     def commitment(self, config: Json, name: str = "commitment") -> str:
+        if name == "commitment" and config.get(name) not in COMMITMENTS:
+            return "finalized"  # Agave reads a level that it does not know as none given
         allowed = ("processed", "finalized") if self.faults.refuse_confirmed else COMMITMENTS
         return choice(config, name, "finalized", allowed)
 

@@ -53,10 +53,9 @@ def simulate(node: Node, params: list[Any]) -> Json:
     execution = _simulate(node, view, parsed, verify=verify, is_new=replace_hash)
     after = overlaid(execution.writes, view.account)
     result = _simulation(node, execution) | {"loadedAddresses": shapes.NO_LOADED_ADDRESSES}
-    if execution.fee_lamports is not None:
-        result["preBalances"] = [view.balance(key) for key in parsed.keys]
-        result["postBalances"] = [each.lamports if each else 0 for each in map(after, parsed.keys)]
-        result["preTokenBalances"] = result["postTokenBalances"] = []
+    result["preBalances"] = [view.balance(key) for key in parsed.keys]
+    result["postBalances"] = [each.lamports if each else 0 for each in map(after, parsed.keys)]
+    result["preTokenBalances"] = result["postTokenBalances"] = []
     if replace_hash:
         result["replacementBlockhash"] = blockhash_of(node, view)
     if read.option(config, "innerInstructions", False) and execution.meta:
