@@ -1,0 +1,16 @@
+from tests.conformance.record import record, recorded
+from tests.conformance.shapes import compare
+
+
+async def test_the_localnet_answers_as_agave_did(localnet):
+    assert compare(recorded(), await record(localnet)) == []
+
+
+def test_the_comparison_sees_fields_types_and_fees():
+    def exchange(result):
+        return {"call": {"method": "getTransaction", "reply": {"result": result}}}
+
+    original = exchange({"slot": 1, "fee": 5_000})
+    assert compare(original, exchange({"slot": 2, "fee": 5_000})) == []
+    for changed in ({"slot": "1", "fee": 5_000}, {"slot": 1, "fee": 5_001}, {"slot": 1}):
+        assert len(compare(original, exchange(changed))) == 1
