@@ -32,7 +32,8 @@ class Standing:
         self.net_lamports = min(
             self.net_lamports + profit_lamports, _MAX_CREDIT_FEES * fee_lamports
         )
-        self.strikes = max(0, self.strikes - 1)
+        if self.room_lamports(fee_lamports) > fee_lamports:
+            self.strikes = max(0, self.strikes - 1)
 
     def paid(self, lost_lamports: int, fee_lamports: int, sent_at: float, now: float) -> None:
         """A transaction paid for nothing. `fee_lamports` is the fee at a price of zero."""

@@ -32,7 +32,6 @@ class Conditions:
         self.nonces: Iterator[int] = count(first_nonce)
         self.send_interval_s = 0.0
         self.next_send_at = -inf
-        self.refused_cost_lamports = 0  # the last cost that a loss limit had no room for
         self._openers: dict[Pubkey, Standing] = {}
 
     def opener(self, address: Pubkey) -> Standing:

@@ -18,7 +18,8 @@ from cranker.engine.run import Run
 from cranker.engine.shares import Claim, share_out
 
 _MIN_PLAN_TURNS = 200
-_DRY_RUN_SAMPLE_S = 15.0
+_SAMPLE_S = 1.0
+_DRY_RUN_SAMPLE_S = 10.0
 # A run refused for one of these is neither read nor rehearsed for so long.
 _RESTS_S = {
     Reason.BELOW_FEE: 300.0,
@@ -49,24 +50,19 @@ class Dispatch:
         pace.read(slot, now)
         runs = [run for run in self._roster.active if run.slot == slot]
         anything_moved = any(run.moved_turns for run in runs)
-        stuck_prices, starved = [], False
+        stuck_prices = []
         for run in runs:
-            first = run.pipeline.line.get(run.head.turns)
-            overdue = first is not None and first.overdue(now, pace.latency_s)
-            backlog = first is not None and now - first.sent_at >= pace.latency_s
-            starved |= run.pipeline.held_by_spacing and run.moved_turns > 0 and not backlog
-            run.pipeline.held_by_spacing = False
             if run.moved_turns:
                 continue
+            first = run.pipeline.line.get(run.head.turns)
             # While our other runs land, this one most likely waits behind them.
-            if first is None or (
-                overdue and (not anything_moved or now - first.sent_at > 4 * pace.latency_s)
-            ):
+            overdue_s = pace.overdue_s * (6 if anything_moved else 1)
+            if first is None or first.overdue(now, overdue_s):
                 run.pipeline.rewind(run.head.turns)
+                if first and first.sends == 1 and len(run.pipeline.ahead(run.head.turns)) == 1:
+                    pace.broke(reordered=False)  # any turn behind it would have failed
             if first and first.sends > 1 and not first.refused and not first.companions:
                 stuck_prices.append(first.order.price_microlamports)
-        if starved:
-            pace.starved()
         if stuck_prices:
             conditions.floor.stuck(max(stuck_prices), slots)
         if sending := [run for run in runs if run.reason is None]:
@@ -121,8 +117,8 @@ class Dispatch:
             lead_turns = _MIN_PLAN_TURNS + 2 * in_flight_turns
             if want := run.plan.request(run.key, run.head, run.slot, lead_turns):
                 self._actions.append(want)
-        dry_run = self._conditions.policy.dry_run
-        if run.race.wants_sample(now, _DRY_RUN_SAMPLE_S) if dry_run else run.race.wants_sample(now):
+        every_s = _DRY_RUN_SAMPLE_S if self._conditions.policy.dry_run else _SAMPLE_S
+        if run.bidder.wants_sample(run.rivals.last_slot, now, every_s):
             self._actions.append(SampleWinners(run.key))
 
     def _refuse(self, run: Run, reason: Reason, now: float) -> float:
@@ -135,7 +131,7 @@ class Dispatch:
         if reason is Reason.OUTBID:
             rest_s *= 2 ** min(run.outbid_count, _MAX_OUTBID_DOUBLINGS)
             run.outbid_count += 1
-            run.race.forget()
+            run.bidder.forget()
         elif reason is Reason.PRICE_FLOOR:
             self._conditions.floor.idle()
         run.rest(reason, now + rest_s)

@@ -112,7 +112,7 @@ class Engine:
                     roster.screen_all()
             case events.WinnersSampled():
                 if run := roster.get(event.run):
-                    run.race.sampled(event.winners)
+                    run.bidder.sampled(event.winners)
             case events.FloorSampled(price_microlamports):
                 conditions.floor.sampled(price_microlamports, now)
             case events.SendRate(interval_s):
@@ -157,8 +157,7 @@ class Engine:
         self._actions += purse.wallet_changes(2 * fee)
         halt = sponsor_halt = self._fault()
         if halt is None and not conditions.policy.dry_run:
-            cost = max(fee, conditions.refused_cost_lamports)
-            halt = purse.exhausted(cost, sponsored=False, now=now)
+            halt = purse.exhausted(fee, sponsored=False, now=now)
             sponsor_halt = purse.exhausted(fee, sponsored=True, now=now)
         if halt != self._halt:
             self._halt = halt

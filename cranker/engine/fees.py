@@ -14,8 +14,6 @@ SMALLEST = Shape(1_000, 32 * 1024)
 LARGEST = Shape(MAX_COMPUTE_UNITS, MAX_LOADED_BYTES)
 
 _MICRO = 1_000_000
-# Signature, locks, instruction data and loaded data: the most a leader adds to the units asked for.
-_COST_OVERHEAD_UNITS = 20_000
 _BUSY_REQUOTE_S = 1.0
 _IDLE_REQUOTE_S = 120.0
 _TRUSTED_S = 3.0
@@ -29,12 +27,6 @@ def priority_fee_lamports(price_microlamports: int, compute_limit: int) -> int:
 def price_for(lamports: int, compute_limit: int) -> int:
     """The highest price whose priority fee is within `lamports`."""
     return lamports * _MICRO // compute_limit
-
-
-def rung_microlamports(compute_limit: int) -> int:
-    """The least fall in price that is sure to lower a rank, although ranks are whole numbers."""
-    lamports = -(-(compute_limit + _COST_OVERHEAD_UNITS) // _MICRO)
-    return -(-lamports * _MICRO // compute_limit)
 
 
 class Fees:

@@ -1,103 +1,148 @@
-"""How closely and how deeply turns can be pipelined, learnt from how they land."""
+"""How closely and how deeply turns can be pipelined, learnt from how they land.
 
-from collections import Counter, deque
-from math import ceil, log
-from statistics import median
+A leader with room runs each turn as it arrives, so sends must be spaced wider than the link's
+jitter. A leader with none sorts those that wait by rank. So we send a little faster than it takes
+them, and keep part of a slot's worth waiting: those need no luck, and no slot opens empty.
+"""
 
-from solders.pubkey import Pubkey
+from collections import deque
+from math import ceil, inf, log
 
 _MAX_DEPTH = 128
 _MIN_SPACING_S = 0.002
-_REMEMBERED_SLOTS = 32
-# Sending a quarter faster than the best slot yet either raises that best or builds a backlog.
-_OVERDRIVE = 0.8
-# With one slot's worth to spare at the leader, arrivals are sorted by rank before their turn comes.
-_SPARE_SLOTS = 1.75
+_FIRST_SENDS_PER_SLOT = 8
+_OVERDRIVE = 1.08
+_RAMP_OVERDRIVE = 1.3
+# Agave reserves a few waiting turns together at their requested cost. If a backlog reaches the
+# slot's limit, one can be held over while the next takes the room that a small turn gave back.
+_BACKLOG_SLOTS = 0.55
+_DELAY_MEMORY_S = 300.0
 _HAZARD_MEMORY = 0.995
 _HAZARD_PRIOR_WINS = 8
+_CALM_WINS = 150
+
+
+class Capacity:
+    """How many of our transactions a slot takes."""
+
+    def __init__(self) -> None:
+        self.per_slot = 1
+        self._samples: deque[int] = deque(maxlen=24)
+        self._flat_slots = 0
+        self._rises = 0
+
+    @property
+    def ramping(self) -> bool:
+        return self._flat_slots < 3
+
+    def sample(self, wins: int, *, pressed: bool) -> None:
+        """A slot in which we did not press on it can only show that it is higher."""
+        rose = wins > self.per_slot
+        self._rises = self._rises + 1 if rose else 0
+        if (rose and self.ramping) or self._rises >= 4:
+            self._flat_slots = 0
+            self._samples.clear()
+        elif pressed:
+            self._flat_slots += 1
+        if pressed or wins >= self.per_slot:
+            self._samples.append(wins)
+            # Not the peak: a small turn now and then lets one more in.
+            self.per_slot = sorted(self._samples)[len(self._samples) * 3 // 5]
 
 
 class Pace:
     """One estimate for the whole link: every run shares the endpoints and the leader."""
 
     def __init__(self) -> None:
-        # Starting guesses. The first few reads and landings replace them.
-        self.slot_s = 0.4
-        self.spacing_s = 0.05
+        self.slot_s = 0.4  # a starting guess, which the first few reads replace
+        self.pressed = False  # since the last landings, a send has waited for want of depth
         self._reads: deque[tuple[int, float]] = deque(maxlen=16)
-        self._latencies_s: deque[float] = deque(maxlen=7)
-        self._wins_by_slot: dict[int, Counter[Pubkey]] = {}
-        self._lock_peak = 1
-        self._block_peak = 1
+        self._delays_s = [inf, inf]  # the least of this spell, and of the one before
+        self._spell_began = -inf
+        self._lock = Capacity()
+        self._block = Capacity()
+        self._safe_spacing_s = 0.0
+        self._calm_wins = 0
         self._wins = 0.0
         self._breaks = 0.0
-        self._wins_since_reorder: int | None = None
 
     def read(self, slot: int, now: float) -> None:
-        if self._reads and slot <= self._reads[-1][0]:
-            return
         self._reads.append((slot, now))
         first_slot, first_at = self._reads[0]
-        if slot - first_slot >= 3:
+        if slot - first_slot >= 2:
             self.slot_s = min(2.0, max(0.01, (now - first_at) / (slot - first_slot)))
 
-    @property
-    def latency_s(self) -> float:
-        """From a send to the read that shows it landed, with nothing of ours in its way."""
-        if not self._latencies_s:
-            return self.slot_s
-        return min(4 * self.slot_s + 1, max(self.slot_s, median(self._latencies_s)))
+    def seen(self, delay_s: float, now: float) -> None:
+        """A transaction was seen in a block this long after it was first sent."""
+        if now - self._spell_began > _DELAY_MEMORY_S:
+            self._delays_s, self._spell_began = [inf, self._delays_s[0]], now
+        self._delays_s[0] = min(self._delays_s[0], delay_s)
 
-    def led(self, latency_s: float) -> None:
-        self._latencies_s.append(latency_s)
-
-    def won(self, slot: int, wallet: Pubkey) -> None:
-        self._wins = self._wins * _HAZARD_MEMORY + 1
-        self._breaks *= _HAZARD_MEMORY
-        if self._wins_since_reorder is not None:
-            self._wins_since_reorder += 1
-        self._wins_by_slot.setdefault(slot, Counter())[wallet] += 1
-        if len(self._wins_by_slot) > _REMEMBERED_SLOTS:
-            del self._wins_by_slot[min(self._wins_by_slot)]
-        self._lock_peak = max(max(wins.values()) for wins in self._wins_by_slot.values())
-        self._block_peak = max(wins.total() for wins in self._wins_by_slot.values())
+    def landed(self, most_by_one_wallet: int, in_all: int) -> None:
+        """The plain transactions that won in one slot."""
+        self._lock.sample(most_by_one_wallet, pressed=self.pressed)
+        self._block.sample(in_all, pressed=self.pressed)
+        self.pressed = False
+        fading = _HAZARD_MEMORY**in_all
+        self._wins, self._breaks = self._wins * fading + in_all, self._breaks * fading
+        self._calm_wins += in_all
+        if self._calm_wins > _CALM_WINS:
+            self._safe_spacing_s *= 0.999**most_by_one_wallet
 
     def broke(self, *, reordered: bool) -> None:
         """A turn was lost on the way, or overtaken by the next, and those behind it failed."""
         self._breaks += 1
         if not reordered:
             return
-        # A rare overtaking is cheaper than a wider spacing, which would empty the backlog.
-        if self._wins_since_reorder is None or self._wins_since_reorder < 20 * self.depth:
-            self.spacing_s = min(self.slot_s, self.spacing_s * 1.2)
-        self._wins_since_reorder = 0
+        # A rare overtaking costs less than a wider spacing would.
+        if self._calm_wins < 4 * _CALM_WINS:
+            widening = 1.25 if self._safe_spacing_s and self._calm_wins < 40 else 1.1
+            self._safe_spacing_s = min(self.slot_s, self.spacing_s * widening)
+        self._calm_wins = 0
 
-    def starved(self) -> None:
-        """For a slot, only the spacing held us back, and nothing was left waiting at the leader."""
-        if self._wins_since_reorder is None:
-            factor = 0.75
-        elif self._wins_since_reorder >= 6 * self.depth:
-            factor = 0.98
-        else:
-            return
-        least_s = self.spacing_for(self._lock_peak)
-        self.spacing_s = min(self.spacing_s, max(least_s, self.spacing_s * factor))
+    @property
+    def delay_s(self) -> float:
+        """The least time from a send to the read that shows it: one that just made its slot."""
+        least_s = min(self._delays_s)
+        return self.slot_s / 2 if least_s == inf else min(least_s, 4 * self.slot_s + 1)
+
+    @property
+    def delay_slots(self) -> float:
+        return self.delay_s / self.slot_s
+
+    @property
+    def per_slot(self) -> int:
+        return self._lock.per_slot
+
+    @property
+    def overdue_s(self) -> float:
+        """A read this long after a send should show it, if the leader had room."""
+        return max(0.75 * self.slot_s, self.delay_s + 0.25 * self.slot_s)
+
+    @property
+    def spacing_s(self) -> float:
+        if not self._lock.ramping:
+            return self.spacing_for(self._lock.per_slot)
+        sends = max(_FIRST_SENDS_PER_SLOT, self._lock.per_slot * _RAMP_OVERDRIVE)
+        return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
 
     def spacing_for(self, per_slot: float) -> float:
-        return max(_MIN_SPACING_S, _OVERDRIVE * self.slot_s / per_slot)
+        sends = max(_FIRST_SENDS_PER_SLOT, per_slot * _OVERDRIVE + 0.5)
+        return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
 
     def depth_for(self, per_slot: float) -> int:
-        return ceil(per_slot * (self.latency_s / self.slot_s + _SPARE_SLOTS)) + 2
+        spare = max(2, per_slot * _BACKLOG_SLOTS)
+        return ceil(per_slot * (1 + self.delay_slots) + spare)
 
     @property
     def depth(self) -> int:
         """The most transactions worth having in flight behind one write lock: a run or a wallet."""
-        return min(_MAX_DEPTH, self.depth_for(self._lock_peak))
+        return min(_MAX_DEPTH, self.depth_for(self._lock.per_slot))
 
     @property
     def block_depth(self) -> int:
         """The same for all runs together."""
-        return self.depth_for(self._block_peak)
+        return self.depth_for(self._block.per_slot)
 
     def paying_depth(self, reward_lamports: int, needed_lamports: int) -> int:
         """How deep a transaction can go and still expect its reward to cover `needed_lamports`.

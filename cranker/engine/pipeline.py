@@ -6,6 +6,7 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine.records import Order, Shape
+from cranker.engine.rivals import Aim
 
 FIRST_WINDOW = 2
 
@@ -20,23 +21,22 @@ class Flight:
     generation: int  # of the plan that it came from
     first_sent_at: float
     sent_at: float
-    led: bool = False  # nothing of ours was ahead of it
     raised: bool = False  # priced to beat a rival
-    lead_share: float | None = None  # set if it skipped turns that a rival was about to take
+    aim: Aim | None = None  # set if it was sent into a rival's pipeline
     companions: tuple[Order, ...] = ()  # its whole bundle
     sends: int = 1
     refused: bool = False
     passed_slot: int | None = None  # the first read that showed its turn taken
-    passed_at: float = 0.0
     landed_slot: int | None = None
     succeeded: bool = False
     raced: bool = False  # its race has been counted
-    counted: bool = False  # its result has been learnt from
+    staked: bool = True  # its result has yet to reach its run's standing
+    counted: bool = False  # its landing has been learnt from
 
-    def overdue(self, read_at: float, latency_s: float) -> bool:
+    def overdue(self, read_at: float, overdue_s: float) -> bool:
         """Whether a read at this time should have shown it. Each try is given longer."""
         patience = min(8, max(1, self.sends - 2))
-        return self.refused or read_at - self.sent_at >= 0.75 * latency_s * patience
+        return self.refused or read_at - self.sent_at >= overdue_s * patience
 
 
 class Pipeline:
@@ -47,9 +47,7 @@ class Pipeline:
         self.share = 0
         self.wallet: Pubkey | None = None
         self.sent_at = -inf
-        self.not_before = -inf
         self.broke_at = -inf
-        self.held_by_spacing = False
 
     def ahead(self, head_turn: int) -> list[Flight]:
         return [flight for turn, flight in self.line.items() if turn >= head_turn]

@@ -1,32 +1,31 @@
 """The next transaction for one run: which turns, at what price, or why there is none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.actions import Draft, Resend, Send
+from cranker.engine import orders
+from cranker.engine.actions import Resend, Send
 from cranker.engine.bidding import Bid, Terms
 from cranker.engine.conditions import Conditions
 from cranker.engine.events import PlanEnd
-from cranker.engine.fees import (
-    MIN_TIP_LAMPORTS,
-    price_for,
-    priority_fee_lamports,
-    rung_microlamports,
-)
+from cranker.engine.fees import MIN_TIP_LAMPORTS, price_for
+from cranker.engine.ladder import MAX_RUNGS, rung_microlamports, top_microlamports
+from cranker.engine.orders import Proposal
 from cranker.engine.packing import MAX_PACK_TURNS, Pack, covers, packs_from, shape_for
 from cranker.engine.pipeline import Flight
 from cranker.engine.reasons import Reason
-from cranker.engine.records import Footprint, Order, Route, Shape
+from cranker.engine.records import Footprint, Route, Shape
+from cranker.engine.rivals import Aim
 from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
 
-# Prices fall by one rung a transaction, then start again. A longer ladder costs more in fees than
-# it saves in restarts.
-_LADDER_RUNGS = 200
 _SPONSORED_CEILING_MICROLAMPORTS = 10_000
+_SIGHTING_SHOTS = 3
+# Runs that share the leader's room can each afford a safer spacing.
+_SHARED_SPACING = 1.15
 _END_REASONS = {
     PlanEnd.COMPLETE: Reason.NOT_RUNNING,
     PlanEnd.BUDGET: Reason.UNDERFUNDED,
@@ -49,12 +48,13 @@ def wanted_depth(run: Run, conditions: Conditions) -> int:
     """How many transactions the run could put to use."""
     if not run.plan.turns:
         return 0
-    if not run.plan.rehearsed or run.standing.strikes or conditions.opener(run.head.opener).strikes:
-        return 1
     if conditions.routes.current is Route.BUNDLE:
         return MAX_BUNDLE_TRANSACTIONS
-    if rate := run.race.rival_rate(run.slot):
-        return conditions.pace.depth_for(rate)
+    if not run.plan.rehearsed or run.standing.strikes or conditions.opener(run.head.opener).strikes:
+        return 1
+    if run.rivals.pipelining(run.slot):
+        rival_depth = conditions.pace.depth_for(run.rivals.turns_per_slot)
+        return rival_depth if run.rivals.aim_proved else _SIGHTING_SHOTS
     return min(run.pipeline.window, conditions.pace.depth)
 
 
@@ -67,14 +67,19 @@ class Planner:
         self._route = conditions.routes.current
         self._ahead = run.pipeline.ahead(run.head.turns)
         # A head that stands still has no rival about to move it.
-        self._rival_rate = run.race.rival_rate(run.slot) if run.moved_turns > 0 else 0.0
-        self._lead_turns = 0
-        if self._route is Route.PLAIN and run.plan.rehearsed:
-            slots = self._pace.latency_s / self._pace.slot_s
-            self._lead_turns = round(self._rival_rate * slots * run.race.lead_share)
+        self._outpaced = run.moved_turns > 0 and run.rivals.pipelining(run.slot)
         self._spacing_s = self._pace.spacing_s
-        if self._rival_rate:
-            self._spacing_s = min(self._spacing_s, self._pace.spacing_for(self._rival_rate))
+        if self._outpaced:
+            rival_spacing_s = self._pace.spacing_for(run.rivals.turns_per_slot)
+            self._spacing_s = min(self._spacing_s, rival_spacing_s)
+        elif not alone:
+            self._spacing_s *= _SHARED_SPACING
+        self._aim: Aim | None = None
+        self._lead_turns = 0
+        in_charge = run.head.turns in run.pipeline.line and not run.rivals.pipelining(run.slot, 1)
+        if self._outpaced and not in_charge and self._route is Route.PLAIN and run.plan.rehearsed:
+            self._aim = run.rivals.aim(self._pace.per_slot)
+            self._lead_turns = run.rivals.lead_turns(self._aim, self._pace.delay_slots)
 
     def step(self) -> Step:
         run, pipeline = self._run, self._pipeline
@@ -86,7 +91,7 @@ class Planner:
         while flight := pipeline.line.get(pipeline.cursor):
             if flight.succeeded and (flight.landed_slot or 0) > run.slot:
                 pipeline.cursor = flight.order.end_turn
-            elif not flight.overdue(run.read_at, self._pace.latency_s):
+            elif not flight.overdue(run.read_at, self._pace.overdue_s):
                 return Wait()
             elif self._superseded(flight):
                 pipeline.abandon(flight.order.first_turn)
@@ -117,8 +122,6 @@ class Planner:
         if self._route is Route.BUNDLE:
             return self._conditions.routes.next_bundle_at
         spaced_at = self._pipeline.sent_at + self._spacing_s
-        if self._now < spaced_at and self._conditions.next_send_at <= spaced_at:
-            self._pipeline.held_by_spacing = True
         return max(spaced_at, self._conditions.next_send_at)
 
     def _note_send(self) -> None:
@@ -134,14 +137,14 @@ class Planner:
     def _resend(self, flight: Flight) -> Step:
         if (until := self._not_before()) > self._now:
             return Wait(until)
-        orders = flight.companions or (flight.order,)
-        for order in orders:
+        together = flight.companions or (flight.order,)
+        for order in together:
             if again := self._run.flights.get(order.nonce):
                 again.sends += not again.refused
                 again.sent_at, again.refused = self._now, False
-        self._pipeline.cursor = orders[-1].end_turn
+        self._pipeline.cursor = together[-1].end_turn
         self._note_send()
-        return Resend(orders, self._spacing_s)
+        return Resend(together, self._spacing_s)
 
     def _send(self) -> Step:
         run, plan, cursor = self._run, self._plan, self._pipeline.cursor
@@ -149,32 +152,55 @@ class Planner:
             return _END_REASONS[plan.end]
         if plan.footprint is None or cursor not in plan.turns:
             return Reason.PLANNING
-        if run.race.awaits_sample(run.slot, self._now):
+        if self._sizing_up_rivals():
             return Reason.PLANNING
         if self._pipeline.wallet is None:
             return Reason.WALLET_LOW
-        depth = sum(f.order.first_turn >= run.head.turns + self._lead_turns for f in self._ahead)
+        # Against a rival, those that it is about to pass are beyond help and take up no depth.
+        depth = sum(self._aim is None or flight.aim is not None for flight in self._ahead)
         if depth >= self._pipeline.share or (self._route is Route.BUNDLE and self._ahead):
+            settled = self._pipeline.window >= self._pace.depth or not self._alone
+            self._pace.pressed |= settled and depth > 1 and not self._outpaced
             return Reason.QUEUED
         if (until := self._not_before()) > self._now:
             return Wait(until)
         return self._order(plan.footprint, self._pipeline.wallet, depth)
 
+    def _sizing_up_rivals(self) -> bool:
+        """On coming to a run that others are turning, a few slots' look is cheaper than a guess."""
+        run = self._run
+        lively = run.head.turns > 0 and run.slot - run.head.last_slot < 2 and not run.flights
+        if (lively or self._outpaced) and not run.rivals.measured:
+            return True
+        return self._outpaced and run.bidder.awaits_sample(self._now)
+
+    def _cut_in(self, aim: Aim) -> Wait | None:
+        """A lead is reckoned from a read, so a line that uses one starts at a set time after it."""
+        slot_s = self._pace.slot_s
+        spare_s = (1 - self._pace.delay_slots % 1) * slot_s
+        # Late enough for the rival to have filled this slot, and still in time for the next.
+        start_at = (self._run.read_at or self._now) + (0.3 * spare_s if aim is Aim.SLOT else 0)
+        if self._now < start_at:
+            return Wait(start_at)
+        return Wait() if self._now > start_at + 0.3 * slot_s else None
+
     def _order(self, footprint: Footprint, wallet: Pubkey, depth: int) -> Step:
         run, conditions, cursor = self._run, self._conditions, self._pipeline.cursor
         # A rival that takes one turn of a pack fails all of it.
-        most = 1 if run.race.contested(run.slot) else MAX_PACK_TURNS
+        most = 1 if run.rivals.contested(run.slot) else MAX_PACK_TURNS
         upcoming = packs_from(self._plan.turns, cursor, most, footprint, run.head.account_bytes)
         packs = [next(upcoming)]
         before = next((f for f in self._ahead if f.order.end_turn == cursor), None)
         if before and (before.order.wallet != wallet or before.order.route is not self._route):
             return Wait()
+        if before is None and self._aim is not None and (wait := self._cut_in(self._aim)):
+            return wait
         if before and self._may_grow(packs[0]):
             return Wait()
         if before and covers(before.shape, shape_for(packs, footprint, run.head.account_bytes)):
             shape = before.shape
         else:
-            packs += islice(upcoming, _LADDER_RUNGS)
+            packs += islice(upcoming, MAX_RUNGS)
             shape = shape_for(packs, footprint, run.head.account_bytes)
 
         fee = conditions.fees.current(shape, self._now)
@@ -186,19 +212,24 @@ class Planner:
             return bid
         if conditions.policy.dry_run:
             return Reason.DRY_RUN
+        proposal = Proposal(
+            packs[:1], footprint, wallet, self._route, shape, fee, bid, 0, self._aim
+        )
         if self._route is Route.BUNDLE:
-            packs = packs[: min(MAX_BUNDLE_TRANSACTIONS, self._pipeline.share)]
-            return self._launch(packs, footprint, wallet, shape, terms, bid, 0)
+            size = min(MAX_BUNDLE_TRANSACTIONS, self._pipeline.share)
+            return self._commit(replace(proposal, packs=packs[:size]))
 
-        needed = fee + priority_fee_lamports(bid.price_microlamports, shape.compute_limit)
-        needed += conditions.policy.min_profit_lamports
-        reward = run.head.turn_reward * len(packs[0])
-        if depth >= self._pace.paying_depth(max(reward, 4 * needed * run.sponsored), needed):
-            return Wait()
-        price = self._price(before, shape, terms, bid, len(packs))
+        to_come = MAX_RUNGS + 1 if self._plan.rehearsed else 1
+        if before is None and self._plan.end is not None:
+            to_come = len(packs)
+        price = self._price(before, shape, top_microlamports(terms, bid, to_come), bid)
         if isinstance(price, Wait):
             return price
-        return self._launch(packs[:1], footprint, wallet, shape, terms, bid, price)
+        proposal = replace(proposal, price_microlamports=price)
+        needed = proposal.cost_lamports + conditions.policy.min_profit_lamports
+        # A sponsor's turn is worth more to it than its reward.
+        worth = max(run.head.turn_reward * len(packs[0]), 4 * needed * run.sponsored)
+        return Wait() if depth >= self._pace.paying_depth(worth, needed) else self._commit(proposal)
 
     def _may_grow(self, pack: Pack) -> bool:
         end = pack[-1].index + 1
@@ -227,26 +258,24 @@ class Planner:
             return Reason.PRICE_FLOOR
         if run.sponsored:
             # A sponsor wants the work done, by anyone.
-            return Reason.OUTBID if self._rival_rate else Bid(terms.floor_microlamports, False, 0)
-        bid = run.race.bid(terms, run.slot, self._now, can_lead=self._plan.rehearsed)
+            return Reason.OUTBID if self._outpaced else Bid(terms.floor_microlamports, False, 0)
+        if run.bidder.answered:
+            # A rival that bids back would follow us up to where neither earns.
+            return Reason.OUTBID
+        contested = run.rivals.contested(run.slot)
+        rank_decides = self._outpaced or (contested and not self._plan.rehearsed)
+        bid = run.bidder.bid(terms, self._now, rank_decides=rank_decides)
         too_little = bid.expected_lamports < self._conditions.policy.min_profit_lamports
-        return Reason.OUTBID if too_little and run.race.contested(run.slot) else bid
+        return Reason.OUTBID if too_little and contested else bid
 
-    def _price(
-        self, before: Flight | None, shape: Shape, terms: Terms, bid: Bid, packs: int
-    ) -> int | Wait:
-        """A rung below the transaction ahead, so that a leader holding both takes them in order."""
-        rung = rung_microlamports(shape.compute_limit)
-        rungs = _LADDER_RUNGS if self._plan.rehearsed else 0
-        if before is None and self._plan.end is not None:
-            rungs = min(rungs, packs - 1)
-        top = min(bid.price_microlamports + rung * rungs, terms.ceiling_microlamports)
+    def _price(self, before: Flight | None, shape: Shape, top: int, bid: Bid) -> int | Wait:
+        """A rung below the transaction ahead, or else the top of a new ladder."""
         if before is None:
             return top
-        price = min(top, before.order.price_microlamports - rung)
+        price = min(top, before.order.price_microlamports - rung_microlamports(shape.compute_limit))
         if price >= bid.price_microlamports and before.shape == shape:
             return price
-        if self._rival_rate and bid.raised and price + rung * _LADDER_RUNGS < top:
+        if self._outpaced and bid.raised and not before.raised:
             # Outranked as they are, those ahead will wait behind the rival and then fail.
             self._pipeline.abandon(self._run.head.turns)
             return Wait(self._now)
@@ -258,82 +287,12 @@ class Planner:
         until = self._pipeline.sent_at + max(2 * self._spacing_s, self._pace.slot_s / 3)
         return Wait(until) if until > self._now else top
 
-    def _launch(
-        self,
-        packs: list[Pack],
-        footprint: Footprint,
-        wallet: Pubkey,
-        shape: Shape,
-        terms: Terms,
-        bid: Bid,
-        price_microlamports: int,
-    ) -> Step:
-        run, conditions = self._run, self._conditions
-        base_fee, tip = terms.fee_lamports, 0
-        if self._route is Route.BUNDLE:
-            base_fee -= MIN_TIP_LAMPORTS
-            units = shape.compute_limit * len(packs)
-            tip = max(MIN_TIP_LAMPORTS, priority_fee_lamports(bid.price_microlamports, units))
-        fee = base_fee + priority_fee_lamports(price_microlamports, shape.compute_limit)
-        if refusal := self._refusal(wallet, fee * len(packs) + tip, base_fee):
-            if len(packs) > 1:
-                return self._launch(packs[:-1], footprint, wallet, shape, terms, bid, 0)
-            return refusal
-        orders = tuple(
-            Order(
-                nonce=next(conditions.nonces),
-                run=run.key,
-                model=run.head.model,
-                opener=run.head.opener,
-                wallet=wallet,
-                first_turn=pack[0].index,
-                turn_count=len(pack),
-                price_microlamports=price_microlamports,
-                fee_lamports=fee,
-                # In the last, so that a bundle taken apart pays no tip for work not done.
-                tip_lamports=tip if pack is packs[-1] else 0,
-                reward_lamports=run.head.turn_reward * len(pack),
-                route=self._route,
-                sponsored=run.sponsored,
-            )
-            for pack in packs
-        )
-        for order in orders:
-            flight = Flight(order, shape, base_fee, self._plan.generation, self._now, self._now)
-            flight.led = not self._ahead and not self._lead_turns
-            flight.raised = bid.raised
-            flight.lead_share = run.race.lead_share if self._lead_turns else None
-            flight.companions = orders if self._route is Route.BUNDLE else ()
-            run.flights[order.nonce] = flight
-            self._pipeline.add(flight)
-            conditions.purse.hold(order)
+    def _commit(self, proposal: Proposal) -> Step:
+        while reason := orders.refusal(proposal, self._run, self._conditions, self._now):
+            if len(proposal.packs) == 1:
+                return reason
+            proposal = replace(proposal, packs=proposal.packs[:-1])
         self._note_send()
-        drafts = tuple(
-            Draft(order, shape, _weights(pack, footprint))
-            for order, pack in zip(orders, packs, strict=True)
+        return Send(
+            orders.commit(proposal, self._run, self._conditions, self._now), self._spacing_s
         )
-        return Send(drafts, self._spacing_s)
-
-    def _refusal(self, wallet: Pubkey, cost_lamports: int, base_fee: int) -> Reason | None:
-        run, conditions = self._run, self._conditions
-        if reason := conditions.purse.refusal(
-            cost_lamports, sponsored=run.sponsored, now=self._now
-        ):
-            if not run.sponsored:
-                conditions.refused_cost_lamports = cost_lamports
-            return reason
-        if conditions.purse.spendable_lamports(wallet) < cost_lamports:
-            return Reason.WALLET_LOW
-        if self._route is Route.PLAIN and self._ahead:
-            at_risk = sum(
-                f.order.cost_lamports
-                for f in run.flights.values()
-                if not f.counted and f.order.route is Route.PLAIN
-            )
-            if at_risk + cost_lamports > run.standing.room_lamports(base_fee):
-                return Reason.BACKED_OFF
-        return None
-
-
-def _weights(pack: Pack, footprint: Footprint) -> tuple[tuple[Pubkey, ...], ...]:
-    return tuple(tuple(footprint.sections[s] for s in (0, *turn.sections)) for turn in pack)

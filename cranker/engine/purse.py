@@ -41,6 +41,7 @@ class Purse:
         self._unaudited: dict[int, Booking] = {}
         self._low: set[Pubkey] = set()
         self._audit_asked_at = -inf
+        self._refused_lamports = {False: 0, True: 0}  # by whether sponsored
         for signed in recovered.unsettled:
             self.hold(signed.order)
 
@@ -90,20 +91,22 @@ class Purse:
             self._audit_asked_at = now
         return due
 
-    def refusal(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
-        """The limit that could be broken by spending this much now."""
-        limit = self._limit(sponsored)
+    def admit(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+        """The limit that could be broken by spending this much now, if any."""
+        limit, reason = self._limit(sponsored), None
         if limit.total_room_lamports() < cost_lamports:
-            return Reason.TOTAL_LOSS_LIMIT
-        if limit.hourly_room_lamports(now) < cost_lamports:
-            return Reason.SPONSOR_BUDGET if sponsored else Reason.HOURLY_LOSS_LIMIT
-        return None
+            reason = Reason.TOTAL_LOSS_LIMIT
+        elif limit.hourly_room_lamports(now) < cost_lamports:
+            reason = Reason.SPONSOR_BUDGET if sponsored else Reason.HOURLY_LOSS_LIMIT
+        self._refused_lamports[sponsored] = cost_lamports if reason else 0
+        return reason
 
-    def exhausted(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
-        """The same, if nothing that is held could make room by turning out well."""
+    def exhausted(self, fee_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+        """The limit that binds, with nothing held that could make room by turning out well."""
         if self._limit(sponsored).held_lamports:
             return None
-        return self.refusal(cost_lamports, sponsored=sponsored, now=now)
+        cost = max(fee_lamports, self._refused_lamports[sponsored])
+        return self.admit(cost, sponsored=sponsored, now=now)
 
     def spendable_lamports(self, wallet: Pubkey) -> int:
         if self.reserve_lamports is None or wallet not in self._balances:

@@ -1,5 +1,9 @@
 """What became of our transactions: the bookings, and what each result teaches."""
 
+from collections import Counter, defaultdict
+
+from solders.pubkey import Pubkey
+
 from cranker.curta import ProgramError, RunState
 from cranker.engine.actions import Book, Doubt
 from cranker.engine.conditions import Conditions
@@ -57,11 +61,10 @@ class Results:
 
     def read(self, statuses: StatusesRead, now: float) -> list[Book]:
         landings = [each for each in statuses.landings if each.signed.order.nonce in self]
-        if landings and any(self._is_news(landing) for landing in landings):
-            self._conditions.floor.landed()
+        self._measure([landing for landing in landings if self._is_news(landing)], now)
         for landing in landings:
             if landing.succeeded:
-                self._succeeded(landing, now)
+                self._succeeded(landing)
             elif landing.error_code is not None and self._surely_early(landing):
                 self._early_codes |= {landing.error_code}
         outcomes = {landing: self._outcome(landing) for landing in landings}
@@ -70,7 +73,7 @@ class Results:
                 self._failed(landing, outcomes[landing], now)
         for nonce in statuses.missing:
             if run := self._runs.get(nonce):
-                self._missing(run, run.flights[nonce], statuses.slot)
+                self._missing(run, run.flights[nonce], statuses.slot, now)
         confirmed = sorted(
             (landing for landing in landings if landing.confirmed),
             key=lambda landing: (landing.slot, not landing.succeeded),
@@ -80,6 +83,24 @@ class Results:
     def _is_news(self, landing: Landing) -> bool:
         run = self._runs.get(landing.signed.order.nonce)
         return run is not None and run.flights[landing.signed.order.nonce].landed_slot is None
+
+    def _measure(self, news: list[Landing], now: float) -> None:
+        """What first sightings show of the link, whoever won."""
+        pace = self._conditions.pace
+        wins: defaultdict[int, Counter[Pubkey]] = defaultdict(Counter)
+        for landing in news:
+            order = landing.signed.order
+            run = self._runs[order.nonce]
+            self._conditions.floor.landed()
+            flight = run.flights[order.nonce]
+            # One that met a rival's pipeline waited at the leader, which is not the link's doing.
+            if landing.succeeded and flight.aim is None:
+                read_at = run.read_at if run.read_at and run.slot == landing.slot else now
+                pace.seen(read_at - flight.first_sent_at, now)
+            if landing.succeeded and order.route is Route.PLAIN:
+                wins[landing.slot][order.wallet] += 1
+        for slot in sorted(wins):
+            pace.landed(max(wins[slot].values()), wins[slot].total())
 
     def _circumstances(self, landing: Landing) -> Circumstances:
         order = landing.signed.order
@@ -95,7 +116,7 @@ class Results:
         turn, seen = landing.signed.order.first_turn, self._circumstances(landing)
         return classify(turn, landing.slot, landing.error_code, seen, self._early_codes)
 
-    def _succeeded(self, landing: Landing, now: float) -> None:
+    def _succeeded(self, landing: Landing) -> None:
         order, conditions = landing.signed.order, self._conditions
         if (run := self._runs.get(order.nonce)) is None:
             return
@@ -104,8 +125,12 @@ class Results:
         run.won(flight, landing.slot)
         if flight.counted:
             return
-        flight.counted = True
-        self._raced(run, flight, won=True)
+        flight.counted, flight.staked = True, False
+        if not flight.raced:
+            flight.raced = True
+            run.bidder.raced(raised=flight.raised, won=True)
+        if flight.aim is not None:
+            run.rivals.hit(flight.aim)
         profit = order.reward_lamports - order.cost_lamports
         conditions.routes.earned(
             order.route, profit / max(run.head.turn_reward, order.fee_lamports)
@@ -114,11 +139,7 @@ class Results:
             profit = max(profit, order.fee_lamports)
         for standing in (run.standing, conditions.opener(order.opener)):
             standing.won(profit, flight.base_fee_lamports)
-        if flight.led and flight.sends == 1:
-            seen_at = flight.passed_at if flight.passed_slot is not None else now
-            conditions.pace.led(seen_at - flight.sent_at)
         if order.route is Route.PLAIN:
-            conditions.pace.won(landing.slot, order.wallet)
             run.pipeline.window = min(run.pipeline.window + 1, 2 * conditions.pace.depth)
 
     def _failed(self, landing: Landing, outcome: Outcome, now: float) -> None:
@@ -133,14 +154,12 @@ class Results:
         flight.counted = True
         fee = order.fee_lamports
         conditions.routes.earned(order.route, -fee / max(run.head.turn_reward, fee))
-        opener = conditions.opener(order.opener)
-        for standing in (run.standing, opener):
-            standing.paid(fee, flight.base_fee_lamports, flight.first_sent_at, now)
+        self._charge(run, flight, now)
         if outcome is Outcome.LOST:
-            self._raced(run, flight, won=False)
+            self._beaten(run, flight)
         elif outcome is Outcome.FAILED and run.stopped:
             if run.head.state is not RunState.COMPLETE and run.standing.net_lamports < 0:
-                opener.strike(flight.first_sent_at, now)
+                conditions.opener(order.opener).strike(flight.first_sent_at, now)
         elif outcome is Outcome.FAILED and flight.generation == run.plan.generation:
             refused_sections = landing.error_code == ProgramError.INVALID_WEIGHTS
             run.replan(Doubt.MISMATCH if refused_sections else Doubt.COMPUTE)
@@ -157,34 +176,39 @@ class Results:
         run.pipeline.rewind(run.head.turns)
         if outcome is not Outcome.EARLY or flight.generation != run.plan.generation:
             return
-        if flight.lead_share is None:
+        if flight.aim is not None:
+            run.rivals.overshot(flight.aim)
+        elif not run.rivals.pipelining(run.slot):
             self._conditions.pace.broke(reordered=flight.order.first_turn == run.head.turns)
-        elif flight.lead_share == run.race.lead_share:
-            run.race.lead_share *= 0.6
 
-    def _missing(self, run: Run, flight: Flight, slot: int) -> None:
+    def _missing(self, run: Run, flight: Flight, slot: int, now: float) -> None:
         if flight.landed_slot is not None and slot >= flight.landed_slot:
             flight.landed_slot, flight.succeeded = None, False  # its fork died
         turn = flight.order.first_turn
         passed = flight.passed_slot is not None and flight.passed_slot <= slot
         if passed and turn < run.head.turns and not run.is_ours(turn):
             # It may wait behind a better-paying rival for a long time before it is charged.
-            self._raced(run, flight, won=False)
+            self._beaten(run, flight)
+            self._charge(run, flight, now)
             for companion in flight.companions:
                 if other := run.flights.get(companion.nonce):
                     run.pipeline.remove(other)
                     run.pipeline.rewind(companion.first_turn)
 
-    def _raced(self, run: Run, flight: Flight, *, won: bool) -> None:
+    def _beaten(self, run: Run, flight: Flight) -> None:
         if flight.raced:
             return
         flight.raced = True
-        run.race.raced(raised=flight.raised, won=won)
-        if won:
-            return
-        run.race.taken(flight.passed_slot or run.slot, flight.order.turn_count)
-        if flight.lead_share == run.race.lead_share and not run.pipeline.ahead(run.head.turns):
-            run.race.lead_share = min(2.0, run.race.lead_share + 0.3)
+        run.bidder.raced(raised=flight.raised, won=False)
+        run.rivals.taken(flight.passed_slot or run.slot, flight.order.turn_count)
+        if flight.aim is not None:
+            run.rivals.fell_short(flight.aim)
+
+    def _charge(self, run: Run, flight: Flight, now: float) -> None:
+        if flight.staked:
+            flight.staked, fee = False, flight.order.fee_lamports
+            for standing in (run.standing, self._conditions.opener(flight.order.opener)):
+                standing.paid(fee, flight.base_fee_lamports, flight.first_sent_at, now)
 
     def _book(self, signed: Signed, outcome: Outcome, slot: int | None, now: float) -> list[Book]:
         order = signed.order

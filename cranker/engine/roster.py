@@ -66,7 +66,7 @@ class Roster:
             sponsored = self._conditions.policy.sponsor.holds(head)
             run = self._runs[address] = Run(address, head, slot, sponsored=sponsored)
         elif slot > run.slot:
-            run.see(head, slot, now)
+            run.see(head, slot)
         elif run.read_at is not None:
             return
         if run.active:

@@ -8,14 +8,15 @@ from solders.pubkey import Pubkey
 from cranker.curta import RunHead, RunState
 from cranker.engine.actions import Doubt
 from cranker.engine.backoff import Standing
-from cranker.engine.bidding import Race
+from cranker.engine.bidding import Bidder
 from cranker.engine.outcomes import Circumstances
 from cranker.engine.pipeline import Flight, Pipeline
 from cranker.engine.plan import Plan
 from cranker.engine.reasons import Reason
 from cranker.engine.records import RunKey
+from cranker.engine.rivals import Rivals
 
-STAKE_FEES = 15
+STAKE_FEES = 14
 
 _REMEMBERED_READS = 256
 _REMEMBERED_WINS = 2048
@@ -38,7 +39,8 @@ class Run:
         self.outbid_count = 0
         self.plan = Plan()
         self.pipeline = Pipeline()
-        self.race = Race()
+        self.rivals = Rivals()
+        self.bidder = Bidder()
         self.standing = Standing(STAKE_FEES)
         self.flights: dict[int, Flight] = {}  # by nonce
         self._reads = deque([(slot, head.turns)], maxlen=_REMEMBERED_READS)
@@ -52,12 +54,13 @@ class Run:
     def stopped(self) -> bool:
         return self.closed or self.head.state is not RunState.RUNNING
 
-    def see(self, head: RunHead, slot: int, now: float) -> None:
+    def see(self, head: RunHead, slot: int) -> None:
         """Take a newer head. It is believed even with fewer turns: that is a fork."""
         before, slots = self.head, slot - self.slot
         self.head, self.slot = head, slot
         self.moved_turns = head.turns - before.turns
         self._reads.append((slot, head.turns))
+        self.rivals.moved(max(0, self.moved_turns), slots)
         if self.rest_reason in (Reason.WOULD_FAIL, Reason.UNDERFUNDED) and (
             self.moved_turns or head.budget_deposited != before.budget_deposited
         ):
@@ -67,7 +70,7 @@ class Run:
             self.pipeline.rewind(head.turns)
             self.plan.restart(Doubt.MOVED)
         elif self.moved_turns:
-            self._note_passed(before.turns, slots, now)
+            self._note_passed(before.turns, slots)
         self.check_plan()
 
     def check_plan(self) -> None:
@@ -102,7 +105,7 @@ class Run:
         stopped = self.stopped and after == self.head.turns
         return Circumstances(before, after, stopped, self._win_slots.get(turn))
 
-    def _note_passed(self, from_turn: int, slots: int, now: float) -> None:
+    def _note_passed(self, from_turn: int, slots: int) -> None:
         """Turns that none of our transactions named were surely a rival's."""
         ours: set[int] = set()
         for flight in self.flights.values():
@@ -110,11 +113,11 @@ class Run:
             if order.first_turn < self.head.turns and order.end_turn > from_turn:
                 ours.update(range(max(from_turn, order.first_turn), order.end_turn))
                 if flight.passed_slot is None:
-                    flight.passed_slot, flight.passed_at = self.slot, now
+                    flight.passed_slot = self.slot
                 if order.end_turn > self.head.turns and self.pipeline.holds(flight):
                     # A rival took part of a pack, so the rest of it is a gap.
                     self.pipeline.remove(flight)
                     self.pipeline.rewind(self.head.turns)
         ours.update(turn for turn in self._win_slots if turn >= from_turn)
         if theirs := self.moved_turns - sum(turn < self.head.turns for turn in ours):
-            self.race.taken(self.slot, theirs / slots)
+            self.rivals.taken(self.slot, theirs / slots)

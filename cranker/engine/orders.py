@@ -1,0 +1,110 @@
+"""Committing money to turns: the last checks, and the orders themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.actions import Draft
+from cranker.engine.bidding import Bid
+from cranker.engine.conditions import Conditions
+from cranker.engine.fees import MIN_TIP_LAMPORTS, priority_fee_lamports
+from cranker.engine.packing import Pack
+from cranker.engine.pipeline import Flight
+from cranker.engine.reasons import Reason
+from cranker.engine.records import Footprint, Order, Route, Shape
+from cranker.engine.rivals import Aim
+from cranker.engine.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """One plain transaction, or the several of a bundle."""
+
+    packs: Sequence[Pack]
+    footprint: Footprint
+    wallet: Pubkey
+    route: Route
+    shape: Shape
+    base_fee_lamports: int
+    bid: Bid
+    price_microlamports: int  # zero in a bundle, where only the tip counts
+    aim: Aim | None
+
+    @property
+    def fee_lamports(self) -> int:
+        priority = priority_fee_lamports(self.price_microlamports, self.shape.compute_limit)
+        return self.base_fee_lamports + priority
+
+    @property
+    def tip_lamports(self) -> int:
+        if self.route is Route.PLAIN:
+            return 0
+        units = self.shape.compute_limit * len(self.packs)
+        return max(MIN_TIP_LAMPORTS, priority_fee_lamports(self.bid.price_microlamports, units))
+
+    @property
+    def cost_lamports(self) -> int:
+        return self.fee_lamports * len(self.packs) + self.tip_lamports
+
+
+def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> Reason | None:
+    purse, cost = conditions.purse, proposal.cost_lamports
+    if reason := purse.admit(cost, sponsored=run.sponsored, now=now):
+        return reason
+    if purse.spendable_lamports(proposal.wallet) < cost:
+        return Reason.WALLET_LOW
+    if proposal.route is Route.BUNDLE:
+        return None
+    # One try at a time is always allowed, or a debt could never be worked off.
+    if run.pipeline.ahead(run.head.turns) or run.rivals.contested(run.slot):
+        at_risk = sum(f.order.cost_lamports for f in run.flights.values() if f.staked)
+        if at_risk and at_risk + cost > run.standing.room_lamports(proposal.base_fee_lamports):
+            return Reason.BACKED_OFF
+    return None
+
+
+def commit(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> tuple[Draft, ...]:
+    """Put the proposal into the run's line, and hold its cost against the limits."""
+    bundled = proposal.route is Route.BUNDLE
+    orders = tuple(
+        Order(
+            nonce=next(conditions.nonces),
+            run=run.key,
+            model=run.head.model,
+            opener=run.head.opener,
+            wallet=proposal.wallet,
+            first_turn=pack[0].index,
+            turn_count=len(pack),
+            price_microlamports=proposal.price_microlamports,
+            fee_lamports=proposal.fee_lamports,
+            # In the last, so that a bundle taken apart pays no tip for work not done.
+            tip_lamports=proposal.tip_lamports if pack is proposal.packs[-1] else 0,
+            reward_lamports=run.head.turn_reward * len(pack),
+            route=proposal.route,
+            sponsored=run.sponsored,
+        )
+        for pack in proposal.packs
+    )
+    for order in orders:
+        flight = run.flights[order.nonce] = Flight(
+            order,
+            proposal.shape,
+            proposal.base_fee_lamports,
+            run.plan.generation,
+            first_sent_at=now,
+            sent_at=now,
+            raised=proposal.bid.raised,
+            aim=proposal.aim,
+            companions=orders if bundled else (),
+            staked=not bundled,
+        )
+        run.pipeline.add(flight)
+        conditions.purse.hold(order)
+    sections = proposal.footprint.sections
+    return tuple(
+        Draft(
+            order, proposal.shape, tuple(tuple(sections[s] for s in (0, *t.sections)) for t in pack)
+        )
+        for order, pack in zip(orders, proposal.packs, strict=True)
+    )

@@ -1,0 +1,220 @@
+"""The engine in a simulated world, with everything that the daemon's I/O does played for it."""
+
+from collections import Counter
+from dataclasses import replace
+
+from cranker.engine import actions, events
+from cranker.engine.engine import Engine
+from cranker.engine.policy import Policy
+from cranker.engine.records import (
+    Correction,
+    LossHistory,
+    PlannedTurn,
+    Recovered,
+    Route,
+    RunKey,
+)
+from tests.engine.makers import FOOTPRINT, address, signed
+from tests.engine.world import Books, Transaction
+
+SCAN_SLOTS = 75
+
+
+class Cranker:
+    def __init__(self, world, name="ours", *, wallets=1, send_rate=None, probing=False, **policy):
+        self.world, self.policy = world, Policy(**policy)
+        self.wallets = [address(f"{name} {n}") for n in range(wallets)]
+        self.funds = dict.fromkeys(self.wallets, 10**10)
+        self.bookings = []
+        self.reasons, self.halts, self.low_wallets = {}, [], []
+        self.calls = Counter()
+        self._send_rate, self._probing = send_rate, probing
+        self._pending = {}  # the journal: nonce -> (Signed, Transaction)
+        self._unaudited = []
+        self._starts = 0
+        world.on_slot.append(self._slot_ended)
+        self.restart()
+
+    def restart(self):
+        """As after kill -9: only the ledger is left."""
+        self._starts += 1
+        self._watched, self._planned, self._wake_at = frozenset(), {}, None
+        unsettled = tuple(entry for entry, _ in self._pending.values())
+        recovered = Recovered(unsettled, self._history(False), self._history(True))
+        self.engine = Engine(self.policy, self.wallets, recovered, self._starts * 10**9)
+        self._reply(lambda: events.ReserveQuoted(650_000))
+        self._reply(lambda: events.SendRate(1 / self._send_rate if self._send_rate else 0.0))
+        self._later(self._trip_s, self._audit)
+        self.scan()
+
+    def scan(self):
+        self._reply(lambda: events.Scanned(self.world.slot, dict(self.world.heads)))
+
+    @property
+    def books(self):
+        entries = [t for wallet in self.wallets for t in self.world.books[wallet].entries]
+        totals = Books(entries=sorted(entries, key=lambda t: (t.slot, t.error is not None)))
+        for name in ("turns", "profit", "spent", "wasted", "failures"):
+            setattr(totals, name, sum(getattr(self.world.books[w], name) for w in self.wallets))
+        return totals
+
+    @property
+    def rate(self):
+        return self.world.rate(*self.wallets)
+
+    def reason(self, run):
+        return self.reasons[run]
+
+    def tell(self, event):
+        for action in self.engine.handle(event, self.world.now):
+            self._act(action)
+        if self._wake_at is None or self.engine.wake_at < self._wake_at:
+            self._wake_at = wake_at = max(self.engine.wake_at, self.world.now)
+            self._later(wake_at - self.world.now + 0.0005, self._wake, wake_at)
+
+    def _history(self, sponsored):
+        own = [b for b in self.bookings if b.signed.order.sponsored == sponsored]
+        fall = 0
+        for booking in own:
+            fall = max(0, fall - booking.counted_lamports)
+        return LossHistory(fall, tuple((b.booked_at, b.counted_lamports) for b in own))
+
+    @property
+    def _trip_s(self):
+        return self.world.profile.client_delay_s
+
+    def _later(self, delay_s, call, *arguments):
+        start = self._starts
+        self.world.after(delay_s, lambda: start == self._starts and call(*arguments))
+
+    def _reply(self, read, delay_s=0.0):
+        """The node answers one trip from now, and the answer takes another."""
+        self.calls["read"] += 1
+        self._later(delay_s + self._trip_s, lambda: self._later(self._trip_s, self.tell, read()))
+
+    def _wake(self, wake_at):
+        if wake_at == self._wake_at:
+            self._wake_at = None
+            self.tell(events.Tick())
+
+    def _slot_ended(self):
+        if self._watched:
+            self._reply(self._heads, self._trip_s)
+        if self._pending:
+            self._reply(self._statuses, 3 * self._trip_s)
+        if self.world.slot % SCAN_SLOTS == 0:
+            self.scan()
+
+    def _heads(self):
+        heads = {run: self.world.heads[run] for run in self._watched}
+        return events.HeadsRead(self.world.slot, heads, events.Source.SUBSCRIPTION)
+
+    def _statuses(self):
+        slot, landings, missing = self.world.slot, [], []
+        for nonce, (entry, sent) in self._pending.items():
+            if sent.slot is not None and sent.slot <= slot:
+                failed = sent.error
+                landings.append(
+                    events.Landing(entry, sent.slot, not failed, failed, sent.slot < slot)
+                )
+            elif slot > sent.last_height + 1:
+                self._later(self._trip_s, self.tell, events.Lapsed(entry, proved=True))
+            else:
+                missing.append(nonce)
+        return events.StatusesRead(slot, tuple(landings), tuple(missing))
+
+    def _audit(self):
+        self.calls["read"] += 1
+        landed = [sent.slot for _, sent in self._pending.values() if sent.slot is not None]
+        slot = min([self.world.slot, *landed]) - 1
+        for wallet in self.wallets:
+            due = [p for p in self._unaudited if p[1].signer == wallet and p[1].slot <= slot]
+            self._unaudited = [pair for pair in self._unaudited if pair not in due]
+            corrections = []
+            for booking, sent in due:
+                if booking.profit_lamports != sent.net:
+                    reward = sent.net + sent.fee + booking.tip_lamports
+                    true = replace(booking, fee_lamports=sent.fee, reward_lamports=reward)
+                    self.bookings[self.bookings.index(booking)] = true
+                    corrections.append(Correction(booking, true))
+            balance = self.funds[wallet] + self.world.books[wallet].profit
+            self.tell(events.Audited(wallet, slot, balance, tuple(corrections)))
+
+    def _act(self, action):
+        world = self.world
+        match action:
+            case actions.Watch(addresses):
+                if addresses and not self._watched:
+                    self._reply(self._heads)
+                self._watched = addresses
+            case actions.WantPlan():
+                self._later(0.05, self._plan, action)
+            case actions.QuoteFee(shape):
+                self._reply(lambda: events.FeeQuoted(shape, world.base_fee))
+            case actions.SampleWinners(run):
+                self._reply(lambda: self._winners(run), 4 * self._trip_s)
+            case actions.SampleFloor():
+                self._reply(lambda: events.FloorSampled(world.floor))
+            case actions.WantAudit():
+                self._later(2 * self._trip_s, self._audit)
+            case actions.Send(drafts):
+                for draft in drafts:
+                    self._journal(draft)
+                self._send([draft.order for draft in drafts])
+            case actions.Resend(orders):
+                self._send(orders)
+            case actions.Book(booking):
+                self.bookings.append(booking)
+                _, sent = self._pending.pop(booking.signed.order.nonce)
+                if booking.slot is not None:
+                    self._unaudited.append((booking, sent))
+            case actions.RunChanged(run, reason):
+                self.reasons[run.address] = reason
+            case actions.HaltChanged(reason):
+                self.halts.append(reason)
+            case actions.WalletChanged(wallet, low):
+                self.low_wallets.append((wallet, low))
+
+    def _journal(self, draft):
+        order, slot = draft.order, self.world.slot
+        sent = Transaction(
+            *(order.wallet, order.run.address, order.first_turn, order.turn_count),
+            *(order.price_microlamports, slot + 150, draft.shape.compute_limit, order.tip_lamports),
+        )
+        self._pending[order.nonce] = signed(order, slot, self.world.now), sent
+
+    def _send(self, orders):
+        world = self.world
+        sent = [self._pending[order.nonce][1] for order in orders]
+        self.calls[orders[0].route] += 1
+        delay_s = self._trip_s + 0.002 * world.random.random()
+        if orders[0].route is Route.PLAIN:
+            world.after(delay_s, world.forward, sent[0])
+        elif world.bundles_up:
+            world.after(delay_s, world.forward_bundle, sent)
+        else:
+            nonces = tuple(order.nonce for order in orders)
+            self._later(2 * delay_s, self.tell, events.SendRefused(nonces, 0.2, throttled=False))
+
+    def _plan(self, want):
+        run, key = self.world.runs[want.run.address], (want.run, want.generation)
+        first = max(self._planned.get(key, 0), want.head.turns)
+        until = min(want.head.turns + 1 if self._probing else want.until_turn, run.length)
+        self._planned[key] = until
+        turns = tuple(PlannedTurn(n, (1,), run.units_of(n), b"") for n in range(first, until))
+        end = events.PlanEnd.COMPLETE if until == run.length else None
+        self.tell(
+            events.Planned(*key, FOOTPRINT, turns, not self._probing, end, until if end else 0)
+        )
+
+    def _winners(self, run: RunKey):
+        theirs = [
+            sent
+            for signer, books in self.world.books.items()
+            if signer not in self.wallets
+            for sent in books.entries[-100:]
+            if sent.run == run.address and not sent.error and sent.slot < self.world.slot
+        ]
+        latest = sorted(theirs, key=lambda sent: -sent.first_turn)[:2]
+        winners = tuple(events.Winner(t.signer, t.slot, t.turn_count, t.price) for t in latest)
+        return events.WinnersSampled(run, winners)
