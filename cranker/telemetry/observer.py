@@ -98,7 +98,7 @@ class Telemetry(Collector):
         yield gauge("cranker_ready", "1 while /readyz says yes.", not self.why_unready())
         yield gauge(
             "cranker_rehearsal_working",
-            "0 while rehearsal is off for the whole program, and turns are probed instead.",
+            "0 while rehearsal fails on every model, and turns are probed instead.",
             self._rehearsing,
         )
         yield gauge_by(

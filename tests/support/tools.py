@@ -1,6 +1,8 @@
 """For tests that need a program which the machine may not have."""
 
+import contextlib
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -18,3 +20,27 @@ def output_of(*command, cwd=ROOT, **options):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def free_address():
+    """For a program that cannot say which port it was given."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def running(*command, log, **options):
+    """A program in the background, whose output is shown if the test fails."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        finally:
+            process.kill()
+            print(log.read_text()[-5_000:])
