@@ -1,5 +1,6 @@
 """The command line: one file a command."""
 
+import re
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -10,6 +11,8 @@ import typer
 from cranker.cli.exits import BAD_SETTING, complain
 
 COMMANDS: tuple[str, ...] = ("demo", "check", "run", "runs", "report", "localnet")
+
+_LIKE_A_KEY = re.compile(r"[0-9A-Za-z]{60,}")
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -47,5 +50,7 @@ def main() -> None:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cranker", standalone_mode=False))
     except typer.TyperException as error:
         command = [name for name in sys.argv[1:2] if name in COMMANDS]
-        complain(f"{error.format_message()} See {' '.join(['cranker', *command])} --help.")
+        # The message may quote an argument, and that may be a key pasted by mistake.
+        message = _LIKE_A_KEY.sub("[hidden]", error.format_message())
+        complain(f"{message.rstrip('.?')}; see {' '.join(['cranker', *command])} --help")
         sys.exit(BAD_SETTING)

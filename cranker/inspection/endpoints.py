@@ -138,7 +138,7 @@ async def _examine(endpoint: _Endpoint, settings: Settings) -> None:
 
 
 def _lag(endpoint: _Endpoint) -> Finding:
-    slot, lag_slots = endpoint.slots[-1], round(median(endpoint.lags_slots))
+    slot, lag_slots = endpoint.slots[-1], min(endpoint.lags_slots)
     if not _moves(endpoint):
         return Finding(Grade.FAIL, "lag", f"stands still at slot {slot:,}; use another endpoint")
     if lag_slots > _LAGGING_SLOTS:

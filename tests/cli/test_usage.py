@@ -1,0 +1,81 @@
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from solders.keypair import Keypair
+
+from cranker.cli import COMMANDS, main
+
+
+@pytest.fixture
+def cranker(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cranker", *arguments])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code or 0, *capsys.readouterr()
+
+    return call
+
+
+def test_version(cranker):
+    assert cranker("--version") == (0, f"cranker {version('cranker')}\n", "")
+
+
+def test_no_arguments_list_the_commands(cranker):
+    code, out, _ = cranker()
+    assert code == 0
+    assert all(f"\n  {name} " in out for name in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_and_fits_80_columns(cranker, name):
+    code, out, _ = cranker(name, "--help")
+    assert code == 0
+    assert f"cranker {name}" in out.partition("Example")[2]
+    assert max(map(len, out.splitlines())) <= 80
+    assert "\b" not in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["chek"], "chek"),
+        (["runs", "--jsn"], "--json"),
+        (["report", "--by", "colour"], "--by"),
+        (["demo", "\x1b[2Jnow"], "now"),
+        (["runs", "not an address"], "ADDRESS"),
+        (["runs", ""], "ADDRESS"),
+    ],
+)
+def test_bad_input_is_one_inert_line(cranker, arguments, named):
+    code, out, err = cranker(*arguments)
+    assert (code, out) == (2, "")
+    assert named in err
+    assert err.removesuffix("\n").isprintable()
+
+
+@pytest.mark.parametrize("command", ["runs", "check", None])
+@pytest.mark.parametrize("secret", [str(Keypair.from_seed(bytes(32))), "https://a.test/tok3n-1234"])
+def test_a_secret_given_as_an_argument_is_not_repeated(cranker, command, secret):
+    code, out, err = cranker(*filter(None, [command, secret]))
+    assert code == 2
+    assert secret[-10:] not in out + err
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check"], ["demo"]])
+def test_a_closed_pipe_is_quiet(arguments, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("CRANKER_")}
+    with os.fdopen(writer) as pipe:
+        done = subprocess.run(
+            [sys.executable, "-m", "cranker", *arguments],
+            stdout=pipe,
+            stderr=subprocess.PIPE,
+            env=environment,
+            cwd=tmp_path,
+        )
+    assert done.stderr == b""
