@@ -1,6 +1,6 @@
 """In what order does a leader run one sender's consecutive turns?
 
-    uv run python -m benchmarks.ordering validator     (or a localnet profile: classic, today)
+    uv run python -m benchmarks.ordering validator     (or twin, or a localnet profile)
 
 Each trial sends correct consecutive turns on a fresh run, once each, and repairs nothing. The
 first turn that runs out of order therefore fails, and so does every turn behind it.
@@ -19,6 +19,7 @@ from solders.system_program import transfer
 from solders.transaction import Transaction
 
 from cranker import curta
+from cranker.localnet.handle import Localnet
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.oracle import upcoming_turns
 from tests.support.validator import Validator
@@ -139,8 +140,9 @@ async def measure_timing(net, rpc: PlainRpc, wallet) -> str:
 def open_cluster(target: str):
     if target == "validator":
         return Validator([FULL, MIXED])
-    from cranker.localnet.handle import Localnet
-
+    if target == "twin":  # The validator's limits, and its lack of a network.
+        limits = {"account_limit": 40_000_000, "block_limit": 100_000_000}
+        return Localnet("classic", leader_delay_s=0, jitter_s=0, client_delay_s=0, **limits)
     return Localnet(target)
 
 
@@ -167,7 +169,9 @@ async def main(target: str, trials: int, only: str | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("target", help="validator, or a localnet profile")
+    parser.add_argument(
+        "target", help="validator, twin (the localnet set up like it), or a profile"
+    )
     parser.add_argument("--trials", type=int, default=6)
     parser.add_argument("--only", choices=sorted({case.name for case in CASES}))
     arguments = parser.parse_args()
