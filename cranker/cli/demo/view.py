@@ -126,7 +126,7 @@ def _figures(score: Score) -> Table:
             "Rewards",
             _money(score.rewards_lamports),
         ),
-        ("Lost races, paid for", f"{lost:,}", "Fees", _money(score.costs_lamports)),
+        ("Races we lost", f"{lost:,}", "Fees", _money(score.costs_lamports)),
         ("Our share", share, "Profit", Text(_money(score.profit_lamports), profit_style)),
     ):
         table.add_row(left, count, "", right, figure)
