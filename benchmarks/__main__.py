@@ -8,6 +8,7 @@ Use a quiet machine: all the cases take about 20 minutes. Exits 1 if a target is
 import argparse
 import asyncio
 import shutil
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -94,7 +95,12 @@ def main() -> int:
         cases = [] if found else suite.choose(arguments.names)
     except (ValueError, OSError) as error:
         parser.exit(2, f"{error}\n")
-    found = found or asyncio.run(_measure(cases, arguments))
+    # As Ctrl-C does, so that the daemons and clusters are ended too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        found = found or asyncio.run(_measure(cases, arguments))
+    except KeyboardInterrupt:
+        parser.exit(130, "interrupted\n")
     Console(width=shutil.get_terminal_size((140, 24)).columns).print(tables.terminal(found))
     print(f"\n{tables.markdown(found)}")
     if arguments.plot:

@@ -44,7 +44,9 @@ class SpeedCase:
     limit_turns: float | None = None  # a slot, where something binds before the block does
     must_match_baseline_profit: bool = False
 
-    async def measure(self, trial: Trial, baseline: Sprint | None) -> None:
+    async def measure(self, trial: Trial, baseline: Sprint | BaseException | None) -> None:
+        if isinstance(baseline, BaseException):
+            trial.result.error, baseline = f"the baseline: {baseline!r}", None
         scene = trial.options.fit(self.scene)
         ours = await our_sprint(trial, scene, self.bundles, **self.variables)
         result = trial.result
@@ -91,17 +93,17 @@ class SpeedCase:
         ]
 
 
-async def run_baselines(cases: Sequence[SpeedCase], options: Options) -> dict[str, Sprint]:
+async def run_baselines(
+    cases: Sequence[SpeedCase], options: Options
+) -> dict[str, Sprint | BaseException]:
     """By case. Those on the localnet run together, since they spend their time waiting."""
     scenes = {case.name: options.fit(case.scene) for case in cases}
-    distinct = {repr(scene): scene for scene in scenes.values()}
     starting, sprints = asyncio.Lock(), {}
     for on_validator in (False, True):
-        async with asyncio.TaskGroup() as group:
-            for key, scene in distinct.items():
-                if (scene.profile == VALIDATOR) == on_validator:
-                    sprints[key] = group.create_task(baseline_sprint(scene, options.seed, starting))
-    return {name: sprints[repr(scene)].result() for name, scene in scenes.items()}
+        batch = {repr(s): s for s in scenes.values() if (s.profile == VALIDATOR) == on_validator}
+        work = (baseline_sprint(scene, options.seed, starting) for scene in batch.values())
+        sprints.update(zip(batch, await asyncio.gather(*work, return_exceptions=True), strict=True))
+    return {name: sprints[repr(scene)] for name, scene in scenes.items()}
 
 
 def _untuned(slots: int, slot_s: float, limit: int, least_s: float, most_s: float) -> Scene:

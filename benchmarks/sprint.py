@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
@@ -70,9 +71,10 @@ async def our_sprint(trial: Trial, scene: Scene, bundles: bool, **variables: Any
 
 async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sprint:
     """Several may run at once. `starting` makes them start their clusters one at a time."""
-    await starting.acquire()
-    async with cluster_for(scene, seed) as net, PlainRpc(net.rpc_url) as rpc:
-        starting.release()
+    async with AsyncExitStack() as stack:
+        async with starting:
+            net = await stack.enter_async_context(cluster_for(scene, seed))
+        rpc = await stack.enter_async_context(PlainRpc(net.rpc_url))
         wallets = await new_wallets(net, scene.wallets)
         opened_s = time.monotonic()
         runs = await open_runs(net, scene, seed)
