@@ -83,6 +83,11 @@ class Runtime:
             return Execution("MaxLoadedAccountsDataSizeExceeded", fee, fee_only, limit)
         if any(accounts[call.program] is None for call in parsed.calls):
             return Execution("ProgramAccountNotFound", fee, fee_only)
+        for index, call in enumerate(parsed.calls):
+            # A program cannot run for the rest of the slot in which it was upgraded.
+            if (pair := code[call.program]) and _deployed_slot(pair[1]) == clock.slot:
+                unusable = {"InstructionError": [index, "UnsupportedProgramId"]}
+                return Execution(unusable, fee, fee_only, loaded_bytes)
 
         for key, account in accounts.items():
             if account and (pair := code[key]):
@@ -144,6 +149,10 @@ def _payer_refusal(payer: Stored, fee_lamports: int) -> TransactionError | None:
     if 0 < payer.lamports - fee_lamports < rent_exempt_lamports(0):
         return {"InsufficientFundsForRent": {"account_index": 0}}
     return None
+
+
+def _deployed_slot(program_data: Stored) -> int:
+    return int.from_bytes(program_data.read(4, 8), "little")
 
 
 def _program_data(account: Stored | None, lookup: Lookup) -> tuple[Pubkey, Stored] | None:
