@@ -22,7 +22,7 @@ from cranker.ledger.ledger import Ledger
 
 T = TypeVar("T")
 
-MAX_CALLS = 100  # for one check: anyone can fill a wallet's history with dust
+MAX_CALLS = 100  # for one check, corrections apart: anyone can fill a wallet's history with dust
 MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
 PAGE_SIGNATURES = 1_000
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
@@ -186,6 +186,8 @@ class _Inquiry:
             after = as_landed(booking, landed)
             if after != booking:
                 self._corrections.append(Correction(booking, after))
+                # The loss limits need every one, and no stranger can add to their number.
+                self._calls_left += 1
             if booking.slot is not None and booking.slot in self._slots:
                 change -= booking.profit_lamports
         elif change and info.signature not in self._ours:

@@ -12,7 +12,7 @@ from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import read_report
 from tests.ledger.samples import OTHER_WALLET, WALLET, booked, enter, open_ledger, signature, signed
 
-START = 1_000_000
+START = 10_000_000
 STALE, WEIGHTS = Failure("Custom", 3, 6015), Failure("Custom", 3, 6010)
 
 
@@ -185,10 +185,19 @@ async def test_dust_costs_a_bounded_number_of_calls_and_hides_nothing_of_ours(
     for number in range(2, 5_002):
         chain.land(number, 1)
     audited = await auditor.check(WALLET, 110, chain.balance)
-    assert chain.pages + len(chain.fetched) == MAX_CALLS
+    assert chain.pages + len(chain.fetched) == MAX_CALLS + 1
     assert len(audited.corrections) == 1
     assert audited.transferred_lamports == len(chain.fetched) - 1
     assert audited.transferred_lamports + audited.unexplained_lamports == 5_000
+
+
+async def test_any_number_of_unpaid_turns_is_corrected(ledger, auditor, chain):
+    numbers = range(1, 3 * MAX_CALLS)
+    await enter(ledger, *map(booked, numbers))
+    for number in numbers:
+        chain.land(number, -5_000)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert (len(audited.corrections), audited.unexplained_lamports) == (len(numbers), 0)
 
 
 @pytest.mark.parametrize("code", [-32011, -32601])

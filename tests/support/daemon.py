@@ -52,6 +52,8 @@ class Daemon:
 
     def environment(self):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CRANKER_")}
+        # Compiling every import again would take most of each start's time.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         ours = {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
         return inherited | ours | self.extra_environment
 

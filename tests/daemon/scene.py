@@ -1,0 +1,135 @@
+"""A cluster, a wallet and the daemon, with the waits and checks that their tests share."""
+
+from dataclasses import replace
+
+from cranker.curta import RunState
+from cranker.ledger.reports import read_report
+from cranker.localnet.standin.models import standin_model
+from cranker.localnet.standin.runs import PROMPT, turns_for
+from tests.support.daemon import TOTALS, Daemon
+
+QUICK = standin_model("quick")
+# Two of its turns never fit one transaction, so they are pipelined and not packed.
+SINGLE = replace(QUICK, name="single", turn_units=720_000)
+ENDLESS_TOKENS = 500
+BASE_FEE = 5_000
+# Few turns a slot keep the tests cheap, and a short blockhash life lets them see expiry.
+PROFILE = {"account_limit": 3_200_000, "blockhash_life_blocks": 60}
+
+
+def turns_in(model, max_tokens):
+    return turns_for(model, PROMPT, max_tokens)
+
+
+def worst_fall(entries):
+    """The most that the true books ever stood below their peak, at the end of any slot."""
+    net = peak = fall = 0
+    for entry in sorted(entries, key=lambda each: (each.slot, -each.net_lamports)):
+        net += entry.net_lamports
+        peak = max(peak, net)
+        fall = max(fall, peak - net)
+    return fall
+
+
+class Scene:
+    def __init__(self, net, wallet, folder):
+        self.net, self.wallet, self.folder = net, wallet, folder
+        self.daemons = []
+
+    @property
+    def daemon(self):
+        return self.daemons[0]
+
+    def prepare(self, wallets=None, **variables):
+        folder = self.folder / str(len(self.daemons))
+        self.daemons.append(Daemon(self.net, wallets or self.wallet, folder, **variables))
+        return self.daemons[-1]
+
+    async def start(self, wallets=None, **variables):
+        daemon = self.prepare(wallets, **variables)
+        await daemon.start()
+        return daemon
+
+    async def restart(self, **variables):
+        await self.daemon.kill()
+        self.daemon.variables |= variables
+        await self.daemon.start()
+
+    async def open_endless(self, model=SINGLE, **order):
+        return await self.net.open_run(model, max_tokens=ENDLESS_TOKENS, **order)
+
+    async def books(self, daemon=None):
+        return await self.net.books((daemon or self.daemon).wallets)
+
+    def ledger(self, daemon=None):
+        return read_report((daemon or self.daemon).variables["state_dir"])
+
+    async def calls(self, method=None, endpoint=None):
+        stats = await self.net.stats(since_slot=2**62)
+        calls = stats.calls if endpoint is None else stats.endpoint_calls[endpoint]
+        return calls[method] if method else calls.total()
+
+    async def count(self, name):
+        return (await self.net.stats(since_slot=2**62)).counts[name]
+
+    async def at_least(self, least, measure):
+        async def reached():
+            return await measure() >= least
+
+        await self.daemon.until(reached)
+
+    async def more(self, count, measure):
+        await self.at_least(await measure() + count, measure)
+
+    async def wins(self, count):
+        """Wait until the chain has paid us for this many more turns."""
+
+        async def won():
+            return (await self.net.books(self.daemon.wallets, entries=False)).turns_won
+
+        await self.more(count, won)
+
+    async def completes(self, *runs):
+        async def complete():
+            return sum([(await self.net.run_head(run)).state is RunState.COMPLETE for run in runs])
+
+        await self.at_least(len(runs), complete)
+
+    async def shows(self, name, value, daemon=None, **labels):
+        daemon = daemon or self.daemon
+
+        async def shown():
+            return await daemon.metric(name, **labels) == value
+
+        await daemon.until(shown)
+
+    async def skips(self, **counts):
+        for reason, count in counts.items():
+            await self.shows("cranker_runs", count, status=reason)
+
+    async def halts(self, reason):
+        await self.shows("cranker_halted", 1, reason=reason)
+
+    async def subscribed(self):
+        """Wait for the scan that follows the first connection, after which none is due."""
+        await self.daemon.ready()
+        await self.at_least(2, lambda: self.calls("getProgramAccounts"))
+
+    async def quiet(self, daemon=None):
+        await self.shows("cranker_transactions_in_flight", 0, daemon)
+
+    async def close_books(self, daemon=None, *, corrected=False, unexplained=False):
+        """Stop once nothing is in flight, and hold the report to the chain's books.
+
+        Unless `corrected`, the bookings must have been right without the audit's help.
+        """
+        daemon = daemon or self.daemon
+        await self.quiet(daemon)
+        assert await daemon.stop() == 0
+        report, books = await daemon.report(), await self.books(daemon)
+        assert {key: report[key] for key in TOTALS} == books.totals()
+        assert report["unsettled_transactions"] == 0
+        assert unexplained or report["unexplained_lamports"] == 0
+        assert corrected or "books_corrected" not in daemon.output
+        assert "Traceback" not in daemon.output
+        return report, books

@@ -1,0 +1,180 @@
+"""Starting, refusing to start, stopping, being killed, and the ledger through all of it."""
+
+import asyncio
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+from solders.pubkey import Pubkey
+
+from tests.daemon.scene import SINGLE, turns_in
+
+CACHE_SLOTS = 150
+short_cache = pytest.mark.localnet(slot_s=0.04, status_cache_slots=CACHE_SLOTS)
+
+
+async def refusal(daemon, **variables):
+    """The exit code and the last line of a start that must fail."""
+    kept = daemon.variables
+    daemon.variables = kept | variables
+    code, out, err = await daemon.command("run")
+    daemon.variables = kept
+    assert "Traceback" not in out + err
+    return code, err.splitlines()[-1]
+
+
+async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_cause(scene, net):
+    daemon = scene.prepare()
+    for variables, named in [
+        ({"max_loss": "plenty"}, "CRANKER_MAX_LOSS"),
+        ({"keypair": scene.folder / "missing.json"}, "CRANKER_KEYPAIR"),
+        ({"program_id": Pubkey.new_unique()}, "CRANKER_PROGRAM_ID"),
+    ]:
+        code, line = await refusal(daemon, **variables)
+        assert (code, named in line) == (2, True), line
+
+    # None of those has tied the folder to anything.
+    await daemon.start()
+    await scene.completes(await net.open_run())
+    code, line = await refusal(daemon)
+    assert (code, "another cranker" in line) == (1, True), line
+    report, _ = await scene.close_books()
+
+    await net.set_faults(other_genesis=True)
+    code, line = await refusal(daemon)
+    assert (code, "CRANKER_STATE_DIR" in line) == (2, True), line
+    assert await daemon.report() == report
+
+
+async def test_sigterm_leaves_the_unresolved_in_the_journal_for_the_next_start(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(20)
+    await net.set_faults(disabled_methods=["getSignatureStatuses"])
+    await daemon.until(lambda: daemon.events("calls_failing"))
+    assert await daemon.stop() == 0
+
+    await net.cancel_run(run)
+    report = await daemon.report()
+    assert report["unsettled_transactions"] == daemon.events("stopped")[0]["unsettled"] > 0
+    assert report["turns_expired"] == report["turns_unknown"] == 0
+    assert report["turns_won"] < (await scene.books()).turns_won
+
+    await net.clear_faults()
+    await daemon.start()
+    await scene.close_books()
+
+
+async def test_sigterm_is_obeyed_while_no_endpoint_answers(scene, net):
+    await net.set_faults(hangs=1.0)
+    daemon = await scene.start()
+    assert (await daemon.get("/readyz"))[0] == 503
+    assert await daemon.stop() == 0
+
+
+async def test_the_books_are_exact_after_repeated_kills_with_turns_in_flight(scene, net):
+    chance, tokens = random.Random(7), 30
+    runs = await asyncio.gather(*(net.open_run(SINGLE, max_tokens=tokens) for _ in range(2)))
+    await net.set_faults(drop_sends=0.02, lose_send_replies=0.05)
+    daemon = await scene.start()
+    recovered = 0
+    for _ in range(4):
+        await scene.wins(chance.randint(5, 30))
+        await scene.restart()
+        [starting] = await daemon.until(lambda: daemon.events("starting"))
+        recovered += starting["unsettled"]
+    await net.clear_faults()
+    await scene.completes(*runs)
+
+    report, _ = await scene.close_books()
+    assert recovered >= 4
+    assert (report["turns_won"], report["turns_unknown"]) == (2 * turns_in(SINGLE, tokens), 0)
+
+
+async def kill_with_landed_and_dropped_turns(scene):
+    """Returns how many transactions are left in the journal."""
+    net, run = scene.net, await scene.open_endless()
+    await scene.start()
+    await scene.wins(10)
+    await net.set_faults(disabled_methods=["getSignatureStatuses"])
+    await scene.wins(3)
+    await net.set_faults(drop_sends=1.0)
+    await scene.more(1, lambda: scene.count("drop_sends"))
+    await scene.daemon.kill()
+    await net.cancel_run(run)
+    await net.clear_faults()
+    await net.wait_slots(CACHE_SLOTS + 10)
+    return (await scene.daemon.report())["unsettled_transactions"]
+
+
+@short_cache
+async def test_history_settles_the_journal_after_a_stop_longer_than_the_status_cache(scene):
+    await kill_with_landed_and_dropped_turns(scene)
+    await scene.daemon.start()
+
+    report, _ = await scene.close_books()
+    assert report["turns_unknown"] == 0
+
+
+@short_cache
+async def test_with_no_history_what_cannot_be_known_is_reported_apart(scene, net):
+    unsettled = await kill_with_landed_and_dropped_turns(scene)
+    await net.set_faults(no_history=True)
+    daemon = scene.daemon
+    await daemon.start()
+    await daemon.ready()
+    await scene.quiet()
+    headroom = await daemon.metric("cranker_loss_headroom_lamports", limit="total")
+    assert await daemon.stop() == 0
+
+    report, books = await daemon.report(), await scene.books()
+    assert report["turns_unknown"] == unsettled > 0
+    assert report["turns_won"] < books.turns_won
+    assert report["profit_lamports"] + report["unexplained_lamports"] == books.profit_lamports
+    assert headroom <= 50_000_000 - report["unknown_lamports"]
+
+
+async def test_nothing_is_sent_while_the_ledger_cannot_be_written(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(20)
+
+    path = daemon.variables["state_dir"] / "ledger.sqlite3"
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=60)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await scene.halts("ledger")
+        [said, *_] = await daemon.until(lambda: daemon.events("ledger_unwritable"))
+        assert "write lock" in said["reason"]
+        assert (await daemon.get("/readyz"))[0] == 503
+        await net.wait_slots(10)
+        report = await daemon.report()
+        known = report["transactions"] + report["unsettled_transactions"]
+        sent = await scene.calls("sendTransaction")
+        await net.wait_slots(10)
+        assert await scene.calls("sendTransaction") == sent
+        assert (await scene.books()).landed <= known
+
+    await scene.wins(20)
+    await net.cancel_run(run)
+    await scene.close_books()
+
+
+async def test_deposits_and_withdrawals_are_not_profit(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(10)
+    await net.fund(scene.wallet, 7_000_000)
+    await net.withdraw(scene.wallet, 20_000)  # just a reward's worth, yet no reward is missing
+    await daemon.until(lambda: scene.ledger().total.withdrawals_lamports)
+    await scene.wins(10)
+    await net.cancel_run(run)
+    await scene.quiet()
+    assert await daemon.stop() == 0
+
+    await net.fund(scene.wallet, 500)
+    await daemon.start()
+    await daemon.ready()
+    report, books = await scene.close_books()
+    assert (report["deposits_lamports"], report["withdrawals_lamports"]) == (7_000_500, 25_000)
+    assert await net.balance(scene.wallet) == 10**10 + 6_975_500 + books.profit_lamports

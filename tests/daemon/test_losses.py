@@ -1,0 +1,100 @@
+"""Never bleeding: loss limits, changes of fee, and prices."""
+
+import asyncio
+
+from tests.daemon.scene import BASE_FEE, SINGLE, worst_fall
+
+
+async def test_a_front_runner_on_one_run_costs_less_than_the_limit_and_spares_the_rest(scene, net):
+    bait, honest = await asyncio.gather(
+        scene.open_endless(opener=await net.new_wallet()), net.open_run(SINGLE, max_tokens=10)
+    )
+    await net.add_rival("front-runner", runs=[bait])
+    await scene.start(max_loss_per_hour=150_000)
+    await scene.completes(honest)
+    await net.cancel_run(bait)
+
+    _, books = await scene.close_books()
+    assert 0 < -sum(entry.net_lamports for entry in books.entries if entry.run == bait) <= 150_000
+    assert worst_fall(books.entries) <= 150_000
+
+
+async def test_both_limits_hold_across_restarts_against_a_front_runner_on_forty_runs(scene, net):
+    hourly, total = 150_000, 200_000
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(40)))
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await net.add_rival("front-runner")
+
+    async def loss():
+        return -(await scene.books()).profit_lamports
+
+    daemon = await scene.start(max_loss_per_hour=hourly, max_loss=total)
+    await scene.at_least(1, loss)
+    await scene.restart()
+    await scene.halts("hourly_loss_limit")
+    assert hourly - 4 * BASE_FEE < await loss() <= hourly
+    assert (await daemon.get("/readyz"))[0] == 503
+    await daemon.until(lambda: daemon.events("sending_halted"))
+
+    await scene.restart()
+    await scene.halts("hourly_loss_limit")
+    assert await loss() <= hourly
+
+    await scene.restart(max_loss_per_hour="1 SOL")
+    await scene.halts("total_loss_limit")
+    await scene.close_books()
+    assert hourly < await loss() <= total
+
+
+async def test_a_fee_on_requested_compute_drops_runs_before_any_loss(scene, net):
+    await scene.start()
+    await scene.completes(await net.open_run(SINGLE, max_tokens=1))
+    await scene.quiet()
+    landed = (await scene.books()).landed
+    await net.set_faults(resource_fee=100)
+    await scene.more(1, lambda: net.slot())
+    await net.wait_slots(50)  # a quote is trusted for three seconds
+
+    await net.open_run(SINGLE)
+    await scene.skips(below_fee=1)
+    assert (await scene.books()).landed == landed
+
+    await scene.completes(await net.open_run(SINGLE, max_tokens=1, reward=200_000))
+    await scene.close_books()
+
+
+async def test_sending_stops_within_the_limit_when_turns_succeed_and_are_not_paid(scene, net):
+    limit = 200_000
+    await scene.open_endless()
+    daemon = await scene.start(max_loss_per_hour=limit)
+    await scene.wins(20)
+    await net.set_faults(withhold_rewards=True)
+    await scene.halts("unpaid")
+    await scene.quiet()
+    sent = await scene.calls("sendTransaction")
+    await net.wait_slots(15)
+    assert await scene.calls("sendTransaction") == sent
+
+    def money():
+        total = scene.ledger().total
+        return total.rewards_lamports, total.fees_lamports
+
+    books = await scene.books()
+    await daemon.until(lambda: money() == (books.rewards_lamports, books.fees_lamports))
+    assert 0 < worst_fall(books.entries) <= limit
+    assert (await daemon.report())["profit_lamports"] == books.profit_lamports
+
+
+async def test_a_price_floor_is_paid_only_where_the_reward_covers_it(scene, net):
+    await net.set_faults(price_floor=5_000)
+    run = await net.open_run(SINGLE, max_tokens=2)
+    await scene.start()
+    await scene.completes(run)
+    before = await scene.books()
+    assert before.profit_lamports > 0
+
+    await net.set_faults(price_floor=40_000)
+    await net.open_run(SINGLE)
+    await scene.skips(price_floor=1)
+    _, books = await scene.close_books()
+    assert books.totals() == before.totals()

@@ -1,0 +1,140 @@
+import asyncio
+
+import pytest
+
+from cranker.chain.errors import Behind, RpcError, Unavailable
+from cranker.chain.replies import AtSlot, Position, Status
+from cranker.engine.events import Lapsed, StatusesRead
+from cranker.sending.follower import Follower
+from tests.ledger.samples import signed
+from tests.support.waiting import until
+
+SENT = signed(1)  # its blockhash is of slot 90, and valid to height 240
+NO_HISTORY = RpcError("no history", -32011)
+
+
+class Chain:
+    """A node with a status cache of 300 slots, and history from `first_slot`."""
+
+    def __init__(self, slot, *, landed_slot=None, first_slot=0, history_error=None):
+        self.slot, self.landed_slot, self.first_slot = slot, landed_slot, first_slot
+        self.history_error = history_error
+        self.error = None
+        self.confirmed = True
+        self.lag_slots = self.looks = 0
+
+    async def statuses(self, signatures, *, history=False, min_slot=None):
+        self.looks += 1
+        if error := self.error or (history and self.history_error):
+            raise error
+        slot = self.slot - self.lag_slots
+        if slot < (min_slot or 0):
+            raise Behind("not there yet")
+        oldest = min(self.first_slot, slot - 300) if history else slot - 300
+        seen = self.landed_slot is not None and oldest <= self.landed_slot <= slot
+        status = Status(self.landed_slot, None, self.confirmed) if seen else None
+        return AtSlot(slot, [status] * len(signatures))
+
+    async def position(self):
+        return Position(self.slot, min(self.slot, 241))
+
+    async def first_available_block(self):
+        return self.first_slot
+
+
+class Following:
+    def __init__(self, chain):
+        self.chain, self.events = chain, []
+        self.follower = Follower(chain, [SENT], emit=self.events.append)
+
+    def ending(self):
+        self.follower.nudge()
+        for event in self.events:
+            if isinstance(event, Lapsed):
+                return "expired" if event.proved else "unknown"
+            if isinstance(event, StatusesRead) and any(each.confirmed for each in event.landings):
+                return "landed"
+        return None
+
+    async def looks(self, count):
+        enough = self.chain.looks + count
+        await until(lambda: self.ending() or self.chain.looks >= enough)
+
+
+@pytest.fixture
+async def follow(monkeypatch):
+    monkeypatch.setattr("cranker.sending.follower._DORMANT_POLL_S", 0.01)
+    tasks = []
+
+    def start(chain):
+        following = Following(chain)
+        tasks.append(asyncio.create_task(following.follower.run()))
+        return following
+
+    yield start
+    for task in tasks:
+        assert not task.done()
+        task.cancel()
+
+
+@pytest.mark.parametrize(
+    ("chain", "ending"),
+    [
+        (Chain(241), "expired"),
+        (Chain(241, history_error=NO_HISTORY), "expired"),
+        (Chain(241, history_error=Unavailable("HTTP 403")), "expired"),
+        (Chain(241, landed_slot=240), "landed"),
+        (Chain(9_000), "expired"),
+        (Chain(9_000, landed_slot=100), "landed"),
+        (Chain(9_000, landed_slot=100, first_slot=5_000), "unknown"),
+        (Chain(9_000, landed_slot=100, history_error=NO_HISTORY), "unknown"),
+        (Chain(9_000, history_error=RpcError("not on your plan", -32000)), "unknown"),
+    ],
+)
+async def test_it_is_expired_only_if_a_node_can_see_every_slot_since_signing(follow, chain, ending):
+    assert await until(follow(chain).ending) == ending
+
+
+async def test_a_failed_call_is_not_an_answer(follow):
+    chain = Chain(9_000, landed_slot=100)
+    chain.error = Unavailable("down")
+    following = follow(chain)
+    await following.looks(10)
+    assert following.events == []
+    chain.error = None
+    assert await until(following.ending) == "landed"
+
+
+async def test_a_lagging_nodes_silence_proves_nothing(follow):
+    chain = Chain(241, landed_slot=239)
+    chain.lag_slots = 5
+    following = follow(chain)
+    await following.looks(30)
+    assert following.ending() is None
+    chain.lag_slots = 0
+    assert await until(following.ending) == "landed"
+
+
+async def test_history_that_comes_back_in_time_fills_the_gap(follow):
+    chain = Chain(9_000, history_error=NO_HISTORY)
+    chain.position = lambda: asyncio.sleep(0, Position(9_000, 200))
+    following = follow(chain)
+    await following.looks(5)
+    chain.history_error = None
+    del chain.position
+    assert await until(following.ending) == "expired"
+
+
+async def test_an_audit_waits_for_what_has_landed_but_may_yet_die_with_its_fork(follow):
+    chain = Chain(101, landed_slot=100)
+    chain.confirmed = False
+    following = follow(chain)
+    await following.follower.caught_up(99)
+    waiting = asyncio.create_task(following.follower.caught_up(100))
+    await following.looks(5)
+    assert not waiting.done()
+
+    chain.landed_slot = None
+    await waiting
+    chain.slot = 241
+    assert await until(following.ending) == "expired"

@@ -1,0 +1,36 @@
+import asyncio
+
+from cranker.chain.node import Node
+from cranker.chain.pubsub import Subscriptions
+from cranker.engine.events import Scanned
+from cranker.tracking.scanner import Scanner
+from tests.support.waiting import until
+
+
+async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_up(localnet):
+    events, failures = [], []
+    await localnet.wait_slots(3)
+    await localnet.set_faults(lag_slots=64)
+    run = await localnet.open_run()
+    subscriptions = Subscriptions([localnet.ws_url])
+
+    def scans():
+        return [event.heads for event in events if isinstance(event, Scanned)]
+
+    async with Node([localnet.rpc_url]) as node, asyncio.TaskGroup() as group:
+        scanner = Scanner(
+            node,
+            subscriptions,
+            localnet.program_id,
+            interval_s=3_600,
+            finished_too=False,
+            emit=events.append,
+            failed=failures.append,
+        )
+        tasks = [group.create_task(part.run()) for part in (scanner, subscriptions)]
+        await until(lambda: len(scans()) >= 2)
+        await localnet.clear_faults()
+        await until(lambda: run in scans()[-1])
+        for task in tasks:
+            task.cancel()
+    assert failures == []
