@@ -24,6 +24,7 @@ _SEALED_MODEL = [(0, curta.MODEL_TAG), (curta.MODEL_SEALED_OFFSET, b"\1")]
 _LEAST_GAP_S = 1.0
 _UNSUBSCRIBED_INTERVAL_S = 5.0
 _MAX_RETRY_S = 30.0
+_MOST_SKIPPED_SLOTS = 12  # three absent leaders in a row; a longer jump is lost notifications
 _CATCH_UP_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 _NOTIFICATIONS_APART_S = 0.2
 _DECODE_BATCH = 1_000
@@ -47,7 +48,7 @@ class Scanner:
         # The node leaves out ended runs, which are most of them. A re-funded one comes back.
         self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
         self._alarm = Alarm()
-        self._reconnected = False
+        self._interrupted = False
         self._announced_slot = 0
         self._runs_opened: dict[Pubkey, int] = {}
         self._unseen_runs: Counter[Pubkey] = Counter()
@@ -57,7 +58,7 @@ class Scanner:
         )
         subscriptions.on_program(program_id, _SEALED_MODEL, curta.MODEL_BYTES, self._model_changed)
         subscriptions.on_slots(self._slot_began)
-        subscriptions.on_connected(self._connected)
+        subscriptions.on_connected(self._resumed)
 
     async def run(self) -> None:
         retry_s = _LEAST_GAP_S
@@ -75,7 +76,7 @@ class Scanner:
     async def _catch_up(self) -> None:
         """A lagging node's scan may lack the very run that it was made to find."""
         missed = self._missed_runs
-        self._reconnected = False
+        self._interrupted = False
         self._unseen_runs.clear()
         needed_slot = self._announced_slot - 1 if missed else 0
         for wait_s in _CATCH_UP_WAITS_S:
@@ -85,7 +86,7 @@ class Scanner:
 
     @property
     def _missed_runs(self) -> bool:
-        return self._reconnected or any(count > 0 for count in self._unseen_runs.values())
+        return self._interrupted or any(count > 0 for count in self._unseen_runs.values())
 
     async def _scan(self) -> int:
         found = await self._node.program_accounts(
@@ -120,10 +121,12 @@ class Scanner:
                 self._unseen_runs.clear()
 
     def _slot_began(self, slot: int) -> None:
+        if self._announced_slot and slot - self._announced_slot > _MOST_SKIPPED_SLOTS:
+            self._resumed()
         self._announced_slot = slot
 
-    def _connected(self) -> None:
-        self._reconnected = True
+    def _resumed(self) -> None:
+        self._interrupted = True
         self._alarm.ring()
 
     def _run_opened(self, slot: int, address: Pubkey, account: Account) -> None:

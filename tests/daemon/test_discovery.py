@@ -29,8 +29,16 @@ async def test_new_runs_are_found_with_no_scan_due_even_at_an_address_used_befor
     await asyncio.gather(net.open_run(address=run, seed=2), net.turn_run(run))
     await scene.completes(run)
 
+    # A silence too short to end the connection loses notifications all the same.
+    await net.wait_slots(15)
+    await net.set_faults(ws_quiet=True)
+    unannounced = await net.open_run()
+    await net.wait_slots(15)
+    await net.clear_faults()
+    await scene.completes(unannounced)
+
     _, books = await scene.close_books()
-    assert books.turns_won == 3 * turns_in(QUICK, 2) - 1
+    assert books.turns_won == 4 * turns_in(QUICK, 2) - 1
 
 
 async def test_runs_are_dropped_when_they_end_and_taken_up_again_when_funded(scene, net):
