@@ -6,8 +6,8 @@ from math import inf
 _FIRST_REST_S = 3.0
 _REST_GROWTH = 3
 _MAX_STRIKES = 8  # nearly two hours
-# Profit long past must not pay for a loss that has since become steady.
-_MAX_CREDIT_FEES = 150
+# Overtaking a rival's pipeline takes two slots of sends before the first win shows.
+_CHASE_STAKE_FEES = 16
 
 
 @dataclass(slots=True)
@@ -19,8 +19,9 @@ class Standing:
     strikes: int = 0
     struck_at: float = -inf
 
-    def room_lamports(self, fee_lamports: int) -> int:
-        return self.stake_fees * fee_lamports + self.net_lamports
+    def room_lamports(self, fee_lamports: int, *, chasing: bool = False) -> int:
+        stake_fees = max(self.stake_fees, _CHASE_STAKE_FEES * chasing)
+        return stake_fees * fee_lamports + self.net_lamports
 
     @property
     def rest_until(self) -> float:
@@ -28,17 +29,17 @@ class Standing:
             return -inf
         return self.struck_at + _FIRST_REST_S * int(_REST_GROWTH ** (self.strikes - 1))
 
-    def won(self, profit_lamports: int, fee_lamports: int) -> None:
-        self.net_lamports = min(
-            self.net_lamports + profit_lamports, _MAX_CREDIT_FEES * fee_lamports
-        )
+    def won(self, profit_lamports: int, fee_lamports: int, depth: int) -> None:
+        # Credit for a few pipelines and no more: past profit must not pay for a steady loss.
+        most_lamports = max(4 * self.stake_fees, 3 * depth) * fee_lamports
+        self.net_lamports = min(self.net_lamports + profit_lamports, most_lamports)
         if self.room_lamports(fee_lamports) > fee_lamports:
             self.strikes = max(0, self.strikes - 1)
 
-    def paid(self, lost_lamports: int, fee_lamports: int, sent_at: float, now: float) -> None:
-        """A transaction paid for nothing. `fee_lamports` is the fee at a price of zero."""
-        self.net_lamports -= lost_lamports
-        if self.strikes or self.room_lamports(fee_lamports) < lost_lamports:
+    def paid(self, fee_lamports: int, sent_at: float, now: float, *, chasing: bool) -> None:
+        """A transaction paid its fee for nothing."""
+        self.net_lamports -= fee_lamports
+        if self.strikes or self.room_lamports(fee_lamports, chasing=chasing) < fee_lamports:
             self.strike(sent_at, now)
 
     def strike(self, sent_at: float, now: float) -> None:

@@ -8,7 +8,7 @@ from cranker.engine.events import Winner
 from cranker.engine.fees import priority_fee_lamports
 
 _SAMPLE_WAIT_S = 3.0
-_FIRST_HOLD_S = 30.0
+_FIRST_HOLD_SLOTS = 60
 _MAX_HOLD_S = 600.0
 # A rival's price may have been sampled at the foot of a ladder like our own.
 _MARGIN_MICROLAMPORTS = 450
@@ -62,7 +62,7 @@ class Bidder:
         self._tallies = {False: Tally(), True: Tally()}
         self._rival_microlamports: int | None = None
         self._raised_at: float | None = None
-        self._hold_s = _FIRST_HOLD_S
+        self._hold_slots = _FIRST_HOLD_SLOTS
         self._asked_at = -inf
         self._blind_since: float | None = None
         self._sampled_slot = -1
@@ -82,7 +82,8 @@ class Bidder:
 
     def sampled(self, winners: Sequence[Winner]) -> None:
         if not winners:
-            self._sampled_slot = -1
+            if self._rival_microlamports is None:
+                self._sampled_slot = -1
             return
         price = max(winner.price_microlamports for winner in winners)
         if self._raised_at is not None:
@@ -104,11 +105,20 @@ class Bidder:
         self._sampled_slot = -1
         self.answered = False
 
-    def bid(self, terms: Terms, now: float, *, rank_decides: bool) -> Bid:
-        """`rank_decides`: a rival's turns meet ours at the leader, and we cannot just be ahead."""
-        if self._raised_at is not None and now - self._raised_at > self._hold_s:
-            # Only a cheap bid shows whether the rival has gone; each try waits longer.
-            self._hold_s = min(_MAX_HOLD_S, self._hold_s * 3)
+    @property
+    def raised(self) -> bool:
+        return self._raised_at is not None
+
+    def bid(self, terms: Terms, now: float, *, rank_decides: bool, quiet_slots: int) -> Bid:
+        """`rank_decides`: a rival's turns meet ours at the leader, and we cannot just be ahead.
+
+        `quiet_slots` have passed since a rival last took a turn.
+        """
+        if self._raised_at is not None and (
+            quiet_slots > self._hold_slots or now - self._raised_at > _MAX_HOLD_S
+        ):
+            # A rival may only be waiting for us to come down, so each try waits longer.
+            self._hold_slots *= 3
             self.forget()
         floor, above = terms.floor_microlamports, self._above()
         outranked = above > floor and (rank_decides or self._raised_at is not None)

@@ -36,7 +36,7 @@ class Conditions:
 
     def opener(self, address: Pubkey) -> Standing:
         """Its stake is several runs' worth, so that one bad run does not rest all its others."""
-        standing = self._openers.pop(address, None) or Standing(3 * STAKE_FEES)
+        standing = self._openers.pop(address, None) or Standing(4 * STAKE_FEES)
         self._openers[address] = standing
         if len(self._openers) > _MAX_OPENERS:
             del self._openers[next(iter(self._openers))]

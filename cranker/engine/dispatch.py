@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 from cranker.engine.actions import Action, SampleWinners, Send
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import LARGEST, MIN_TIP_LAMPORTS
-from cranker.engine.planner import Planner, Wait, wanted_depth
+from cranker.engine.planner import Planner, Wait
 from cranker.engine.reasons import Reason
 from cranker.engine.records import Route
 from cranker.engine.results import Results
@@ -16,6 +16,7 @@ from cranker.engine.roster import Roster
 from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
 from cranker.engine.shares import Claim, share_out
+from cranker.engine.tempo import wanted_depth
 
 _MIN_PLAN_TURNS = 200
 _SAMPLE_S = 1.0
@@ -123,7 +124,9 @@ class Dispatch:
 
     def _refuse(self, run: Run, reason: Reason, now: float) -> float:
         # A probed run is between plans after every turn, which is no news.
-        if not (reason is Reason.PLANNING and run.reason is None and run.moved_turns):
+        if not (
+            reason is Reason.PLANNING and run.reason in (None, Reason.DRY_RUN) and run.moved_turns
+        ):
             self._roster.announce(run, reason)
         rest_s = _RESTS_S.get(reason)
         if rest_s is None or (reason is Reason.OUTBID and self._conditions.policy.dry_run):
@@ -144,7 +147,7 @@ class Dispatch:
         load = Counter(run.pipeline.wallet for run in runs)
         for run in runs:
             pipeline = run.pipeline
-            if ahead := pipeline.ahead(run.head.turns):
+            if ahead := pipeline.on_the_way(run.head.turns):
                 pipeline.wallet = ahead[-1].order.wallet
                 continue
             load[pipeline.wallet] -= 1

@@ -4,11 +4,13 @@ from cranker.engine.bidding import Bid, Terms
 from cranker.engine.fees import price_for
 
 # A longer ladder costs more in fees than it saves in restarts.
-MAX_RUNGS = 200
+RUNGS = 200
+# A restart lets a rival back in, and overtaking it again is dear.
+_CONTESTED_RUNGS = 600
 
 # Signature, locks, instruction data and loaded data: the most a leader adds to the units asked for.
 _COST_OVERHEAD_UNITS = 20_000
-_MAX_SHARE_OF_PROFIT = 10  # a tenth
+_PROFIT_PARTS = 8  # the top rung may cost one of these
 
 
 def rung_microlamports(compute_limit: int) -> int:
@@ -17,12 +19,14 @@ def rung_microlamports(compute_limit: int) -> int:
     return -(-lamports * 1_000_000 // compute_limit)
 
 
-def top_microlamports(terms: Terms, bid: Bid, transactions: int) -> int:
-    """Where to start a ladder for so many transactions, which then ends at the bid."""
-    rung = rung_microlamports(terms.compute_limit)
+def top_microlamports(terms: Terms, bid: Bid, transactions: int | None) -> int:
+    """Where to start a ladder that ends at the bid. `transactions` is how many remain, if known."""
+    rungs = _CONTESTED_RUNGS if bid.raised else RUNGS
+    if transactions is not None:
+        rungs = min(rungs, transactions - 1)
     profit_lamports = max(terms.reward_lamports - terms.fee_lamports, terms.fee_lamports // 5)
     height = min(
-        rung * min(MAX_RUNGS, transactions - 1),
-        price_for(profit_lamports // _MAX_SHARE_OF_PROFIT, terms.compute_limit),
+        rung_microlamports(terms.compute_limit) * rungs,
+        price_for(profit_lamports // _PROFIT_PARTS, terms.compute_limit),
     )
     return min(bid.price_microlamports + height, terms.ceiling_microlamports)

@@ -13,7 +13,7 @@ from cranker.engine.packing import Pack
 from cranker.engine.pipeline import Flight
 from cranker.engine.reasons import Reason
 from cranker.engine.records import Footprint, Order, Route, Shape
-from cranker.engine.rivals import Aim
+from cranker.engine.rivals import Tactic
 from cranker.engine.run import Run
 
 
@@ -29,7 +29,7 @@ class Proposal:
     base_fee_lamports: int
     bid: Bid
     price_microlamports: int  # zero in a bundle, where only the tip counts
-    aim: Aim | None
+    tactic: Tactic | None
 
     @property
     def fee_lamports(self) -> int:
@@ -57,9 +57,10 @@ def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) ->
     if proposal.route is Route.BUNDLE:
         return None
     # One try at a time is always allowed, or a debt could never be worked off.
-    if run.pipeline.ahead(run.head.turns) or run.rivals.contested(run.slot):
+    if run.pipeline.on_the_way(run.head.turns) or run.rivals.contested(run.slot):
         at_risk = sum(f.order.cost_lamports for f in run.flights.values() if f.staked)
-        if at_risk and at_risk + cost > run.standing.room_lamports(proposal.base_fee_lamports):
+        room = run.standing.room_lamports(proposal.fee_lamports, chasing=bool(proposal.tactic))
+        if at_risk and at_risk + cost > room:
             return Reason.BACKED_OFF
     return None
 
@@ -67,6 +68,7 @@ def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) ->
 def commit(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> tuple[Draft, ...]:
     """Put the proposal into the run's line, and hold its cost against the limits."""
     bundled = proposal.route is Route.BUNDLE
+    led = not run.pipeline.on_the_way(run.head.turns) and not run.rivals.contested(run.slot)
     orders = tuple(
         Order(
             nonce=next(conditions.nonces),
@@ -90,12 +92,14 @@ def commit(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> 
         flight = run.flights[order.nonce] = Flight(
             order,
             proposal.shape,
-            proposal.base_fee_lamports,
             run.plan.generation,
+            floor_rises=conditions.floor.rises,
+            read_slot=run.slot,
             first_sent_at=now,
             sent_at=now,
+            led=led,
             raised=proposal.bid.raised,
-            aim=proposal.aim,
+            tactic=proposal.tactic,
             companions=orders if bundled else (),
             staked=not bundled,
         )

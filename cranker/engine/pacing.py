@@ -6,7 +6,7 @@ them, and keep part of a slot's worth waiting: those need no luck, and no slot o
 """
 
 from collections import deque
-from math import ceil, inf, log
+from math import ceil, log
 
 _MAX_DEPTH = 128
 _MIN_SPACING_S = 0.002
@@ -16,7 +16,6 @@ _RAMP_OVERDRIVE = 1.3
 # Agave reserves a few waiting turns together at their requested cost. If a backlog reaches the
 # slot's limit, one can be held over while the next takes the room that a small turn gave back.
 _BACKLOG_SLOTS = 0.55
-_DELAY_MEMORY_S = 300.0
 _HAZARD_MEMORY = 0.995
 _HAZARD_PRIOR_WINS = 8
 _CALM_WINS = 150
@@ -57,8 +56,7 @@ class Pace:
         self.slot_s = 0.4  # a starting guess, which the first few reads replace
         self.pressed = False  # since the last landings, a send has waited for want of depth
         self._reads: deque[tuple[int, float]] = deque(maxlen=16)
-        self._delays_s = [inf, inf]  # the least of this spell, and of the one before
-        self._spell_began = -inf
+        self._delay_s: float | None = None
         self._lock = Capacity()
         self._block = Capacity()
         self._safe_spacing_s = 0.0
@@ -72,11 +70,15 @@ class Pace:
         if slot - first_slot >= 2:
             self.slot_s = min(2.0, max(0.01, (now - first_at) / (slot - first_slot)))
 
-    def seen(self, delay_s: float, now: float) -> None:
-        """A transaction was seen in a block this long after it was first sent."""
-        if now - self._spell_began > _DELAY_MEMORY_S:
-            self._delays_s, self._spell_began = [inf, self._delays_s[0]], now
-        self._delays_s[0] = min(self._delays_s[0], delay_s)
+    def seen(self, delay_s: float, *, led: bool) -> None:
+        """A transaction was seen to win this long after it was first sent.
+
+        Unless it `led` its line it may have waited at the leader, which is not the link's doing.
+        """
+        if delay_s < self.delay_s or (led and self._delay_s is None):
+            self._delay_s = delay_s
+        elif led and delay_s > self.delay_s + 1.25 * self.slot_s:
+            self._delay_s = self.delay_s + self.slot_s / 4
 
     def landed(self, most_by_one_wallet: int, in_all: int) -> None:
         """The plain transactions that won in one slot."""
@@ -103,16 +105,13 @@ class Pace:
     @property
     def delay_s(self) -> float:
         """The least time from a send to the read that shows it: one that just made its slot."""
-        least_s = min(self._delays_s)
-        return self.slot_s / 2 if least_s == inf else min(least_s, 4 * self.slot_s + 1)
+        if self._delay_s is None:
+            return self.slot_s / 2
+        return min(self._delay_s, 4 * self.slot_s + 1)
 
     @property
     def delay_slots(self) -> float:
         return self.delay_s / self.slot_s
-
-    @property
-    def per_slot(self) -> int:
-        return self._lock.per_slot
 
     @property
     def overdue_s(self) -> float:
@@ -122,27 +121,25 @@ class Pace:
     @property
     def spacing_s(self) -> float:
         if not self._lock.ramping:
-            return self.spacing_for(self._lock.per_slot)
-        sends = max(_FIRST_SENDS_PER_SLOT, self._lock.per_slot * _RAMP_OVERDRIVE)
+            sends = self._lock.per_slot * _OVERDRIVE + 0.5
+        else:
+            sends = self._lock.per_slot * _RAMP_OVERDRIVE
+        sends = max(_FIRST_SENDS_PER_SLOT, sends)
         return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
 
-    def spacing_for(self, per_slot: float) -> float:
-        sends = max(_FIRST_SENDS_PER_SLOT, per_slot * _OVERDRIVE + 0.5)
-        return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
-
-    def depth_for(self, per_slot: float) -> int:
+    def _depth_for(self, per_slot: float) -> int:
         spare = max(2, per_slot * _BACKLOG_SLOTS)
         return ceil(per_slot * (1 + self.delay_slots) + spare)
 
     @property
     def depth(self) -> int:
         """The most transactions worth having in flight behind one write lock: a run or a wallet."""
-        return min(_MAX_DEPTH, self.depth_for(self._lock.per_slot))
+        return min(_MAX_DEPTH, self._depth_for(self._lock.per_slot))
 
     @property
     def block_depth(self) -> int:
         """The same for all runs together."""
-        return self.depth_for(self._block.per_slot)
+        return self._depth_for(self._block.per_slot)
 
     def paying_depth(self, reward_lamports: int, needed_lamports: int) -> int:
         """How deep a transaction can go and still expect its reward to cover `needed_lamports`.

@@ -6,7 +6,7 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine.records import Order, Shape
-from cranker.engine.rivals import Aim
+from cranker.engine.rivals import Tactic
 
 FIRST_WINDOW = 2
 
@@ -17,12 +17,14 @@ class Flight:
 
     order: Order
     shape: Shape
-    base_fee_lamports: int  # its fee at a price of zero
     generation: int  # of the plan that it came from
+    floor_rises: int  # how often the price floor had risen when it was priced
+    read_slot: int  # the last that had been read when it was decided
     first_sent_at: float
     sent_at: float
+    led: bool = False  # nothing was ahead of it, ours or a rival's
     raised: bool = False  # priced to beat a rival
-    aim: Aim | None = None  # set if it was sent into a rival's pipeline
+    tactic: Tactic | None = None  # set if it was sent to get ahead of a rival's pipeline
     companions: tuple[Order, ...] = ()  # its whole bundle
     sends: int = 1
     refused: bool = False
@@ -51,6 +53,10 @@ class Pipeline:
 
     def ahead(self, head_turn: int) -> list[Flight]:
         return [flight for turn, flight in self.line.items() if turn >= head_turn]
+
+    def on_the_way(self, head_turn: int) -> list[Flight]:
+        """Those that the next send would follow. Any beyond the cursor wait behind a gap."""
+        return [flight for turn, flight in self.line.items() if head_turn <= turn < self.cursor]
 
     def add(self, flight: Flight) -> None:
         self.line[flight.order.first_turn] = flight

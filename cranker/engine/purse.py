@@ -15,7 +15,7 @@ from cranker.engine.events import Audited
 from cranker.engine.limits import LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.reasons import Reason
-from cranker.engine.records import Booking, Order, Recovered
+from cranker.engine.records import Booking, Order, Outcome, Recovered
 from cranker.engine.snapshot import WalletView
 
 _NO_LIMIT = 2**64
@@ -38,7 +38,8 @@ class Purse:
         self._balances: dict[Pubkey, int] = {}
         self._audited_slots: dict[Pubkey, int] = {}
         self._held: Counter[Pubkey] = Counter()
-        self._unaudited: dict[int, Booking] = {}
+        self._unaudited: dict[int, Booking] = {}  # by nonce
+        self._slots: dict[int, int] = {}  # that an audit must reach for each of them
         self._low: set[Pubkey] = set()
         self._audit_asked_at = -inf
         self._refused_lamports = {False: 0, True: 0}  # by whether sponsored
@@ -54,9 +55,12 @@ class Purse:
         self._held[order.wallet] -= order.cost_lamports
 
     def book(self, booking: Booking, now: float) -> None:
-        order = booking.signed.order
-        if booking.slot is not None and order.wallet in self.wallets:
-            self._unaudited[order.nonce] = booking
+        order, slot = booking.signed.order, booking.slot
+        if booking.outcome is Outcome.UNKNOWN:
+            # It may have landed after any of those that wait, so it must count after them all.
+            slot = max(self._slots.values(), default=None)
+        if slot is not None and order.wallet in self.wallets:
+            self._unaudited[order.nonce], self._slots[order.nonce] = booking, slot
         else:
             self._count(booking, now)
 
@@ -72,12 +76,13 @@ class Purse:
                 change = correction.after.counted_lamports - correction.before.counted_lamports
                 self._limit(order.sponsored).count(change, now)
         # In the chain's order, wins first within a slot: any other could understate a fall.
-        waiting = sorted(self._unaudited.values(), key=lambda b: (b.slot, -b.counted_lamports))
-        for booking in waiting:
-            order = booking.signed.order
-            if (booking.slot or 0) > self._audited_slots.get(order.wallet, -1):
+        waiting = sorted(
+            self._unaudited.items(), key=lambda b: (self._slots[b[0]], -b[1].counted_lamports)
+        )
+        for nonce, booking in waiting:
+            if self._slots[nonce] > self._audited_slots.get(booking.signed.order.wallet, -1):
                 break
-            del self._unaudited[order.nonce]
+            del self._unaudited[nonce], self._slots[nonce]
             self._count(booking, now)
 
     def wants_audit(self, now: float) -> bool:

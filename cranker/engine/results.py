@@ -11,6 +11,7 @@ from cranker.engine.events import Landing, Lapsed, SendRefused, StatusesRead
 from cranker.engine.outcomes import Circumstances, classify, surely_early
 from cranker.engine.pipeline import Flight
 from cranker.engine.records import Booking, Order, Outcome, Route, Signed
+from cranker.engine.rivals import Tactic
 from cranker.engine.run import Run
 
 
@@ -93,10 +94,13 @@ class Results:
             run = self._runs[order.nonce]
             self._conditions.floor.landed()
             flight = run.flights[order.nonce]
-            # One that met a rival's pipeline waited at the leader, which is not the link's doing.
-            if landing.succeeded and flight.aim is None:
+            if flight.tactic is Tactic.SCOUT:
+                run.rivals.scouted(
+                    waited=landing.slot > flight.read_slot + 1 + int(pace.delay_slots)
+                )
+            if landing.succeeded:
                 read_at = run.read_at if run.read_at and run.slot == landing.slot else now
-                pace.seen(read_at - flight.first_sent_at, now)
+                pace.seen(read_at - flight.first_sent_at, led=flight.led)
             if landing.succeeded and order.route is Route.PLAIN:
                 wins[landing.slot][order.wallet] += 1
         for slot in sorted(wins):
@@ -129,8 +133,6 @@ class Results:
         if not flight.raced:
             flight.raced = True
             run.bidder.raced(raised=flight.raised, won=True)
-        if flight.aim is not None:
-            run.rivals.hit(flight.aim)
         profit = order.reward_lamports - order.cost_lamports
         conditions.routes.earned(
             order.route, profit / max(run.head.turn_reward, order.fee_lamports)
@@ -138,7 +140,7 @@ class Results:
         if run.sponsored:
             profit = max(profit, order.fee_lamports)
         for standing in (run.standing, conditions.opener(order.opener)):
-            standing.won(profit, flight.base_fee_lamports)
+            standing.won(profit, order.fee_lamports, conditions.pace.depth)
         if order.route is Route.PLAIN:
             run.pipeline.window = min(run.pipeline.window + 1, 2 * conditions.pace.depth)
 
@@ -176,8 +178,8 @@ class Results:
         run.pipeline.rewind(run.head.turns)
         if outcome is not Outcome.EARLY or flight.generation != run.plan.generation:
             return
-        if flight.aim is not None:
-            run.rivals.overshot(flight.aim)
+        if flight.tactic:
+            run.rivals.overshot(flight.tactic)
         elif not run.rivals.pipelining(run.slot):
             self._conditions.pace.broke(reordered=flight.order.first_turn == run.head.turns)
 
@@ -199,16 +201,15 @@ class Results:
         if flight.raced:
             return
         flight.raced = True
-        run.bidder.raced(raised=flight.raised, won=False)
+        if not flight.tactic:  # a chase loses its first turns at any price
+            run.bidder.raced(raised=flight.raised, won=False)
         run.rivals.taken(flight.passed_slot or run.slot, flight.order.turn_count)
-        if flight.aim is not None:
-            run.rivals.fell_short(flight.aim)
 
     def _charge(self, run: Run, flight: Flight, now: float) -> None:
         if flight.staked:
             flight.staked, fee = False, flight.order.fee_lamports
             for standing in (run.standing, self._conditions.opener(flight.order.opener)):
-                standing.paid(fee, flight.base_fee_lamports, flight.first_sent_at, now)
+                standing.paid(fee, flight.first_sent_at, now, chasing=bool(flight.tactic))
 
     def _book(self, signed: Signed, outcome: Outcome, slot: int | None, now: float) -> list[Book]:
         order = signed.order

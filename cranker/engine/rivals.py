@@ -1,23 +1,39 @@
-"""How fast others turn a run, and so which turn will be next when ours reaches the leader."""
+"""How fast others turn a run, and how to get ahead of one that pipelines.
+
+Where such a rival stands within a slot cannot be seen, so one scouting turn finds out:
+
+- If the scout has to wait for the next slot, the rival's backlog fills each slot as it opens. We
+  skip that slot's turns, and have ours waiting at a higher rank when the next one opens.
+- Otherwise its turns land all through the slot. We start a little behind it and run faster: the
+  first few are stale, at a fee each, but a chase that started ahead would lose them all.
+"""
 
 from collections import deque
-from enum import IntEnum
+from dataclasses import dataclass
+from enum import Enum, auto
 from statistics import median
 
 # A rival that waits to see each turn cannot reach this rate.
 _PIPELINING_TURNS_PER_SLOT = 3
 _RECENT_SLOTS = 4
-_READS_TO_AIM = 2
+_READS_TO_MEASURE = 2
 _MAX_SLOTS_APART = 6
-_LEAST_FULL_SLOT_TURNS = 7  # only a first guess at the aim hangs on this
 
 
-class Aim(IntEnum):
-    """Too far ahead and our turns are early; too near and they are stale. Results choose."""
+class Tactic(Enum):
+    SCOUT = auto()
+    OUTRANK = auto()
+    OVERTAKE = auto()
+    FOLLOW = auto()  # as OVERTAKE but from the head itself, which can never be too far ahead
 
-    HEAD = 0
-    FLOW = 1  # the rival's turns land all through a slot, and we slip in among them
-    SLOT = 2  # its backlog fills each slot as it opens, so we outrank it in the next
+
+@dataclass(frozen=True, slots=True)
+class Chase:
+    tactic: Tactic
+    lead_turns: int  # beyond the head, for a turn sent just after a read
+    sends_per_slot: float
+    sprint_until_turns: int  # beyond the head; from there on the usual spacing is safer
+    depth: int
 
 
 class Rivals:
@@ -25,9 +41,7 @@ class Rivals:
         self.last_slot = -_RECENT_SLOTS  # when a rival last took a turn
         self._taken: dict[int, float] = {}  # by slot
         self._moves: deque[float] = deque(maxlen=5)
-        self._aim: Aim | None = None
-        self._misses = 0
-        self.aim_proved = False
+        self._tactic = Tactic.SCOUT
 
     def moved(self, turns: int, slots: int) -> None:
         if slots > _MAX_SLOTS_APART:
@@ -36,6 +50,8 @@ class Rivals:
             self._moves.append(turns / slots)
 
     def taken(self, slot: int, turns_per_slot: float) -> None:
+        if not self.contested(slot):
+            self._tactic = Tactic.SCOUT
         self.last_slot = max(self.last_slot, slot)
         self._taken[slot] = self._taken.get(slot, 0) + turns_per_slot
         self._taken = {
@@ -51,38 +67,32 @@ class Rivals:
 
     @property
     def measured(self) -> bool:
-        return len(self._moves) >= _READS_TO_AIM
+        return len(self._moves) >= _READS_TO_MEASURE
 
     @property
     def turns_per_slot(self) -> float:
         """The least of the usual slots, since a stale turn costs one fee and an early one many."""
-        if not self._moves:
-            return 0.0
-        usual = median(self._moves)
-        return min(move for move in self._moves if move >= 0.75 * usual)
+        usual = median(self._moves) if self._moves else 0
+        return min((move for move in self._moves if move >= 0.75 * usual), default=0)
 
-    def aim(self, slot_holds: int) -> Aim:
-        """`slot_holds` is the most that we have seen a slot take from us."""
-        if self._aim is not None:
-            return self._aim
-        filling = self.turns_per_slot >= max(_LEAST_FULL_SLOT_TURNS, 0.85 * slot_holds)
-        return Aim.SLOT if filling else Aim.FLOW
+    def chase(self, delay_slots: float) -> Chase:
+        rate, unseen_slots, tactic = self.turns_per_slot, int(delay_slots), self._tactic
+        if tactic is Tactic.OUTRANK and self._moves and self._moves[-1] < rate:
+            tactic = Tactic.SCOUT  # the rival has faltered, and may not fill this slot
+        if tactic in (Tactic.SCOUT, Tactic.OUTRANK):
+            depth = 1 if tactic is Tactic.SCOUT else int(rate * (1.3 + delay_slots)) + 2
+            lead = int(rate * (unseen_slots + 1))
+            # Nothing can overtake at a leader with no room, so a slot's worth may come in a burst.
+            return Chase(tactic, lead, 3 * rate, lead + int(rate) + 1, depth)
+        lead = int(rate * (unseen_slots + 0.4)) if tactic is Tactic.OVERTAKE else 0
+        sprint_until = int(rate * (unseen_slots + 1.1))
+        return Chase(tactic, lead, 1.7 * rate, sprint_until, int(rate * (2 + delay_slots)) + 2)
 
-    def lead_turns(self, aim: Aim, delay_slots: float) -> int:
-        """The turns that will be gone when one sent just after a read is run."""
-        if aim is Aim.SLOT:
-            return int(self.turns_per_slot * (int(delay_slots) + 1))
-        return int(self.turns_per_slot * delay_slots * 0.7) if aim is Aim.FLOW else 0
+    def scouted(self, *, waited: bool) -> None:
+        self._tactic = Tactic.OUTRANK if waited else Tactic.OVERTAKE
 
-    def hit(self, aim: Aim) -> None:
-        self._aim, self._misses, self.aim_proved = aim, 0, True
-
-    def overshot(self, aim: Aim) -> None:
-        self._aim, self._misses, self.aim_proved = Aim(max(0, aim - 1)), 0, False
-
-    def fell_short(self, aim: Aim) -> None:
-        self._misses += 1
-        if self._misses >= 3 and not self.aim_proved:
-            self._aim, self._misses = Aim(min(Aim.SLOT, aim + 1)), 0
-        elif self._misses >= 8:
-            self._misses, self.aim_proved = 0, False
+    def overshot(self, tactic: Tactic) -> None:
+        if tactic is Tactic.OUTRANK:
+            self._tactic = Tactic.SCOUT
+        elif tactic is Tactic.OVERTAKE:
+            self._tactic = Tactic.FOLLOW

@@ -102,11 +102,18 @@ class Roster:
             else:
                 eligible.append(run)
         eligible.sort(key=lambda run: (run.worth, run.active, -run.key.opened_slot), reverse=True)
-        for run in eligible[MAX_ACTIVE_RUNS:]:
-            self._set_aside(run, Reason.QUEUED)
-        self.active = eligible[:MAX_ACTIVE_RUNS]
-        for run in self.active:
-            run.active = True
+        self.active = []
+        on_trial: set[Pubkey] = set()
+        for run in eligible:
+            if run.head.opener in on_trial:
+                self._set_aside(run, Reason.BACKED_OFF)
+            elif len(self.active) == MAX_ACTIVE_RUNS:
+                self._set_aside(run, Reason.QUEUED)
+            else:
+                run.active = True
+                self.active.append(run)
+                if self._conditions.opener(run.head.opener).strikes:
+                    on_trial.add(run.head.opener)
 
     def resting(self, run: Run, now: float) -> Reason | None:
         if now < run.rest_until:

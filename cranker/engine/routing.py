@@ -36,6 +36,9 @@ class Routes:
         self._earned = 0.0
         self._scores: deque[float] = deque(maxlen=_JUDGED_SLOTS)
 
+    def sent_bundle(self, now: float) -> None:
+        self.next_bundle_at = now + (self.bundle_interval_s or 0)
+
     def earned(self, route: Route, share: float) -> None:
         if route is self.current:
             self._earned += share

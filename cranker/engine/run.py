@@ -16,8 +16,9 @@ from cranker.engine.reasons import Reason
 from cranker.engine.records import RunKey
 from cranker.engine.rivals import Rivals
 
-STAKE_FEES = 14
+STAKE_FEES = 12
 
+_DEFENDED_SLOTS = 50
 _REMEMBERED_READS = 256
 _REMEMBERED_WINS = 2048
 
@@ -53,6 +54,16 @@ class Run:
     @property
     def stopped(self) -> bool:
         return self.closed or self.head.state is not RunState.RUNNING
+
+    @property
+    def outpaced(self) -> bool:
+        """Whether a rival's pipeline is moving the head. A head that stands still has none."""
+        return self.moved_turns > 0 and self.rivals.pipelining(self.slot)
+
+    @property
+    def defending(self) -> bool:
+        """Whether we are keeping out a rival that we outbid. Easing off shows if it has gone."""
+        return self.bidder.raised and self.slot - self.rivals.last_slot < _DEFENDED_SLOTS
 
     def see(self, head: RunHead, slot: int) -> None:
         """Take a newer head. It is believed even with fewer turns: that is a fork."""

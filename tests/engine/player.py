@@ -213,8 +213,8 @@ class Cranker:
             for signer, books in self.world.books.items()
             if signer not in self.wallets
             for sent in books.entries[-100:]
-            if sent.run == run.address and not sent.error and sent.slot < self.world.slot
+            if sent.run == run.address and self.world.slot - 12 < sent.slot < self.world.slot
         ]
-        latest = sorted(theirs, key=lambda sent: -sent.first_turn)[:2]
+        latest = sorted((t for t in theirs if not t.error), key=lambda sent: -sent.first_turn)[:2]
         winners = tuple(events.Winner(t.signer, t.slot, t.turn_count, t.price) for t in latest)
         return events.WinnersSampled(run, winners)

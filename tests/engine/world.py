@@ -47,6 +47,7 @@ class ChainRun:
     last_slot: int = 0
     cancelled: bool = False
     small_turns: bool = False  # one in twelve
+    cancels_at_first_turn: bool = False
     front_run: bool = False
     failing_turn: int | None = None  # on the chain only: no rehearsal foresees it
 
@@ -92,6 +93,7 @@ class World:
         self.profile = profile_named(profile, **overrides)
         self.random = Random(seed)
         self.drop, self.floor = drop, floor
+        self.drop_next = False
         self.base_fee = BASE_FEE
         self.pays = self.bundles_up = self.takes_bundles = True
         self.now = 1_000_000.0
@@ -122,6 +124,11 @@ class World:
             self.now, _, call, arguments = heapq.heappop(self._agenda)
             call(*arguments)
 
+    def skip(self, seconds):
+        """Let time pass with no slots, as if the cluster stood still."""
+        self._agenda = [(at + seconds, *rest) for at, *rest in self._agenda]
+        self.now += seconds
+
     def rate(self, *signers):
         """Turns a slot, from these signers' first turn until now."""
         won = {s: sum(t[each] for each in signers) for s, t in self.turns_by_slot.items()}
@@ -129,7 +136,8 @@ class World:
         return sum(won[slot] for slot in slots) / (self.slot - min(slots) + 1) if slots else 0
 
     def forward(self, transaction):
-        if self.random.random() >= self.drop:
+        lost, self.drop_next = self.drop_next or self.random.random() < self.drop, False
+        if not lost:
             self.after(self._travel_s(), self._arrive, transaction)
 
     def forward_bundle(self, transactions):
@@ -142,6 +150,7 @@ class World:
     def _arrive(self, transaction):
         if transaction.slot is None and transaction not in self._waiting:
             rank = (self._priority_fee(transaction) + 2_500) * 10**6 // transaction.cost
+            self.runs[transaction.run].cancelled |= self.runs[transaction.run].cancels_at_first_turn
             self._waiting[transaction] = rank, self.random.random()
             self._run_batch([transaction])
 
@@ -163,7 +172,7 @@ class World:
         self.after(self.profile.slot_s, self._end_slot)
 
     def _run_batch(self, offered):
-        """As on Agave: reserved together at their requested cost, the rest held to the next slot."""
+        """As on Agave: reserved together at their requested cost; the rest wait for a slot."""
         batch = []
         for transaction in offered:
             if transaction.price >= self.floor and self._fits([*batch, transaction]):

@@ -1,0 +1,192 @@
+"""Rivals, full blocks and bait, in a seeded simulation."""
+
+from itertools import pairwise
+
+import pytest
+
+from cranker.engine.policy import Selection
+from cranker.engine.reasons import Reason
+from tests.engine.makers import address
+from tests.engine.player import Cranker
+from tests.engine.world import BASE_FEE, Rival, World
+
+
+def race(rivals, slots=100, seed=0, **policy):
+    world = World(seed=seed)
+    run = world.open_run()
+    others = [Rival(world, run, price, depth) for price, depth in rivals]
+    world.play(5)
+    ours = Cranker(world, **policy)
+    world.play(slots)
+    return world, run, ours, others
+
+
+def prices(ours, last=20):
+    return [transaction.price for transaction in ours.books.entries[-last:]]
+
+
+def test_alone_the_bid_is_next_to_nothing():
+    _, _, ours, _ = race([], slots=60)
+    assert max(prices(ours, last=1_000)) <= 400
+
+
+def test_eager_rivals_are_beaten_by_being_ahead_not_by_price():
+    world, run, ours, _ = race([(700, 1), (2_000, 1), (4_000, 1)])
+    assert ours.books.turns >= 0.85 * world.runs[run].turns
+    assert ours.books.profit >= 80_000 * 100
+    assert max(prices(ours)) < 700
+
+
+@pytest.mark.parametrize("depth", [4, 10, 18])
+def test_a_pipelining_rival_is_outbid(depth):
+    world, run, ours, _ = race([(3_000, depth)])
+    _, _, capped, _ = race([(3_000, depth)], max_price_microlamports=400)
+    assert ours.books.turns > world.runs[run].turns / 2
+    assert ours.books.profit > max(0, capped.books.profit)
+    assert max(prices(capped), default=0) <= 400
+
+
+def test_the_price_comes_down_when_the_rival_has_gone():
+    world, _, ours, [rival] = race([(3_000, 18)], slots=30)
+    assert min(prices(ours)) > 3_000
+    rival.leave()
+    world.play(80)
+    assert max(prices(ours)) <= 400
+
+
+def test_no_bid_eats_into_the_least_profit():
+    world = World(floor=5_000)
+    world.open_run()
+    ours = Cranker(world, min_profit_lamports=7_500)
+    world.play(40)
+    assert 12_400 < max(transaction.fee for transaction in ours.books.entries) <= 20_000 - 7_500
+
+
+def test_a_rival_that_pays_more_than_a_turn_is_worth_is_left_to_it():
+    _, run, ours, _ = race([(12_000, 18)])
+    assert ours.reason(run) in (Reason.OUTBID, Reason.PLANNING)
+    assert ours.books.spent == 0
+
+
+@pytest.mark.parametrize(("seed", "head_start_slots"), [(0, 0), (1, 0), (2, 0), (0, 10), (1, 10)])
+def test_two_copies_profit_together_and_neither_bleeds(seed, head_start_slots):
+    world = World(seed=seed)
+    world.open_run()
+    first = Cranker(world, "first")
+    world.play(head_start_slots)
+    second = Cranker(world, "second")
+    world.play(150)
+    assert first.books.profit + second.books.profit > 0
+    for copy in (first, second):
+        assert copy.books.profit >= -20 * copy.books.spent / len(copy.books.entries)
+
+
+def test_a_front_run_run_is_tried_ever_more_rarely_while_the_others_are_turned():
+    world = World()
+    bait, good = world.open_run(front_run=True), world.open_run()
+    ours = Cranker(world, max_loss_per_hour_lamports=150_000)
+    world.play(400)
+    tries = [transaction.slot for transaction in ours.books.entries if transaction.run == bait]
+    rests = [later - earlier for earlier, later in pairwise(tries[-4:])]
+    assert 5 < rests[0] < rests[1] < rests[2]
+    assert ours.books.worst_fall() <= 150_000
+    assert world.runs[good].turns > 7 * 400
+
+
+def test_an_opener_who_cancels_under_our_pipeline_gets_one_turn_at_a_time():
+    world, baiter = World(), address("baiter")
+    ours = Cranker(world)
+    for _ in range(30):
+        run = world.open_run(opener=baiter)
+        world.runs[run].cancels_at_first_turn = True
+        ours.scan()
+        world.play(5)
+    failures = [transaction.run for transaction in ours.books.entries]
+    assert 2 <= len(set(failures)) <= 5
+    assert len(failures) <= len(set(failures)) + 2
+
+
+def test_a_run_that_keeps_failing_on_chain_is_backed_off():
+    world = World()
+    run = world.open_run(failing_turn=5)
+    ours = Cranker(world)
+    world.play(300)
+    assert ours.books.turns == 5
+    assert ours.books.failures <= 6
+    assert ours.reason(run) is Reason.BACKED_OFF
+
+
+def test_a_price_floor_is_met_and_then_let_go():
+    world = World(floor=5_000)
+    world.open_run()
+    ours = Cranker(world)
+    world.play(60)
+    assert ours.rate > 7
+    assert 5_000 <= min(prices(ours)) <= max(prices(ours)) < 6_000
+    world.floor = 0
+    world.play(80)
+    assert max(prices(ours)) <= 400
+
+
+def test_under_a_floor_above_the_reward_nothing_is_paid():
+    world = World(floor=20_000)
+    run = world.open_run()
+    ours = Cranker(world)
+    world.play(60)
+    assert ours.books.spent == 0
+    assert ours.reason(run) is Reason.PRICE_FLOOR
+    world.floor = 0
+    world.play(120)
+    assert ours.books.turns > 0
+
+
+def test_sends_that_vanish_are_not_taken_for_full_blocks():
+    world = World(drop=1.0)
+    run = world.open_run()
+    ours = Cranker(world)
+    world.play(140)
+    assert ours.reason(run) is None
+    world.drop = 0.0
+    world.play(120)
+    assert ours.books.turns > 800
+    assert max(prices(ours)) < 1_000
+
+
+def test_a_dearer_fee_drops_runs_that_no_longer_pay():
+    world = World()
+    ours = Cranker(world)
+    world.play(5)
+    world.base_fee = 142_500
+    poor, rich = world.open_run(), world.open_run(reward=200_000, length=20)
+    ours.scan()
+    world.play(20)
+    assert ours.reason(poor) is Reason.BELOW_FEE
+    assert (world.runs[poor].turns, world.runs[rich].turns) == (0, 20)
+    assert ours.books.worst_fall() == 0
+
+
+def test_turns_that_are_not_paid_stop_all_sending_within_the_limit():
+    world = World()
+    world.open_run()
+    ours = Cranker(world, max_loss_per_hour_lamports=150_000)
+    world.play(20)
+    world.pays = False
+    world.play(60)
+    assert ours.halts[-1] is Reason.UNPAID
+    assert 0 < ours.books.worst_fall() <= 150_000
+
+
+def test_a_sponsored_run_is_turned_at_a_loss_within_its_own_budget():
+    world, sponsor = World(), address("sponsor")
+    sponsored, other = world.open_run(reward=1_000, opener=sponsor), world.open_run(length=40)
+    ours = Cranker(
+        world,
+        sponsor=Selection(openers=frozenset({sponsor})),
+        sponsor_budget_per_hour_lamports=400_000,
+        max_loss_per_hour_lamports=10 * BASE_FEE,
+    )
+    world.play(80)
+    lost = -sum(t.net for t in ours.books.entries if t.run == sponsored)
+    assert 380_000 < lost <= 400_000
+    assert ours.reason(sponsored) is Reason.SPONSOR_BUDGET
+    assert world.runs[other].turns == 40

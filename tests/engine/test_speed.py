@@ -1,0 +1,167 @@
+"""The pipeline in a seeded simulation. Rates are turns a simulated slot, not timings."""
+
+import pytest
+
+from cranker.engine.reasons import Reason
+from cranker.engine.records import Outcome, Route
+from tests.engine.player import Cranker
+from tests.engine.world import World
+
+LOSSY = {"drop": 0.2, "jitter_s": 0.21}
+UNTUNED = {"slot_s": 0.3, "account_limit": 16_000_000, "leader_delay_s": 0.025, "jitter_s": 0.025}
+
+
+@pytest.mark.parametrize(
+    ("profile", "overrides", "least_rate"),
+    [("classic", {}, 7.6), ("today", {}, 13), ("classic", UNTUNED, 10)],
+)
+def test_one_run_is_turned_near_the_limit(profile, overrides, least_rate):
+    world = World(profile, **overrides)
+    world.open_run()
+    ours = Cranker(world)
+    world.play(100)
+    assert ours.rate >= least_rate
+    assert ours.books.waste <= 0.05
+    assert ours.calls.total() <= 2 * ours.books.turns
+
+
+def test_small_turns_do_not_break_the_order():
+    world = World(seed=1)
+    world.open_run(small_turns=True)
+    ours = Cranker(world)
+    world.play(100)
+    assert ours.rate > 8
+    assert ours.books.waste <= 0.05
+
+
+def test_a_run_is_turned_to_its_end_and_no_further():
+    world = World()
+    run = world.open_run(length=60)
+    ours = Cranker(world)
+    world.play(20)
+    assert (ours.books.turns, ours.books.failures) == (60, 0)
+    assert [booking.outcome for booking in ours.bookings] == [Outcome.WON] * 60
+    assert ours.reason(run) is Reason.NOT_RUNNING
+
+
+def test_turns_that_fit_share_a_transaction():
+    world = World()
+    world.open_run(length=600, units=200_000)
+    ours = Cranker(world)
+    world.play(25)
+    assert ours.books.turns == 600
+    assert len(ours.books.entries) == 100
+
+
+def test_a_gap_is_repaired_within_a_few_slots():
+    world = World()
+    world.open_run()
+    ours = Cranker(world)
+    world.play(20)
+    world.drop_next = True
+    while not ours.books.failures:
+        world.play(1)
+        assert world.slot < 1_030
+    turns = ours.books.turns
+    world.play(2)
+    assert ours.books.turns > turns
+    world.play(10)
+    assert {booking.outcome for booking in ours.bookings} == {Outcome.WON, Outcome.EARLY}
+    assert world.turns_by_slot[world.slot].total() == 8
+
+
+def test_a_jittery_link_widens_the_spacing():
+    world = World(jitter_s=0.12)
+    world.open_run()
+    ours = Cranker(world)
+    world.play(300)
+    assert ours.engine.snapshot(world.now).spacing_s > 0.07
+    assert ours.books.waste <= 0.1
+
+
+def test_a_link_on_which_pipelining_loses_gets_one_turn_at_a_time():
+    world = World(**LOSSY)
+    world.open_run(reward=7_000)
+    ours = Cranker(world)
+    world.play(100)
+    failures, turns = ours.books.failures, ours.books.turns
+    world.play(200)
+    assert ours.books.turns - turns > 80
+    assert ours.books.failures - failures <= 5
+    assert ours.books.profit > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bundles_take_over_on_a_lossy_link(seed):
+    world = World(seed=seed, **LOSSY)
+    world.open_run()
+    ours = Cranker(world, bundle_interval_s=0.2)
+    world.play(150)
+    assert ours.rate >= 4.5
+    assert ours.books.waste <= 0.05
+
+
+def test_plain_sends_are_kept_where_they_earn_more():
+    world = World()
+    world.open_run()
+    ours = Cranker(world, bundle_interval_s=0.2)
+    world.play(60)
+    assert ours.calls[Route.BUNDLE] == 0
+
+
+@pytest.mark.parametrize("switch", ["bundles_up", "takes_bundles"])
+def test_turning_goes_on_when_bundles_stop_landing(switch):
+    world = World(**LOSSY)
+    world.open_run()
+    ours = Cranker(world, bundle_interval_s=0.2)
+    world.play(30)
+    assert ours.engine.snapshot(world.now).bundling
+    setattr(world, switch, False)
+    world.play(2)
+    turns = ours.books.turns
+    world.play(40)
+    assert ours.books.turns - turns > 10
+
+
+def test_wallets_together_fill_the_block():
+    world = World(block_limit=36_000_000)
+    for _ in range(12):
+        world.open_run()
+    ours = Cranker(world, wallets=6)
+    world.play(30)
+    assert {world.turns_by_slot[world.slot - age].total() for age in range(15)} == {26}
+    assert ours.books.failures == 0
+    assert all(world.books[wallet].turns for wallet in ours.wallets)
+
+
+def test_the_best_paying_run_goes_first_when_one_wallet_must_serve_both():
+    world = World()
+    poor, rich = world.open_run(reward=10_000), world.open_run(reward=30_000)
+    Cranker(world)
+    world.play(50)
+    assert world.runs[rich].turns > 10 * world.runs[poor].turns
+
+
+def test_sends_keep_to_the_endpoints_rate():
+    world = World()
+    world.open_run()
+    ours = Cranker(world, send_rate=5)
+    world.play(100)
+    seconds = 100 * world.profile.slot_s
+    assert 4.7 * seconds <= ours.books.turns <= ours.calls[Route.PLAIN] <= 5 * seconds
+
+
+def test_a_low_wallet_is_named_once_and_used_again_when_funded():
+    world = World()
+    world.open_run()
+    world.open_run()
+    ours = Cranker(world, wallets=2)
+    low = ours.wallets[0]
+    ours.funds[low] = 0
+    world.play(20)
+    assert ours.low_wallets == [(low, True)]
+    assert (world.books[low].turns, ours.books.turns > 0) == (0, True)
+    ours.funds[low] = 10**9
+    world.play(80)
+    assert ours.low_wallets == [(low, True), (low, False)]
+    assert world.books[low].turns > 0
