@@ -56,13 +56,14 @@ def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) ->
         return Reason.WALLET_LOW
     if proposal.route is Route.BUNDLE:
         return None
-    # One try at a time is always allowed, or a debt could never be worked off.
-    if run.pipeline.on_the_way(run.head.turns) or run.rivals.contested(run.slot):
-        at_risk = sum(f.order.cost_lamports for f in run.flights.values() if f.staked)
-        room = run.standing.room_lamports(proposal.fee_lamports, chasing=bool(proposal.tactic))
-        if at_risk and at_risk + cost > room:
-            return Reason.BACKED_OFF
-    return None
+    at_risk = sum(f.order.cost_lamports for f in run.flights.values() if f.staked)
+    if not at_risk:
+        return None  # one try at a time is always allowed, or a debt could never be worked off
+    if run.standing.strikes or conditions.opener(run.head.opener).strikes:
+        return Reason.BACKED_OFF
+    room = run.standing.room_lamports(proposal.fee_lamports, chasing=bool(proposal.tactic))
+    mending = not run.pipeline.on_the_way(run.head.turns) and not run.rivals.contested(run.slot)
+    return None if mending or at_risk + cost <= room else Reason.BACKED_OFF
 
 
 def commit(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> tuple[Draft, ...]:

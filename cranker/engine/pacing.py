@@ -16,6 +16,8 @@ _RAMP_OVERDRIVE = 1.3
 # Agave reserves a few waiting turns together at their requested cost. If a backlog reaches the
 # slot's limit, one can be held over while the next takes the room that a small turn gave back.
 _BACKLOG_SLOTS = 0.55
+_SLACK_STEP_SLOTS = 0.1
+_MAX_SLACK_SLOTS = 2.0
 _HAZARD_MEMORY = 0.995
 _HAZARD_PRIOR_WINS = 8
 _CALM_WINS = 150
@@ -46,7 +48,8 @@ class Capacity:
         if pressed or wins >= self.per_slot:
             self._samples.append(wins)
             # Not the peak: a small turn now and then lets one more in.
-            self.per_slot = sorted(self._samples)[len(self._samples) * 3 // 5]
+            ranked = sorted(self._samples)
+            self.per_slot = max(ranked[len(ranked) * 3 // 5], ranked[-1] * 4 // 5)
 
 
 class Pace:
@@ -57,6 +60,8 @@ class Pace:
         self.pressed = False  # since the last landings, a send has waited for want of depth
         self._reads: deque[tuple[int, float]] = deque(maxlen=16)
         self._delay_s: float | None = None
+        self._landed_slot = 0
+        self._slack_slots = 0.0
         self._lock = Capacity()
         self._block = Capacity()
         self._safe_spacing_s = 0.0
@@ -80,8 +85,14 @@ class Pace:
         elif led and delay_s > self.delay_s + 1.25 * self.slot_s:
             self._delay_s = self.delay_s + self.slot_s / 4
 
-    def landed(self, most_by_one_wallet: int, in_all: int) -> None:
+    def landed(self, slot: int, most_by_one_wallet: int, in_all: int) -> None:
         """The plain transactions that won in one slot."""
+        if self.pressed and slot > self._landed_slot:
+            # Slots that go short while sends wait show that news is often slower than at its best.
+            short = in_all < 0.75 * self._block.per_slot * (slot - self._landed_slot)
+            change = _SLACK_STEP_SLOTS if short else -_SLACK_STEP_SLOTS / 8
+            self._slack_slots = min(_MAX_SLACK_SLOTS, max(0, self._slack_slots + change))
+        self._landed_slot = slot
         self._lock.sample(most_by_one_wallet, pressed=self.pressed)
         self._block.sample(in_all, pressed=self.pressed)
         self.pressed = False
@@ -129,7 +140,7 @@ class Pace:
 
     def _depth_for(self, per_slot: float) -> int:
         spare = max(2, per_slot * _BACKLOG_SLOTS)
-        return ceil(per_slot * (1 + self.delay_slots) + spare)
+        return ceil(per_slot * (1 + self.delay_slots + self._slack_slots) + spare)
 
     @property
     def depth(self) -> int:

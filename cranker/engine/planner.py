@@ -61,7 +61,9 @@ class Planner:
             if flight.succeeded and (flight.landed_slot or 0) > run.slot:
                 pipeline.cursor = flight.order.end_turn
             elif not flight.overdue(run.read_at, self._pace.overdue_s):
-                return Wait()
+                if flight.sent_at <= pipeline.broke_at or self._superseded(flight):
+                    return Wait()  # it is likely to fail, and would take all behind it along
+                pipeline.cursor = flight.order.end_turn
             elif self._superseded(flight):
                 pipeline.abandon(flight.order.first_turn)
             else:

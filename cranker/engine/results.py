@@ -104,7 +104,7 @@ class Results:
             if landing.succeeded and order.route is Route.PLAIN:
                 wins[landing.slot][order.wallet] += 1
         for slot in sorted(wins):
-            pace.landed(max(wins[slot].values()), wins[slot].total())
+            pace.landed(slot, max(wins[slot].values()), wins[slot].total())
 
     def _circumstances(self, landing: Landing) -> Circumstances:
         order = landing.signed.order
