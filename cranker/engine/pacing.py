@@ -13,6 +13,7 @@ _MIN_SPACING_S = 0.002
 _FIRST_SENDS_PER_SLOT = 8
 _OVERDRIVE = 1.08
 _RAMP_OVERDRIVE = 1.3
+_RAMP_DEEPENING = 1.2
 # Agave reserves a few waiting turns together at their requested cost. If a backlog reaches the
 # slot's limit, one can be held over while the next takes the room that a small turn gave back.
 _BACKLOG_SLOTS = 0.55
@@ -89,7 +90,7 @@ class Pace:
         """The plain transactions that won in one slot."""
         if self.pressed and slot > self._landed_slot:
             # Slots that go short while sends wait show that news is often slower than at its best.
-            short = in_all < 0.75 * self._block.per_slot * (slot - self._landed_slot)
+            short = in_all < 0.85 * self._block.per_slot * (slot - self._landed_slot)
             change = _SLACK_STEP_SLOTS if short else -_SLACK_STEP_SLOTS / 8
             self._slack_slots = min(_MAX_SLACK_SLOTS, max(0, self._slack_slots + change))
         self._landed_slot = slot
@@ -138,19 +139,21 @@ class Pace:
         sends = max(_FIRST_SENDS_PER_SLOT, sends)
         return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
 
-    def _depth_for(self, per_slot: float) -> int:
+    def _depth_for(self, capacity: Capacity) -> int:
+        # Until more depth has been seen to bring nothing, the limit may be our own.
+        per_slot = capacity.per_slot * (_RAMP_DEEPENING if capacity.ramping else 1)
         spare = max(2, per_slot * _BACKLOG_SLOTS)
         return ceil(per_slot * (1 + self.delay_slots + self._slack_slots) + spare)
 
     @property
     def depth(self) -> int:
         """The most transactions worth having in flight behind one write lock: a run or a wallet."""
-        return min(_MAX_DEPTH, self._depth_for(self._lock.per_slot))
+        return min(_MAX_DEPTH, self._depth_for(self._lock))
 
     @property
     def block_depth(self) -> int:
         """The same for all runs together."""
-        return self._depth_for(self._block.per_slot)
+        return self._depth_for(self._block)
 
     def paying_depth(self, reward_lamports: int, needed_lamports: int) -> int:
         """How deep a transaction can go and still expect its reward to cover `needed_lamports`.
