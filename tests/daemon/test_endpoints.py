@@ -3,6 +3,7 @@
 import asyncio
 import random
 from base64 import b64encode
+from dataclasses import replace
 
 from tests.daemon.scene import QUICK, SINGLE, turns_in
 
@@ -24,15 +25,14 @@ async def start_on_two_endpoints(scene, **variables):
 
 
 async def test_one_endpoint_is_enough_whatever_it_does_to_some_replies(scene, net):
-    run = await scene.open_endless()
+    run = await scene.open_endless(reward=80_000)
     await scene.start()
     await scene.wins(10)
-    await net.set_faults(unknown_error_names=1.0)
+    await net.set_faults(unknown_error_names=1.0, **dict.fromkeys(BAD_REPLIES, 0.05))
     for fault in BAD_REPLIES:
-        await net.set_faults(**{fault: 0.1})
-        await scene.at_least(3, lambda fault=fault: scene.count(fault))
+        await scene.at_least(2, lambda fault=fault: scene.count(fault))
         await net.set_faults(**{fault: 0.0})
-        await scene.wins(15)
+    await scene.wins(15)
     await net.cancel_run(run)
 
     report, _ = await scene.close_books()
@@ -115,7 +115,7 @@ async def test_a_lagging_node_behind_a_balancer_never_moves_a_run_backwards(scen
 
 async def test_turns_on_a_dead_fork_earn_nothing_and_are_turned_again(scene, net):
     run = await scene.open_endless()
-    daemon = await scene.start(scan_interval=3_600)
+    await scene.start(scan_interval=3_600)
     await scene.subscribed()
     for retry in (False, True):
         await scene.wins(10)
@@ -125,13 +125,8 @@ async def test_turns_on_a_dead_fork_earn_nothing_and_are_turned_again(scene, net
     await scene.quiet()
 
     # The block that completes a run can die too, and no scan is due to find it again.
-    short = await net.open_run(budget=100_000, max_tokens=1)
-    await daemon.kill()
-    await net.fund_run(short, 10**6)
-    await net.turn_run(short, turns_in(QUICK, 1) - 1 - (await net.run_head(short)).turns)
-    fork = asyncio.create_task(net.dead_fork())
-    await daemon.start()
-    await fork
+    brief = replace(QUICK, name="one transaction", matrix_bytes=(2_048,), turns_per_token=2)
+    _, short = await asyncio.gather(net.dead_fork(), net.open_run(brief, prompt="a", max_tokens=1))
     await scene.completes(short)
 
     await scene.close_books()

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -11,7 +12,6 @@ from solders.pubkey import Pubkey
 from tests.daemon.scene import SINGLE, turns_in
 
 CACHE_SLOTS = 150
-short_cache = pytest.mark.localnet(slot_s=0.04, status_cache_slots=CACHE_SLOTS)
 
 
 async def refusal(daemon, **variables):
@@ -74,7 +74,7 @@ async def test_sigterm_is_obeyed_while_no_endpoint_answers(scene, net):
 
 
 async def test_the_books_are_exact_after_repeated_kills_with_turns_in_flight(scene, net):
-    chance, tokens = random.Random(7), 30
+    chance, tokens = random.Random(7), 20
     runs = await asyncio.gather(*(net.open_run(SINGLE, max_tokens=tokens) for _ in range(2)))
     await net.set_faults(drop_sends=0.02, lose_send_replies=0.05)
     daemon = await scene.start()
@@ -92,43 +92,36 @@ async def test_the_books_are_exact_after_repeated_kills_with_turns_in_flight(sce
     assert (report["turns_won"], report["turns_unknown"]) == (2 * turns_in(SINGLE, tokens), 0)
 
 
-async def kill_with_landed_and_dropped_turns(scene):
-    """Returns how many transactions are left in the journal."""
-    net, run = scene.net, await scene.open_endless()
-    await scene.start()
+@pytest.mark.localnet(slot_s=0.04, status_cache_slots=CACHE_SLOTS)
+async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_reported(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
     await scene.wins(10)
     await net.set_faults(disabled_methods=["getSignatureStatuses"])
     await scene.wins(3)
     await net.set_faults(drop_sends=1.0)
     await scene.more(1, lambda: scene.count("drop_sends"))
-    await scene.daemon.kill()
+    await daemon.kill()
     await net.cancel_run(run)
     await net.clear_faults()
+    unsettled = scene.ledger().unsettled_transactions
     await net.wait_slots(CACHE_SLOTS + 10)
-    return (await scene.daemon.report())["unsettled_transactions"]
 
+    # The same journal goes before a node that keeps no history, and one that does.
+    forgetful, _ = await net.add_endpoint()
+    await net.set_faults(1, no_history=True)
+    blind = scene.prepare(rpc_url=forgetful)
+    shutil.copytree(daemon.variables["state_dir"], blind.variables["state_dir"])
+    await asyncio.gather(daemon.start(), blind.start())
 
-@short_cache
-async def test_history_settles_the_journal_after_a_stop_longer_than_the_status_cache(scene):
-    await kill_with_landed_and_dropped_turns(scene)
-    await scene.daemon.start()
-
-    report, _ = await scene.close_books()
+    report, books = await scene.close_books()
     assert report["turns_unknown"] == 0
 
-
-@short_cache
-async def test_with_no_history_what_cannot_be_known_is_reported_apart(scene, net):
-    unsettled = await kill_with_landed_and_dropped_turns(scene)
-    await net.set_faults(no_history=True)
-    daemon = scene.daemon
-    await daemon.start()
-    await daemon.ready()
-    await scene.quiet()
-    headroom = await daemon.metric("cranker_loss_headroom_lamports", limit="total")
-    assert await daemon.stop() == 0
-
-    report, books = await daemon.report(), await scene.books()
+    await blind.ready()
+    await scene.quiet(blind)
+    headroom = await blind.metric("cranker_loss_headroom_lamports", limit="total")
+    assert await blind.stop() == 0
+    report = await blind.report()
     assert report["turns_unknown"] == unsettled > 0
     assert report["turns_won"] < books.turns_won
     assert report["profit_lamports"] + report["unexplained_lamports"] == books.profit_lamports

@@ -52,7 +52,6 @@ async def test_a_fee_on_requested_compute_drops_runs_before_any_loss(scene, net)
     await scene.quiet()
     landed = (await scene.books()).landed
     await net.set_faults(resource_fee=100)
-    await scene.more(1, lambda: net.slot())
     await net.wait_slots(50)  # a quote is trusted for three seconds
 
     await net.open_run(SINGLE)
