@@ -5,6 +5,8 @@ from cranker.engine.actions import Doubt, WantPlan
 from cranker.engine.events import PlanEnd, Planned
 from cranker.engine.records import Footprint, PlannedTurn, RunKey
 
+_STRANDED_READS = 4
+
 
 class Plan:
     def __init__(self) -> None:
@@ -18,12 +20,13 @@ class Plan:
         self._doubt: Doubt | None = None
         self._deposited_lamports: int | None = None
         self._asked: tuple[int, int] | None = None
+        self._stranded_reads = 0
 
     def restart(self, doubt: Doubt | None) -> None:
         self.generation += 1
         self.turns.clear()
         self.end = None
-        self._doubt = doubt
+        self._doubt, self._stranded_reads = doubt, 0
         self._deposited_lamports = self._asked = None
 
     def extend(self, planned: Planned) -> None:
@@ -45,6 +48,16 @@ class Plan:
         if self.end in (PlanEnd.BUDGET, PlanEnd.COMPLETE, PlanEnd.FAILS):
             return Doubt.MISMATCH if head.turns > self.end_turn else None
         return None
+
+    def stranded(self, head: RunHead) -> bool:
+        """Called once a read: whether the plan starts beyond a head that is not catching up.
+
+        Rehearsal may have copied the run from a block that then died.
+        """
+        answered = bool(self.turns) or self.end is not None
+        beyond = answered and min(self.turns, default=self.end_turn) > head.turns
+        self._stranded_reads = self._stranded_reads + 1 if beyond else 0
+        return self._stranded_reads >= _STRANDED_READS
 
     def ends_at(self, turn: int) -> bool:
         return self.end is not None and turn >= self.end_turn

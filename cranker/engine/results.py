@@ -156,6 +156,10 @@ class Results:
         flight.counted = True
         fee = order.fee_lamports
         conditions.routes.earned(order.route, -fee / max(run.head.turn_reward, fee))
+        if outcome in (Outcome.EARLY, Outcome.DUPLICATE) and not flight.tactic:
+            # The link's doing. It narrows the pipeline, but is no reason to shun run or opener.
+            run.standing.net_lamports -= fee * flight.staked
+            flight.staked = False
         self._charge(run, flight, now)
         if outcome is Outcome.LOST:
             self._beaten(run, flight)

@@ -82,6 +82,8 @@ class Run:
             self.plan.restart(Doubt.MOVED)
         elif self.moved_turns:
             self._note_passed(before.turns, slots)
+        if self.plan.stranded(head):
+            self.replan(Doubt.MOVED)
         self.check_plan()
 
     def check_plan(self) -> None:

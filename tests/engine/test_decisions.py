@@ -157,6 +157,13 @@ def test_a_head_checks_the_plan(end, fields, doubt):
     assert plan.doubt(head(**fields)) is doubt
 
 
+def test_a_plan_made_on_a_dead_fork_is_given_up():
+    plan, run = Plan(), RunKey(address("run"), 1)
+    plan.extend(Planned(run, 0, FOOTPRINT, (PlannedTurn(5, (1,), 1_000, b""),), True))
+    assert [plan.stranded(head(turns=5)) for _ in range(4)] == [False] * 4
+    assert [plan.stranded(head(turns=3)) for _ in range(4)] == [False, False, False, True]
+
+
 def test_an_answer_to_an_earlier_generation_is_ignored():
     plan = Plan()
     plan.restart(Doubt.UPGRADE)
