@@ -29,6 +29,7 @@ class Flight:
     sends: int = 1
     refused: bool = False
     passed_slot: int | None = None  # the first read that showed its turn taken
+    missing_slot: int = -1  # the latest at which it was looked for and not found
     landed_slot: int | None = None
     succeeded: bool = False
     raced: bool = False  # its race has been counted

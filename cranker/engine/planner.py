@@ -60,9 +60,9 @@ class Planner:
         while flight := pipeline.line.get(self._next_turn):
             if flight.succeeded and (flight.landed_slot or 0) > run.slot:
                 pipeline.cursor = flight.order.end_turn
+            elif self._in_doubt(flight):
+                return Wait()
             elif not flight.overdue(run.read_at, self._pace.overdue_s):
-                if flight.sent_at <= pipeline.broke_at or self._superseded(flight):
-                    return Wait()  # it is likely to fail, and would take all behind it along
                 pipeline.cursor = flight.order.end_turn
             elif self._superseded(flight):
                 pipeline.abandon(flight.order.first_turn)
@@ -76,6 +76,15 @@ class Planner:
     @property
     def _next_turn(self) -> int:
         return max(self._pipeline.cursor, self._run.head.turns + self._tempo.lead_turns)
+
+    def _in_doubt(self, flight: Flight) -> bool:
+        """Whether it has probably failed, or will, and would take all behind it along."""
+        if flight.refused or not (
+            flight.sent_at <= self._pipeline.broke_at or self._superseded(flight)
+        ):
+            return False
+        overdue = flight.overdue(self._run.read_at or self._now, self._pace.overdue_s)
+        return not overdue or flight.missing_slot < self._run.slot
 
     def _superseded(self, flight: Flight) -> bool:
         """Whether its turn needs a new transaction, although this one may yet be charged."""

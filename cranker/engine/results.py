@@ -190,6 +190,7 @@ class Results:
     def _missing(self, run: Run, flight: Flight, slot: int, now: float) -> None:
         if flight.landed_slot is not None and slot >= flight.landed_slot:
             flight.landed_slot, flight.succeeded = None, False  # its fork died
+        flight.missing_slot = slot
         turn = flight.order.first_turn
         passed = flight.passed_slot is not None and flight.passed_slot <= slot
         if passed and turn < run.head.turns and not run.is_ours(turn):
