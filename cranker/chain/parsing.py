@@ -161,9 +161,12 @@ def fee(result: object) -> int:
 
 def position(result: object) -> Position:
     entry = fields(result, "the epoch")
-    return Position(
-        whole(entry.get("absoluteSlot"), "the slot"), whole(entry.get("blockHeight"), "the height")
-    )
+    slot = whole(entry.get("absoluteSlot"), "the slot")
+    index, length = entry.get("slotIndex"), entry.get("slotsInEpoch")
+    next_epoch_slot = None
+    if index is not None and length is not None:
+        next_epoch_slot = slot - whole(index, "the slot's index") + whole(length, "the epoch")
+    return Position(slot, whole(entry.get("blockHeight"), "the height"), next_epoch_slot)
 
 
 def failure(error: object) -> Failure | None:

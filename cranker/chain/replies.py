@@ -53,6 +53,7 @@ class Status:
 class Position:
     slot: int
     block_height: int
+    next_epoch_slot: int | None = None  # None if the node does not say
 
 
 @dataclass(frozen=True, slots=True)

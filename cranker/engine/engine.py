@@ -107,8 +107,8 @@ class Engine:
                 if run := roster.get(event.run):
                     run.plan.extend(event)
                     run.check_plan()
-            case events.FeeQuoted(shape, lamports):
-                if conditions.fees.learn(shape, lamports, now):
+            case events.FeeQuoted():
+                if conditions.fees.learn(event, now):
                     roster.screen_all()
             case events.WinnersSampled():
                 if run := roster.get(event.run):

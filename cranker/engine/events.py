@@ -81,6 +81,7 @@ class FeeQuoted:
 
     shape: Shape
     lamports: int
+    next_epoch_slot: int | None = None  # fee rules change only as an epoch begins
 
 
 @dataclass(frozen=True, slots=True)

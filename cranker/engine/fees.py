@@ -3,6 +3,7 @@
 from math import inf
 
 from cranker.engine.actions import QuoteFee
+from cranker.engine.events import FeeQuoted
 from cranker.engine.records import Shape
 
 MAX_COMPUTE_UNITS = 1_400_000
@@ -17,6 +18,7 @@ _MICRO = 1_000_000
 _BUSY_REQUOTE_S = 1.0
 _IDLE_REQUOTE_S = 120.0
 _TRUSTED_S = 3.0
+_EPOCH_MARGIN_SLOTS = 12
 _MAX_QUOTES = 256
 
 
@@ -37,9 +39,11 @@ class Fees:
         self._asked_at: dict[Shape, float] = {}
         self._wanted: set[Shape] = set()
         self._checked_at = -inf
+        self._next_epoch_slot = inf
 
-    def learn(self, shape: Shape, lamports: int, now: float) -> bool:
+    def learn(self, quote: FeeQuoted, now: float) -> bool:
         """Take a quote, and say whether runs must be screened again."""
+        shape, lamports = quote.shape, quote.lamports
         known = self._quotes.get(shape)
         changed = known is not None and known != lamports
         if changed or len(self._quotes) >= _MAX_QUOTES:
@@ -47,7 +51,7 @@ class Fees:
             self._asked_at.clear()
         self._quotes[shape] = lamports
         if shape == LARGEST:
-            self._checked_at = now
+            self._checked_at, self._next_epoch_slot = now, quote.next_epoch_slot or inf
         return changed or (known is None and shape == SMALLEST)
 
     def last(self, shape: Shape) -> int | None:
@@ -56,10 +60,11 @@ class Fees:
             self._wanted.add(shape)
         return self._quotes.get(shape)
 
-    def current(self, shape: Shape, now: float) -> int | None:
-        """A quote fresh enough to spend money on."""
+    def current(self, shape: Shape, slot: int, now: float) -> int | None:
+        """A quote that will still hold when a transaction sent now is charged."""
         quote = self.last(shape)
-        return quote if now - self._checked_at <= _TRUSTED_S else None
+        lasts = slot + _EPOCH_MARGIN_SLOTS < self._next_epoch_slot
+        return quote if lasts and now - self._checked_at <= _TRUSTED_S else None
 
     def requests(self, now: float, *, busy: bool) -> list[QuoteFee]:
         if now - self._checked_at >= (_BUSY_REQUOTE_S if busy else _IDLE_REQUOTE_S):

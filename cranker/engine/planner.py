@@ -169,7 +169,7 @@ class Planner:
             packs += islice(upcoming, RUNGS)
             shape = shape_for(packs, footprint, run.head.account_bytes)
 
-        fee = conditions.fees.current(shape, self._now)
+        fee = conditions.fees.current(shape, run.slot, self._now)
         if fee is None:
             return Reason.PLANNING
         terms = terms_for(run, conditions, shape, fee)

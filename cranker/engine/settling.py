@@ -78,7 +78,7 @@ class Settler:
 
     def _send(self, debt: _Debt, now: float) -> Send | None:
         conditions, run = self._conditions, debt.run
-        fee = conditions.fees.current(_SHAPE, now)
+        fee = conditions.fees.current(_SHAPE, run.slot, now)
         if fee is None:
             return None
         price = conditions.floor.price_microlamports

@@ -5,7 +5,7 @@ from time import monotonic
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.errors import ChainError
+from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import Blockhash
 from cranker.chain.streaks import Streak
@@ -17,6 +17,7 @@ from cranker.sending.messages import quote_message
 # Fees are quoted all the while we send, and renew the blockhash long before a send has to.
 _RENEW_SLOTS = 20
 _USABLE_SLOTS = 60
+_UNKNOWN_EPOCH_SLOTS = 1_000
 
 
 class Quoter:
@@ -33,6 +34,8 @@ class Quoter:
         self._slot_s, self._emit = slot_s, emit
         self._blockhash: Blockhash | None = None
         self._fetched_at = 0.0
+        self._next_epoch_slot: int | None = None
+        self._ask_again_slot = 0
         self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
         self._alarm = Alarm()
         self._quotes = Streak("asking for fees")
@@ -55,6 +58,7 @@ class Quoter:
             for shape in shapes:
                 try:
                     recent = await self.blockhash(_RENEW_SLOTS)
+                    await self._find_epoch(recent.slot)
                     message = quote_message(self._program_id, self._wallet, shape, recent.hash)
                     lamports = await self._node.fee_for(message)
                 except ChainError as error:
@@ -62,4 +66,13 @@ class Quoter:
                     self._blockhash = None  # a node quotes nothing for a hash that it does not know
                     break
                 self._quotes.worked()
-                self._emit(FeeQuoted(shape, lamports))
+                self._emit(FeeQuoted(shape, lamports, self._next_epoch_slot))
+
+    async def _find_epoch(self, slot: int) -> None:
+        if slot < self._ask_again_slot:
+            return
+        try:
+            self._next_epoch_slot = (await self._node.position()).next_epoch_slot
+        except RpcError:
+            self._next_epoch_slot = None  # the method is disabled, which must not stop all sending
+        self._ask_again_slot = self._next_epoch_slot or slot + _UNKNOWN_EPOCH_SLOTS

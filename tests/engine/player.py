@@ -150,7 +150,7 @@ class Cranker:
             case actions.WantPlan():
                 self._later(0.05, self._plan, action)
             case actions.QuoteFee(shape):
-                self._reply(lambda: events.FeeQuoted(shape, world.base_fee))
+                self._reply(lambda: events.FeeQuoted(shape, world.base_fee, world.next_epoch_slot))
             case actions.SampleWinners(run):
                 self._reply(lambda: self._winners(run), 4 * self._trip_s)
             case actions.SampleFloor():

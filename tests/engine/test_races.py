@@ -165,6 +165,22 @@ def test_a_dearer_fee_drops_runs_that_no_longer_pay():
     assert ours.books.worst_fall() == 0
 
 
+def test_a_fee_that_rises_with_the_epoch_finds_nothing_in_flight():
+    world = World()
+    poor, rich = world.open_run(), world.open_run(reward=200_000)
+    world.next_epoch_slot = world.slot + 30
+    ours = Cranker(world, wallets=2)
+    world.play(29)
+    world.base_fee = 142_500
+    world.play(1)
+    world.next_epoch_slot += 432_000
+    before = world.runs[poor].turns, world.runs[rich].turns
+    world.play(15)
+    assert before[0] == world.runs[poor].turns > 0
+    assert before[1] < world.runs[rich].turns
+    assert ours.books.worst_fall() == 0
+
+
 def test_turns_that_are_not_paid_stop_all_sending_within_the_limit():
     world = World()
     world.open_run()

@@ -94,6 +94,7 @@ class World:
         self.random = Random(seed)
         self.drop, self.floor = drop, floor
         self.drop_next = False
+        self.next_epoch_slot = None
         self.base_fee = BASE_FEE
         self.pays = self.bundles_up = self.takes_bundles = True
         self.now = 1_000_000.0
