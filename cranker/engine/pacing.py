@@ -21,7 +21,8 @@ _SLACK_STEP_SLOTS = 0.1
 _MAX_SLACK_SLOTS = 2.0
 _HAZARD_MEMORY = 0.995
 _HAZARD_PRIOR_WINS = 8
-_CALM_WINS = 150
+_CALM_WINS = 300
+_TIGHTENING = 0.9995  # for each win after a calm
 
 
 class Capacity:
@@ -101,7 +102,7 @@ class Pace:
         self._wins, self._breaks = self._wins * fading + in_all, self._breaks * fading
         self._calm_wins += in_all
         if self._calm_wins > _CALM_WINS:
-            self._safe_spacing_s *= 0.999**most_by_one_wallet
+            self._safe_spacing_s *= _TIGHTENING**most_by_one_wallet
 
     def broke(self, *, reordered: bool) -> None:
         """A turn was lost on the way, or overtaken by the next, and those behind it failed."""
@@ -109,7 +110,7 @@ class Pace:
         if not reordered:
             return
         # A rare overtaking costs less than a wider spacing would.
-        if self._calm_wins < 4 * _CALM_WINS:
+        if self._calm_wins < 3 * _CALM_WINS:
             widening = 1.25 if self._safe_spacing_s and self._calm_wins < 40 else 1.1
             self._safe_spacing_s = min(self.slot_s, self.spacing_s * widening)
         self._calm_wins = 0
