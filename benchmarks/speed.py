@@ -165,6 +165,12 @@ CASES = (
         {RATE: Target("≥", 26), LAG: _LEAN[LAG]} | _WASTE_5 | _THRIFTY,
     ),
     SpeedCase(
+        "many-runs-mixed",
+        "the same block, one turn in twelve small",
+        Scene(model=MIXED_TURNS, runs=12, wallets=6, overrides={"block_limit": 36_000_000}),
+        {RATE: Target("≥", 26), LAG: _LEAN[LAG]} | _WASTE_5 | _THRIFTY,
+    ),
+    SpeedCase(
         "cheap-rpc",
         "classic, 429 above 5 sends a second, which the daemon is not told",
         Scene(faults={"send_rate": 5}),

@@ -28,7 +28,7 @@ from cranker.sections.planner import Sections
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.sender import Sender
-from cranker.settings import Settings, SettingsError
+from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.telemetry.observer import Telemetry
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
@@ -220,10 +220,7 @@ class _Service:
                 await asyncio.sleep(retry_s)
                 retry_s = min(_MAX_CONNECT_RETRY_S, retry_s * 2)
         if program is None or not program.executable:
-            raise SettingsError(
-                "CRANKER_PROGRAM_ID is not a program on this cluster; "
-                "give curta's address on the cluster that CRANKER_RPC_URL serves"
-            )
+            raise SettingsError(NOT_A_PROGRAM)
         await self._ledger.bind(genesis_hash, program_id)
 
     async def _book_what_resolves(self) -> None:

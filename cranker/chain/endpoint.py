@@ -23,7 +23,7 @@ MAX_REQUESTS_IN_FLIGHT = 128  # for each endpoint, sends and reads apart
 
 _SICK_AFTER_FAILURES = 2  # one dropped connection is ordinary
 _SICK_AFTER_REFUSED_METHODS = 4  # with no answer between them: a spent or revoked key
-_LAGGING_SLOTS = 4
+LAGGING_SLOTS = 4
 _SLOW_S = 0.25
 _LONGEST_REST_S = 30.0
 _LONGEST_RETRY_S = 1.0
@@ -91,7 +91,7 @@ class Endpoint:
         return (
             not self.healthy,
             self.shuns(method, now),
-            self.lag_slots > _LAGGING_SLOTS,
+            self.lag_slots > LAGGING_SLOTS,
             self.failures > 0,
             int((self._latency_s or 0) / _SLOW_S),
         )

@@ -51,9 +51,14 @@ def localnet(
         typer.Option(help="Key file to fund, written if missing. Default: a temporary one."),
     ] = None,
 ) -> None:
-    """Run a stand-in cluster, and print the settings that point a cranker at it.
+    """Run a stand-in cluster alone.
 
-    Example: cranker localnet --runs 4 --rival eager:2000 --forever > localnet.env
+    Prints the settings that point a cranker at it.
+
+    \b
+    Examples:
+      cranker localnet > localnet.env
+      cranker localnet --runs 4 --rival eager:2000 --forever
     """
     from cranker.localnet.handle import Localnet, LocalnetError, RunOrder
 

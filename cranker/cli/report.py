@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from cranker.cli.exits import fail
+from cranker.cli.printing import columns, sol
 from cranker.engine.records import Outcome
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
@@ -114,11 +115,6 @@ def _iso(unix_s: float) -> str:
     return datetime.fromtimestamp(unix_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _sol(lamports: int) -> str:
-    whole, fraction = divmod(abs(lamports), 10**9)
-    return f"{'-' if lamports < 0 else ''}{whole:,}.{fraction:09}"
-
-
 def _figures(totals: Totals, *, transfers: bool) -> dict[str, int]:
     figures = {f"turns_{outcome}": totals.turns[outcome] for outcome in Outcome} | {
         "transactions": totals.transactions,
@@ -167,15 +163,6 @@ def _write_csv(books: Report, by: Grouping | None) -> None:
         writer.writerow(total)
 
 
-def _columns(rows: list[tuple[str, ...]]) -> str:
-    """Plain aligned text, which a narrow terminal or a pipe never cuts a digit from."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for label, *cells in rows
-    )
-
-
 def _group_table(books: Report, by: Grouping) -> str:
     rows: list[tuple[str, ...]] = [
         (by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL")
@@ -183,13 +170,13 @@ def _group_table(books: Report, by: Grouping) -> str:
     for label, of in [*books.groups.items(), ("Total", books.total)]:
         turns = (of.turns_won, of.turns.total() - of.turns_won)
         money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
-        rows.append((label, *(f"{count:,}" for count in turns), *map(_sol, money)))
-    return _columns(rows)
+        rows.append((label, *(f"{count:,}" for count in turns), *map(sol, money)))
+    return columns(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
 def _summary(books: Report, start: float | None) -> str:
     def money(label: str, lamports: int) -> tuple[str, ...]:
-        return label, _sol(lamports), f"{lamports:,}"
+        return label, sol(lamports), f"{lamports:,}"
 
     total, sponsored = books.total, books.sponsored
     rows = [
@@ -217,4 +204,6 @@ def _summary(books: Report, start: float | None) -> str:
     ]
     turns = ", ".join(f"{total.turns[outcome]:,} {outcome}" for outcome in Outcome)
     settles = f" ({total.settles:,} settled a run)" if total.settles else ""
-    return f"{_columns(rows)}\n\nTurns: {turns}\nTransactions: {total.transactions:,}{settles}"
+    return (
+        f"{columns(rows, '<>>')}\n\nTurns: {turns}\nTransactions: {total.transactions:,}{settles}"
+    )

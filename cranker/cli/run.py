@@ -5,7 +5,7 @@ import signal
 
 import typer
 
-from cranker.cli.exits import fail, settings_or_exit, wallets_or_exit
+from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
 
 
 def run() -> None:
@@ -44,6 +44,6 @@ def run() -> None:
     try:
         uvloop.run(until_signalled())
     except (SettingsError, MetricsError) as error:
-        fail(str(error), 2)
+        fail(str(error), BAD_SETTING)
     except LedgerError as error:
         fail(str(error))

@@ -5,6 +5,7 @@ from math import inf
 
 _FIRST_REST_S = 3.0
 _REST_GROWTH = 3
+_FORGIVING_WINS = 3
 _MAX_STRIKES = 8  # nearly two hours
 # Overtaking a rival's pipeline takes two slots of sends before the first win shows.
 _CHASE_STAKE_FEES = 16
@@ -17,6 +18,7 @@ class Standing:
     stake_fees: int
     net_lamports: int = 0
     strikes: int = 0
+    streak: int = 0  # wins since the last loss
     struck_at: float = -inf
 
     def room_lamports(self, fee_lamports: int, *, chasing: bool = False) -> int:
@@ -33,12 +35,14 @@ class Standing:
         # Credit for a few pipelines and no more: past profit must not pay for a steady loss.
         most_lamports = max(4 * self.stake_fees, 3 * depth) * fee_lamports
         self.net_lamports = min(self.net_lamports + profit_lamports, most_lamports)
-        if self.room_lamports(fee_lamports) > fee_lamports:
+        self.streak += 1
+        if self.room_lamports(fee_lamports) > fee_lamports or self.streak % _FORGIVING_WINS == 0:
             self.strikes = max(0, self.strikes - 1)
 
     def paid(self, fee_lamports: int, sent_at: float, now: float, *, chasing: bool) -> None:
         """A transaction paid its fee for nothing."""
         self.net_lamports -= fee_lamports
+        self.streak = 0
         if self.strikes or self.room_lamports(fee_lamports, chasing=chasing) < fee_lamports:
             self.strike(sent_at, now)
 

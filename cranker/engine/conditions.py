@@ -30,6 +30,8 @@ class Conditions:
         self.floor = Floor()
         self.routes = Routes(policy.bundle_interval_s)
         self.nonces: Iterator[int] = count(first_nonce)
+        # Drawn by chance, so that two copies of this cranker do not chase each other at once.
+        self.patience_reads = 3 + first_nonce % 4
         self.send_interval_s = 0.0
         self.next_send_at = -inf
         self._openers: dict[Pubkey, Standing] = {}

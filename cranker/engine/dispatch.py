@@ -28,9 +28,9 @@ _RESTS_S = {
     Reason.WOULD_FAIL: 600.0,
     Reason.TOO_COSTLY: 600.0,
     Reason.PRICE_FLOOR: 30.0,
-    Reason.OUTBID: 5.0,
+    Reason.OUTBID: 10.0,
 }
-_MAX_OUTBID_DOUBLINGS = 7
+_MAX_OUTBID_DOUBLINGS = 6
 
 
 class Dispatch:

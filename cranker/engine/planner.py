@@ -158,9 +158,12 @@ class Planner:
         before = next((f for f in self._ahead if f.order.end_turn == cursor), None)
         if before and (before.order.wallet != wallet or before.order.route is not self._route):
             return Wait()
-        read_age_slots = (self._now - (run.read_at or 0)) / self._pace.slot_s
-        if before is None and self._tempo.tactic and read_age_slots > 0.3:
-            return Wait()  # the rival has moved on since; the next read gives a better start
+        if before is None and self._tempo.tactic:
+            start_at = (run.read_at or 0) + self._tempo.start_slots * self._pace.slot_s
+            if self._now < start_at:
+                return Wait(start_at)
+            if self._now > start_at + (0.1 if self._tempo.start_slots else 0.3) * self._pace.slot_s:
+                return Wait()  # the rival has moved on since; the next read gives a better start
         if before and self._may_grow(packs[0]):
             return Wait()
         if before and covers(before.shape, shape_for(packs, footprint, run.head.account_bytes)):

@@ -1,23 +1,18 @@
-"""What became of our transactions: the bookings, and what each result teaches."""
+"""Every transaction that is not yet booked, and the booking that ends each."""
 
-from collections import Counter, defaultdict
-
-from solders.pubkey import Pubkey
-
-from cranker.curta import ProgramError, RunState
-from cranker.engine.actions import Book, Doubt
+from cranker.engine.actions import Book
 from cranker.engine.conditions import Conditions
 from cranker.engine.events import Landing, Lapsed, SendRefused, StatusesRead
+from cranker.engine.lessons import Lessons
 from cranker.engine.outcomes import Circumstances, classify, surely_early
-from cranker.engine.pipeline import Flight
-from cranker.engine.records import Booking, Order, Outcome, Route, Signed
-from cranker.engine.rivals import Tactic
+from cranker.engine.records import Booking, Order, Outcome, Signed
 from cranker.engine.run import Run
 
 
 class Results:
     def __init__(self, conditions: Conditions) -> None:
         self._conditions = conditions
+        self._lessons = Lessons(conditions)
         self._runs: dict[int, Run] = {}  # by nonce; a run outlives its account while in here
         self._others: dict[int, Order] = {}  # settles, and what an earlier process left
         self._early_codes: frozenset[int] = frozenset()
@@ -41,20 +36,9 @@ class Results:
             self._conditions.next_send_at = now + self._conditions.pace.slot_s
 
     def refused(self, refusal: SendRefused, now: float) -> None:
-        conditions, retry_at = self._conditions, now + refusal.retry_in_s
         for nonce in refusal.nonces:
-            if (run := self._runs.get(nonce)) is None:
-                continue
-            flight = run.flights[nonce]
-            flight.refused = True
-            if run.pipeline.holds(flight):
-                run.pipeline.rewind(flight.order.first_turn)
-            if flight.order.route is Route.PLAIN:
-                conditions.next_send_at = max(conditions.next_send_at, retry_at)
-            elif refusal.throttled:
-                conditions.routes.next_bundle_at = retry_at
-            else:
-                conditions.routes.engine_down()
+            if run := self._runs.get(nonce):
+                self._lessons.refused(run, run.flights[nonce], refusal, now)
 
     def lapsed(self, lapsed: Lapsed, now: float) -> list[Book]:
         outcome = Outcome.EXPIRED if lapsed.proved else Outcome.UNKNOWN
@@ -62,159 +46,41 @@ class Results:
 
     def read(self, statuses: StatusesRead, now: float) -> list[Book]:
         landings = [each for each in statuses.landings if each.signed.order.nonce in self]
-        self._measure([landing for landing in landings if self._is_news(landing)], now)
-        for landing in landings:
+        sightings = [
+            (run, run.flights[landing.signed.order.nonce], landing)
+            for landing in sorted(landings, key=lambda each: each.signed.order.first_turn)
+            if (run := self._runs.get(landing.signed.order.nonce))
+        ]
+        self._lessons.sighted(sightings, now)
+        # Wins first: a failure's outcome depends on them, and on the codes of early turns.
+        for run, flight, landing in sightings:
+            turn = flight.order.first_turn
             if landing.succeeded:
-                self._succeeded(landing)
-            elif landing.error_code is not None and self._surely_early(landing):
+                self._lessons.won(run, flight, landing.slot)
+            elif landing.error_code and surely_early(turn, self._circumstances(landing)):
                 self._early_codes |= {landing.error_code}
-        outcomes = {landing: self._outcome(landing) for landing in landings}
-        for landing in sorted(landings, key=lambda each: each.signed.order.first_turn):
+        for run, flight, landing in sightings:
             if not landing.succeeded:
-                self._failed(landing, outcomes[landing], now)
+                self._lessons.failed(run, flight, landing, self._outcome(landing), now)
         for nonce in statuses.missing:
             if run := self._runs.get(nonce):
-                self._missing(run, run.flights[nonce], statuses.slot, now)
+                self._lessons.missing(run, run.flights[nonce], statuses.slot, now)
         confirmed = sorted(
             (landing for landing in landings if landing.confirmed),
             key=lambda landing: (landing.slot, not landing.succeeded),
         )
-        return [b for c in confirmed for b in self._book(c.signed, outcomes[c], c.slot, now)]
-
-    def _is_news(self, landing: Landing) -> bool:
-        run = self._runs.get(landing.signed.order.nonce)
-        return run is not None and run.flights[landing.signed.order.nonce].landed_slot is None
-
-    def _measure(self, news: list[Landing], now: float) -> None:
-        """What first sightings show of the link, whoever won."""
-        pace = self._conditions.pace
-        wins: defaultdict[int, Counter[Pubkey]] = defaultdict(Counter)
-        for landing in news:
-            order = landing.signed.order
-            run = self._runs[order.nonce]
-            self._conditions.floor.landed()
-            flight = run.flights[order.nonce]
-            if flight.tactic is Tactic.SCOUT:
-                run.rivals.scouted(
-                    waited=landing.slot > flight.read_slot + 1 + int(pace.delay_slots)
-                )
-            if landing.succeeded:
-                read_at = run.read_at if run.read_at and run.slot == landing.slot else now
-                pace.seen(read_at - flight.first_sent_at, led=flight.led)
-            if landing.succeeded and order.route is Route.PLAIN:
-                wins[landing.slot][order.wallet] += 1
-        for slot in sorted(wins):
-            pace.landed(slot, max(wins[slot].values()), wins[slot].total())
+        return [b for c in confirmed for b in self._book(c.signed, self._outcome(c), c.slot, now)]
 
     def _circumstances(self, landing: Landing) -> Circumstances:
         order = landing.signed.order
         run = self._runs.get(order.nonce)
         return run.circumstances(order.first_turn, landing.slot) if run else Circumstances()
 
-    def _surely_early(self, landing: Landing) -> bool:
-        return surely_early(landing.signed.order.first_turn, self._circumstances(landing))
-
     def _outcome(self, landing: Landing) -> Outcome:
         if landing.succeeded:
             return Outcome.WON
         turn, seen = landing.signed.order.first_turn, self._circumstances(landing)
         return classify(turn, landing.slot, landing.error_code, seen, self._early_codes)
-
-    def _succeeded(self, landing: Landing) -> None:
-        order, conditions = landing.signed.order, self._conditions
-        if (run := self._runs.get(order.nonce)) is None:
-            return
-        flight = run.flights[order.nonce]
-        flight.landed_slot, flight.succeeded = landing.slot, True
-        run.won(flight, landing.slot)
-        if flight.counted:
-            return
-        flight.counted, flight.staked = True, False
-        if not flight.raced:
-            flight.raced = True
-            run.bidder.raced(raised=flight.raised, won=True)
-        profit = order.reward_lamports - order.cost_lamports
-        conditions.routes.earned(
-            order.route, profit / max(run.head.turn_reward, order.fee_lamports)
-        )
-        if run.sponsored:
-            profit = max(profit, order.fee_lamports)
-        for standing in (run.standing, conditions.opener(order.opener)):
-            standing.won(profit, order.fee_lamports, conditions.pace.depth)
-        if order.route is Route.PLAIN:
-            run.pipeline.window = min(run.pipeline.window + 1, 2 * conditions.pace.depth)
-
-    def _failed(self, landing: Landing, outcome: Outcome, now: float) -> None:
-        order, conditions = landing.signed.order, self._conditions
-        if (run := self._runs.get(order.nonce)) is None:
-            return
-        flight = run.flights[order.nonce]
-        flight.landed_slot, flight.succeeded = landing.slot, False
-        head_is_behind = run.slot < landing.slot and not run.stopped
-        if flight.counted or (head_is_behind and not landing.confirmed):
-            return
-        flight.counted = True
-        fee = order.fee_lamports
-        conditions.routes.earned(order.route, -fee / max(run.head.turn_reward, fee))
-        if outcome in (Outcome.EARLY, Outcome.DUPLICATE) and not flight.tactic:
-            # The link's doing. It narrows the pipeline, but is no reason to shun run or opener.
-            run.standing.net_lamports -= fee * flight.staked
-            flight.staked = False
-        self._charge(run, flight, now)
-        if outcome is Outcome.LOST:
-            self._beaten(run, flight)
-        elif outcome is Outcome.FAILED and run.stopped:
-            if run.head.state is not RunState.COMPLETE and run.standing.net_lamports < 0:
-                conditions.opener(order.opener).strike(flight.first_sent_at, now)
-        elif outcome is Outcome.FAILED and flight.generation == run.plan.generation:
-            refused_sections = landing.error_code == ProgramError.INVALID_WEIGHTS
-            run.replan(Doubt.MISMATCH if refused_sections else Doubt.COMPUTE)
-            run.standing.strike(flight.first_sent_at, now)
-        if run.pipeline.holds(flight):
-            run.pipeline.remove(flight)
-            if order.first_turn >= run.head.turns:
-                self._gap(run, flight, outcome, now)
-
-    def _gap(self, run: Run, flight: Flight, outcome: Outcome, now: float) -> None:
-        run.pipeline.rewind(flight.order.first_turn)
-        if not run.pipeline.broke(flight, now):
-            return
-        run.pipeline.rewind(run.head.turns)
-        if outcome is not Outcome.EARLY or flight.generation != run.plan.generation:
-            return
-        if flight.tactic:
-            run.rivals.overshot(flight.tactic)
-        elif not run.rivals.pipelining(run.slot):
-            self._conditions.pace.broke(reordered=flight.order.first_turn == run.head.turns)
-
-    def _missing(self, run: Run, flight: Flight, slot: int, now: float) -> None:
-        if flight.landed_slot is not None and slot >= flight.landed_slot:
-            flight.landed_slot, flight.succeeded = None, False  # its fork died
-        flight.missing_slot = slot
-        turn = flight.order.first_turn
-        passed = flight.passed_slot is not None and flight.passed_slot <= slot
-        if passed and turn < run.head.turns and not run.is_ours(turn):
-            # It may wait behind a better-paying rival for a long time before it is charged.
-            self._beaten(run, flight)
-            self._charge(run, flight, now)
-            for companion in flight.companions:
-                if other := run.flights.get(companion.nonce):
-                    run.pipeline.remove(other)
-                    run.pipeline.rewind(companion.first_turn)
-
-    def _beaten(self, run: Run, flight: Flight) -> None:
-        if flight.raced:
-            return
-        flight.raced = True
-        if not flight.tactic:  # a chase loses its first turns at any price
-            run.bidder.raced(raised=flight.raised, won=False)
-        run.rivals.taken(flight.passed_slot or run.slot, flight.order.turn_count)
-
-    def _charge(self, run: Run, flight: Flight, now: float) -> None:
-        if flight.staked:
-            flight.staked, fee = False, flight.order.fee_lamports
-            for standing in (run.standing, self._conditions.opener(flight.order.opener)):
-                standing.paid(fee, flight.first_sent_at, now, chasing=bool(flight.tactic))
 
     def _book(self, signed: Signed, outcome: Outcome, slot: int | None, now: float) -> list[Book]:
         order = signed.order

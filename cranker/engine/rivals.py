@@ -18,6 +18,7 @@ _PIPELINING_TURNS_PER_SLOT = 3
 _RECENT_SLOTS = 4
 _READS_TO_MEASURE = 2
 _MAX_SLOTS_APART = 6
+_LATE_START = 0.55  # of the time in which a send still reaches the slot being made
 
 
 class Tactic(Enum):
@@ -34,6 +35,7 @@ class Chase:
     sends_per_slot: float
     sprint_until_turns: int  # beyond the head; from there on the usual spacing is safer
     depth: int
+    start_slots: float = 0.0  # how long after a read its first turn is sent
 
 
 class Rivals:
@@ -42,16 +44,20 @@ class Rivals:
         self._taken: dict[int, float] = {}  # by slot
         self._moves: deque[float] = deque(maxlen=5)
         self._tactic = Tactic.SCOUT
+        self._early_scouts = 0
+        self._steady_reads = 0
 
     def moved(self, turns: int, slots: int) -> None:
         if slots > _MAX_SLOTS_APART:
             self._moves.clear()
         else:
             self._moves.append(turns / slots)
+        steady = bool(self._moves) and self._moves[-1] >= 0.7 * max(self._moves)
+        self._steady_reads = self._steady_reads + 1 if steady else 0
 
     def taken(self, slot: int, turns_per_slot: float) -> None:
         if not self.contested(slot):
-            self._tactic = Tactic.SCOUT
+            self._tactic, self._early_scouts, self._steady_reads = Tactic.SCOUT, 0, 0
         self.last_slot = max(self.last_slot, slot)
         self._taken[slot] = self._taken.get(slot, 0) + turns_per_slot
         self._taken = {
@@ -65,6 +71,10 @@ class Rivals:
         recent = (self._taken.get(slot - age, 0) for age in range(within_slots))
         return max(recent) >= _PIPELINING_TURNS_PER_SLOT
 
+    def dominated(self, slot: int) -> bool:
+        """Whether rivals took most of this slot."""
+        return self._taken.get(slot, 0) > 0.6 * self.turns_per_slot
+
     @property
     def measured(self) -> bool:
         return len(self._moves) >= _READS_TO_MEASURE
@@ -75,24 +85,30 @@ class Rivals:
         usual = median(self._moves) if self._moves else 0
         return min((move for move in self._moves if move >= 0.75 * usual), default=0)
 
-    def chase(self, delay_slots: float) -> Chase:
+    def chase(self, delay_slots: float, patience_reads: int) -> Chase:
+        """No scout goes until the rival has kept a steady pace for `patience_reads`."""
         rate, unseen_slots, tactic = self.turns_per_slot, int(delay_slots), self._tactic
         if tactic is Tactic.OUTRANK and self._moves and self._moves[-1] < rate:
             tactic = Tactic.SCOUT  # the rival has faltered, and may not fill this slot
         if tactic in (Tactic.SCOUT, Tactic.OUTRANK):
-            depth = 1 if tactic is Tactic.SCOUT else int(rate * (1.3 + delay_slots)) + 2
+            scouts = int(self._steady_reads >= patience_reads)
+            depth = scouts if tactic is Tactic.SCOUT else int(rate * (1.3 + delay_slots)) + 2
             lead = int(rate * (unseen_slots + 1))
+            start = _LATE_START * (1 - delay_slots % 1) if self._early_scouts else 0
             # Nothing can overtake at a leader with no room, so a slot's worth may come in a burst.
-            return Chase(tactic, lead, 3 * rate, lead + int(rate) + 1, depth)
+            return Chase(tactic, lead, 5 * rate, lead + int(rate) + 1, depth, start)
         lead = int(rate * (unseen_slots + 0.4)) if tactic is Tactic.OVERTAKE else 0
         sprint_until = int(rate * (unseen_slots + 1.1))
         return Chase(tactic, lead, 1.7 * rate, sprint_until, int(rate * (2 + delay_slots)) + 2)
 
     def scouted(self, *, waited: bool) -> None:
-        self._tactic = Tactic.OUTRANK if waited else Tactic.OVERTAKE
+        """After one that came too early the next goes later in the slot, when it may be full."""
+        self._early_scouts += not waited
+        if waited or self._early_scouts >= 2:
+            self._tactic = Tactic.OUTRANK if waited else Tactic.OVERTAKE
 
     def overshot(self, tactic: Tactic) -> None:
         if tactic is Tactic.OUTRANK:
-            self._tactic = Tactic.SCOUT
+            self._tactic, self._early_scouts = Tactic.SCOUT, 1
         elif tactic is Tactic.OVERTAKE:
             self._tactic = Tactic.FOLLOW

@@ -22,6 +22,7 @@ class Tempo:
     depth: int
     tactic: Tactic | None = None  # while chasing a rival's pipeline
     lead_turns: int = 0
+    start_slots: float = 0.0
 
 
 def wanted_depth(run: Run, conditions: Conditions) -> int:
@@ -49,11 +50,25 @@ def tempo_of(run: Run, conditions: Conditions, *, alone: bool) -> Tempo:
         return Tempo(usual_s, share)
     defending = run.defending and rivals.contested(run.slot)
     rate = rivals.turns_per_slot * (_DEFENSIVE_OVERDRIVE if defending else 1)
-    if run.outpaced and not _in_charge(run, chase := rivals.chase(pace.delay_slots)):
+    chase = rivals.chase(pace.delay_slots, conditions.patience_reads) if run.outpaced else None
+    if chase and not _in_charge(run, chase):
         if run.pipeline.cursor < run.head.turns + chase.sprint_until_turns:
             rate = chase.sends_per_slot
-        return Tempo(spacing_s(rate), min(share, chase.depth), chase.tactic, chase.lead_turns)
+        depth = 0 if _scout_is_out(run, pace.delay_slots) else min(share, chase.depth)
+        return Tempo(spacing_s(rate), depth, chase.tactic, chase.lead_turns, chase.start_slots)
+    if chase and chase.tactic is Tactic.OUTRANK and rivals.pipelining(run.slot, 1):
+        # It fills whatever we leave, so the leader is full and the line can be mended in a burst.
+        return Tempo(spacing_s(chase.sends_per_slot), share)
     return Tempo(spacing_s(rate) if defending else usual_s, share)
+
+
+def _scout_is_out(run: Run, delay_slots: float) -> bool:
+    return any(
+        flight.tactic is Tactic.SCOUT
+        and flight.landed_slot is None
+        and run.slot - flight.read_slot <= 2 + delay_slots
+        for flight in run.flights.values()
+    )
 
 
 def _in_charge(run: Run, chase: Chase) -> bool:
@@ -61,5 +76,5 @@ def _in_charge(run: Run, chase: Chase) -> bool:
     return (
         run.head.turns in run.pipeline.line
         and run.pipeline.cursor >= run.head.turns + chase.lead_turns // 2
-        and not run.rivals.pipelining(run.slot, 1)
+        and not run.rivals.dominated(run.slot)
     )

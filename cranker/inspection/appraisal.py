@@ -9,7 +9,7 @@ from cranker.curta import DecodeError, Run, RunHead, decode_run
 from cranker.engine.policy import Policy
 from cranker.engine.reasons import Reason
 from cranker.inspection import reads
-from cranker.settings import Settings, SettingsError
+from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.telemetry.forecast import turns_left
 
 
@@ -89,7 +89,7 @@ async def describe_run(settings: Settings, name: Pubkey | str) -> Detail:
 async def _fee_lamports(node: Node, program_id: Pubkey) -> int:
     # A scan of a wrong address finds nothing, which would read as "no runs".
     if not await reads.is_program(node, program_id):
-        raise SettingsError(reads.NOT_A_PROGRAM)
+        raise SettingsError(NOT_A_PROGRAM)
     return await reads.full_turn_fee_lamports(node, program_id)
 
 

@@ -12,6 +12,7 @@ from solders.signature import Signature
 from solders.transaction import Transaction
 
 from cranker import curta
+from cranker.chain.endpoint import LAGGING_SLOTS
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
@@ -30,7 +31,6 @@ _CLUSTERS = {
 _LEAST_ROUNDS = 3
 _ROUNDS_APART_S = 0.2
 _STALLED_S = 6.0
-_LAGGING_SLOTS = 4
 _SLOW_S = 0.3
 _WEBSOCKET_S = 8.0
 
@@ -141,7 +141,7 @@ def _lag(endpoint: _Endpoint) -> Finding:
     slot, lag_slots = endpoint.slots[-1], min(endpoint.lags_slots)
     if not _moves(endpoint):
         return Finding(Grade.FAIL, "lag", f"stands still at slot {slot:,}; use another endpoint")
-    if lag_slots > _LAGGING_SLOTS:
+    if lag_slots > LAGGING_SLOTS:
         detail = f"{lag_slots:,} slots behind the best endpoint; replace it if this lasts"
         return Finding(Grade.FAIL, "lag", detail)
     behind = f", {lag_slots} behind the best endpoint" if lag_slots else ""

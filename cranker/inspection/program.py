@@ -12,7 +12,7 @@ from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.sections.compare import CannotCompare, Comparison, compare_next_turn
 from cranker.sections.trials import UNPAID, Trial
-from cranker.settings import Settings
+from cranker.settings import NOT_A_PROGRAM, Settings
 from cranker.telemetry.forecast import turns_left
 
 _RUNS_TRIED = 3
@@ -48,7 +48,7 @@ async def check_program(node: Node, settings: Settings, payer: Pubkey) -> Topic:
     program_id, subject = settings.program_id, "program"
     try:
         if not await reads.is_program(node, program_id):
-            return Topic("Program", [Finding(Grade.FAIL, subject, reads.NOT_A_PROGRAM)])
+            return Topic("Program", [Finding(Grade.FAIL, subject, NOT_A_PROGRAM)])
         findings.append(Finding(Grade.PASS, subject, f"{program_id} is deployed"))
         subject = "config"
         config = await _read_config(node, program_id)

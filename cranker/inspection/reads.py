@@ -12,11 +12,6 @@ from cranker.sending.messages import quote_message
 from cranker.settings import Settings
 from cranker.tracking.heads import head_of
 
-NOT_A_PROGRAM = (
-    "CRANKER_PROGRAM_ID is not a program on this cluster; "
-    "give curta's address on the cluster that CRANKER_RPC_URL serves"
-)
-
 # A node quotes a fee without loading the payer.
 ANY_PAYER = Pubkey(bytes([9]) * 32)
 

@@ -13,13 +13,13 @@ from solders.system_program import TransferParams, transfer
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, error_name, turn_instruction
+from cranker.engine.fees import MAX_COMPUTE_UNITS
 from cranker.engine.records import Footprint
 from cranker.sections.search import Choice
 
 TURN_POSITION = 3  # among the trial's instructions
-_MAX_COMPUTE_UNITS = 1_400_000
 _OVERHEAD_UNITS = 150 * TURN_POSITION  # each instruction before the turn is a builtin's
-_MAX_TURN_UNITS = _MAX_COMPUTE_UNITS - _OVERHEAD_UNITS
+_MAX_TURN_UNITS = MAX_COMPUTE_UNITS - _OVERHEAD_UNITS
 
 WRONG_SECTIONS = error_name(ProgramError.INVALID_WEIGHTS)
 UNPAID = "Unpaid"
@@ -80,7 +80,7 @@ def trial_transaction(
 ) -> Transaction:
     accounts = subject.footprint.sections
     instructions = [
-        set_compute_unit_limit(_MAX_COMPUTE_UNITS),
+        set_compute_unit_limit(MAX_COMPUTE_UNITS),
         set_compute_unit_price(0),
         transfer(TransferParams(from_pubkey=payer, to_pubkey=witness, lamports=deposit_lamports)),
         turn_instruction(

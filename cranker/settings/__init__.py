@@ -1,6 +1,6 @@
 """Every CRANKER_* variable, from the environment and `.env`."""
 
-from cranker.settings.model import Settings, SettingsError
+from cranker.settings.model import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.settings.review import (
     Review,
     Verdict,
@@ -12,6 +12,7 @@ from cranker.settings.review import (
 )
 
 __all__ = [
+    "NOT_A_PROGRAM",
     "Review",
     "Settings",
     "SettingsError",

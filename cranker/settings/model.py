@@ -4,8 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, SecretStr
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -18,6 +17,11 @@ from cranker.settings import values
 PREFIX = "CRANKER_"
 
 _POLICY = Policy()
+
+NOT_A_PROGRAM = (
+    "CRANKER_PROGRAM_ID is not a program on this cluster; "
+    "give curta's address on the cluster that CRANKER_RPC_URL serves"
+)
 
 
 class SettingsError(Exception):
@@ -43,10 +47,9 @@ Size = Annotated[int, _read(values.size_bytes), _give("a size with its unit, as 
 _RATE = _read(values.rate)
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        frozen=True, validate_default=False, hide_input_in_errors=True
-    )
+class Settings(BaseModel):
+    # Not pydantic-settings: it passes over a broken line or a misspelt name, and with it a limit.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     rpc_url: Annotated[
         tuple[SecretStr, ...],
@@ -113,18 +116,6 @@ class Settings(BaseSettings):
     log_level: Annotated[str, _read(values.log_level), _give("debug, info, warning or error")] = (
         "info"
     )
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # The stock sources pass over a broken line or a misspelt name, and with it a limit.
-        return (init_settings,)
 
     @property
     def rpc_urls(self) -> tuple[str, ...]:

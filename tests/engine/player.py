@@ -41,7 +41,8 @@ class Cranker:
         self._watched, self._planned, self._wake_at = frozenset(), {}, None
         unsettled = tuple(entry for entry, _ in self._pending.values())
         recovered = Recovered(unsettled, self._history(False), self._history(True))
-        self.engine = Engine(self.policy, self.wallets, recovered, self._starts * 10**9)
+        first_nonce = self.world.random.getrandbits(62)
+        self.engine = Engine(self.policy, self.wallets, recovered, first_nonce)
         self._reply(lambda: events.ReserveQuoted(650_000))
         self._reply(lambda: events.SendRate(1 / self._send_rate if self._send_rate else 0.0))
         self._later(self._trip_s, self._audit)
