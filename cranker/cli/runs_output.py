@@ -7,13 +7,14 @@ import textwrap
 from collections import Counter
 
 from cranker.cli.printing import columns, plural
-from cranker.engine.reasons import MEANING, Reason
+from cranker.engine.reasons import MEANING
 from cranker.inspection.appraisal import Appraisal, Detail, Listing
 from cranker.telemetry.text import inert
 
 _SHORT_ADDRESS = 12
 _ELIGIBLE = "eligible"
 _ELIGIBLE_MEANS = "nothing in its head or our settings rules it out"
+_SPONSORED_MEANS = "it is turned first, even at a loss, within the sponsor budget"
 _ESTIMATE = (
     "Amounts are lamports. Expected profit is the reward less a fee of {fee:,}, times the turns "
     "left, as if we won them all. Only rehearsal knows the turns left: they are estimated, on the "
@@ -71,10 +72,8 @@ def listing_text(listing: Listing, limit: int | None) -> str:
         table = _table(shown, _SHORT_ADDRESS)
     if hidden := len(listing.runs) - len(shown):
         table += f"\n...and {hidden:,} more, which --all lists."
-    counts = Counter(run.reason for run in listing.runs)
-    legend = [
-        (f"{count:,}", reason or _ELIGIBLE, _meaning(reason)) for reason, count in counts.items()
-    ]
+    counts = Counter((_verdict(run), _meaning(run)) for run in listing.runs)
+    legend = [(f"{count:,}", verdict, meaning) for (verdict, meaning), count in counts.items()]
     return "\n\n".join([table, columns(legend, "><<"), _estimate(listing.fee_lamports)])
 
 
@@ -102,7 +101,7 @@ def detail_text(detail: Detail) -> str:
         ("Model", f"{head.model} {inert(detail.model_name)}"),
         ("Opener", str(head.opener)),
         ("State", head.state.name.lower() + ", settled" * head.settled),
-        ("Verdict", f"{_verdict(run)}: {_meaning(run.reason)}"),
+        ("Verdict", f"{_verdict(run)}: {_meaning(run)}"),
         ("Progress", f"{head.generated} of {head.max_tokens} tokens, {plural(head.turns, 'turn')}"),
         ("Slots", f"opened in {head.opened_slot:,}, last moved in {head.last_slot:,}"),
         ("Budget", f"{head.budget_remaining:,} left; the next turn takes {head.next_turn_cost:,}"),
@@ -126,8 +125,10 @@ def _verdict(run: Appraisal) -> str:
     return run.reason or ("sponsored" if run.sponsored else _ELIGIBLE)
 
 
-def _meaning(reason: Reason | None) -> str:
-    return MEANING[reason] if reason else _ELIGIBLE_MEANS
+def _meaning(run: Appraisal) -> str:
+    if run.reason:
+        return MEANING[run.reason]
+    return _SPONSORED_MEANS if run.sponsored else _ELIGIBLE_MEANS
 
 
 def _estimate(fee_lamports: int) -> str:

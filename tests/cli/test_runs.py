@@ -92,3 +92,14 @@ async def test_a_failure_is_one_line_and_never_no_runs(localnet, operator, fault
     [line] = err.splitlines()
     assert words in line
     assert "s3cret" not in line
+
+
+async def test_a_sponsored_run_is_counted_and_explained_as_sponsored(localnet, operator):
+    run = await localnet.open_run()
+    _, out, _ = await operator.command("runs", str(run), "--json")
+    model = json.loads(out)["model"]
+    operator.variables |= {"sponsor_models": model, "sponsor_budget_per_hour": 100_000}
+    _, listing, _ = await operator.command("runs")
+    _, detail, _ = await operator.command("runs", str(run))
+    assert "1  sponsored  it is turned first" in listing
+    assert "sponsored: it is turned first" in detail
