@@ -57,12 +57,13 @@ async def check_program(node: Node, settings: Settings, payer: Pubkey) -> Topic:
         subject = "break-even"
         fee = await reads.full_turn_fee_lamports(node, program_id)
         findings += _break_even(config.turn_reward, fee, settings.min_profit)
+        findings += _limits_below(fee, settings)
         subject = "rehearsal"
         findings.append(await _rehearsal(node, settings, payer, fee))
     except ChainError as error:
         findings.append(Finding(Grade.FAIL, subject, f"{error}; {_UNANSWERED}"))
     except curta.DecodeError as error:
-        cure = "check that CRANKER_PROGRAM_ID is curta's address"
+        cure = "check that CRANKER_PROGRAM_ID is Curta's address"
         findings.append(Finding(Grade.FAIL, subject, f"{error}; {cure}"))
     return Topic("Program", findings)
 
@@ -84,6 +85,19 @@ def _break_even(reward: int, fee: int, min_profit: int) -> list[Finding]:
     return [
         Finding(Grade.PASS, "break-even", least),
         Finding(Grade.PASS, "break-even", f"{price}, on a new run's full turn"),
+    ]
+
+
+def _limits_below(fee: int, settings: Settings) -> list[Finding]:
+    limits = {
+        "CRANKER_MAX_LOSS_PER_HOUR": settings.max_loss_per_hour,
+        "CRANKER_MAX_LOSS": settings.max_loss,
+    }
+    effect = f"less than one fee of {fee:,}, so only sponsored runs are turned; raise it"
+    return [
+        Finding(Grade.WARN, "limits", f"{name} is {lamports:,} lamports, {effect}")
+        for name, lamports in limits.items()
+        if lamports < fee
     ]
 
 

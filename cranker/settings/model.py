@@ -20,7 +20,7 @@ _POLICY = Policy()
 
 NOT_A_PROGRAM = (
     "CRANKER_PROGRAM_ID is not a program on this cluster; "
-    "give curta's address on the cluster that CRANKER_RPC_URL serves"
+    "give Curta's address on the cluster that CRANKER_RPC_URL serves"
 )
 
 

@@ -132,6 +132,11 @@ async def test_faults_of_the_program_are_named(localnet, operator):
         "CRANKER_PROGRAM_ID is not a program" in (await found(program_id=SOMEWHERE))["program"][1]
     )
     assert (await found(min_profit=15_001))["break-even"][0] is Grade.WARN
+    assert "limits" not in await found(max_loss=5_000, max_loss_per_hour=5_000)
+    for limit in ("max_loss", "max_loss_per_hour"):
+        grade, detail = (await found(**{limit: 4_999}))["limits"]
+        assert grade is Grade.WARN
+        assert detail.startswith(f"CRANKER_{limit.upper()} is 4,999 lamports, less than one fee")
 
     await localnet.open_run("never-pays")
     grade, detail = (await found())["rehearsal"]
