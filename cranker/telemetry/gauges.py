@@ -61,7 +61,7 @@ class EngineGauges(Collector):
         )
         yield gauge(
             "cranker_at_risk_lamports",
-            "Fees and tips of transactions signed and not yet booked.",
+            "Fees and tips held against the loss limits until an audit bears them out.",
             now.at_risk_lamports,
         )
         yield gauge(
