@@ -15,6 +15,7 @@ from cranker.chain.errors import ChainError, WrongCluster
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
+from cranker.curta import config_address
 from cranker.driver import Driver, Observer
 from cranker.engine import actions
 from cranker.engine.engine import Engine
@@ -208,7 +209,8 @@ class _Service:
         while True:
             try:
                 genesis_hash = await self._node.genesis_hash()
-                [program] = (await self._node.accounts([program_id], length=0)).value
+                addresses = [program_id, config_address(program_id)]
+                program, config = (await self._node.accounts(addresses, length=0)).value
                 break
             except WrongCluster as error:
                 raise SettingsError(
@@ -221,6 +223,10 @@ class _Service:
                 retry_s = min(_MAX_CONNECT_RETRY_S, retry_s * 2)
         if program is None or not program.executable:
             raise SettingsError(NOT_A_PROGRAM)
+        if config is None or config.owner != program_id:
+            raise SettingsError(
+                "CRANKER_PROGRAM_ID is a program with no curta Config account; give curta's address"
+            )
         await self._ledger.bind(genesis_hash, program_id)
 
     async def _book_what_resolves(self) -> None:

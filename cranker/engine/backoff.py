@@ -6,7 +6,6 @@ from math import inf
 _FIRST_REST_S = 3.0
 _REST_GROWTH = 3
 _FORGIVING_WINS = 3
-_MAX_STRIKES = 8  # nearly two hours
 # Overtaking a rival's pipeline takes two slots of sends before the first win shows.
 _CHASE_STAKE_FEES = 16
 
@@ -16,6 +15,7 @@ class Standing:
     """We risk on it what it has lately earned us, and a stake of a few fees."""
 
     stake_fees: int
+    max_strikes: int
     net_lamports: int = 0
     strikes: int = 0
     streak: int = 0  # wins since the last loss
@@ -49,5 +49,5 @@ class Standing:
     def strike(self, sent_at: float, now: float) -> None:
         """Rest, for longer each time. All that was in flight together makes one strike."""
         if sent_at > self.struck_at:
-            self.strikes = min(_MAX_STRIKES, self.strikes + 1)
+            self.strikes = min(self.max_strikes, self.strikes + 1)
             self.struck_at = now

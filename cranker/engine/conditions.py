@@ -17,6 +17,8 @@ from cranker.engine.routing import Routes
 from cranker.engine.run import STAKE_FEES
 
 _MAX_OPENERS = 4096
+# A rest of four minutes. It is no longer, since a rival can earn an honest opener its strikes.
+_MAX_OPENER_STRIKES = 5
 
 
 class Conditions:
@@ -38,7 +40,7 @@ class Conditions:
 
     def opener(self, address: Pubkey) -> Standing:
         """Its stake is several runs' worth, so that one bad run does not rest all its others."""
-        standing = self._openers.pop(address, None) or Standing(4 * STAKE_FEES)
+        standing = self._openers.pop(address, None) or Standing(4 * STAKE_FEES, _MAX_OPENER_STRIKES)
         self._openers[address] = standing
         if len(self._openers) > _MAX_OPENERS:
             del self._openers[next(iter(self._openers))]

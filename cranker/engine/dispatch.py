@@ -152,8 +152,9 @@ class Dispatch:
                 continue
             load[pipeline.wallet] -= 1
             most = purse.spendable_lamports(purse.richest_wallet)
-            # Enough for the dearest turn if any wallet has it; otherwise the fullest.
-            enough = min(most, run.head.turn_reward * self._conditions.pace.depth)
+            # Enough for a pipeline of the dearest turns if any wallet has it; else the fullest.
+            dearest = max(run.head.turn_reward, 2 * (self._conditions.fees.last(LARGEST) or 0))
+            enough = min(most, dearest * self._conditions.pace.depth)
             usable = [w for w in purse.wallets if purse.spendable_lamports(w) >= enough]
             pipeline.wallet = min(usable, key=lambda w: (load[w], w != pipeline.wallet))
             load[pipeline.wallet] += 1

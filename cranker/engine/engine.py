@@ -12,7 +12,7 @@ from cranker.engine.dispatch import Dispatch
 from cranker.engine.fees import LARGEST, SMALLEST
 from cranker.engine.policy import Policy
 from cranker.engine.reasons import Reason
-from cranker.engine.records import Recovered, Route
+from cranker.engine.records import Recovered
 from cranker.engine.results import Results
 from cranker.engine.roster import Roster
 from cranker.engine.settling import Settler
@@ -86,7 +86,6 @@ class Engine:
             depth=conditions.pace.depth,
             price_microlamports=max((f.order.price_microlamports for f in flights), default=0),
             fee_lamports=conditions.fees.last(LARGEST),
-            bundling=conditions.routes.current is Route.BUNDLE,
         )
 
     def _learn(self, event: events.Event, now: float) -> None:
@@ -157,8 +156,9 @@ class Engine:
         self._actions += purse.wallet_changes(2 * fee)
         halt = sponsor_halt = self._fault()
         if halt is None and not conditions.policy.dry_run:
-            halt = purse.exhausted(fee, sponsored=False, now=now)
-            sponsor_halt = purse.exhausted(fee, sponsored=True, now=now)
+            cost = fee + fee // 5  # with the top of a price ladder
+            halt = purse.exhausted(cost, sponsored=False, now=now)
+            sponsor_halt = purse.exhausted(cost, sponsored=True, now=now)
         if halt != self._halt:
             self._halt = halt
             self._actions.append(HaltChanged(halt))
@@ -168,7 +168,9 @@ class Engine:
 
     def _ask(self, now: float) -> None:
         conditions = self._conditions
-        watched = frozenset(run.key.address for run in self._roster.active) | self._settler.watched
+        watched = frozenset(run.key.address for run in self._roster.active)
+        if self._fault() is None:
+            watched |= self._settler.watched
         if watched != self._watched:
             self._watched = watched
             self._actions.append(Watch(watched))

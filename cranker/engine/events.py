@@ -23,18 +23,12 @@ class Scanned:
     heads: Mapping[Pubkey, RunHead]
 
 
-class Source(StrEnum):
-    SUBSCRIPTION = "subscription"
-    POLL = "poll"
-
-
 @dataclass(frozen=True, slots=True)
 class HeadsRead:
     """Some runs at one slot; None is a closed one."""
 
     slot: int
     heads: Mapping[Pubkey, RunHead | None]
-    source: Source  # what prompted the read
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,7 +88,8 @@ class Lessons:
         if outcome is Outcome.LOST:
             self._beaten(run, flight)
         elif outcome is Outcome.FAILED and run.stopped:
-            if run.head.state is not RunState.COMPLETE and run.standing.net_lamports < 0:
+            ended_by_itself = run.head.state in (RunState.COMPLETE, RunState.STARVED)
+            if not ended_by_itself and run.standing.net_lamports < 0:
                 self._conditions.opener(order.opener).strike(flight.first_sent_at, now)
         elif outcome is Outcome.FAILED and flight.generation == run.plan.generation:
             refused_sections = landing.error_code == ProgramError.INVALID_WEIGHTS

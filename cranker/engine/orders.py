@@ -50,7 +50,7 @@ class Proposal:
 
 def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> Reason | None:
     purse, cost = conditions.purse, proposal.cost_lamports
-    if reason := purse.admit(cost, sponsored=run.sponsored, now=now):
+    if reason := purse.refusal(cost, sponsored=run.sponsored, now=now):
         return reason
     if purse.spendable_lamports(proposal.wallet) < cost:
         return Reason.WALLET_LOW

@@ -8,6 +8,7 @@ from cranker.engine.records import Route, Shape
 from cranker.engine.run import Run
 
 _SPONSORED_CEILING_MICROLAMPORTS = 10_000
+_BIDS_PER_LIMIT = 100
 
 
 def terms_for(run: Run, conditions: Conditions, shape: Shape, fee_lamports: int) -> Terms:
@@ -16,6 +17,9 @@ def terms_for(run: Run, conditions: Conditions, shape: Shape, fee_lamports: int)
     bundled = conditions.routes.current is Route.BUNDLE
     fee_lamports += MIN_TIP_LAMPORTS * bundled
     ceiling = price_for(reward - fee_lamports - policy.min_profit_lamports, shape.compute_limit)
+    # However rich the reward, one run's stake must stay a small part of the hour's limit.
+    most_lamports = max(policy.max_loss_per_hour_lamports // _BIDS_PER_LIMIT, 3 * fee_lamports)
+    ceiling = min(ceiling, price_for(most_lamports, shape.compute_limit))
     if run.sponsored:
         ceiling = max(ceiling, _SPONSORED_CEILING_MICROLAMPORTS)
     if policy.max_price_microlamports is not None:

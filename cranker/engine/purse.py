@@ -42,7 +42,6 @@ class Purse:
         self._slots: dict[int, int] = {}  # that an audit must reach for each of them
         self._low: set[Pubkey] = set()
         self._audit_asked_at = -inf
-        self._refused_lamports = {False: 0, True: 0}  # by whether sponsored
         for signed in recovered.unsettled:
             self.hold(signed.order)
 
@@ -96,22 +95,20 @@ class Purse:
             self._audit_asked_at = now
         return due
 
-    def admit(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+    def refusal(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
         """The limit that could be broken by spending this much now, if any."""
-        limit, reason = self._limit(sponsored), None
+        limit = self._limit(sponsored)
         if limit.total_room_lamports() < cost_lamports:
-            reason = Reason.TOTAL_LOSS_LIMIT
-        elif limit.hourly_room_lamports(now) < cost_lamports:
-            reason = Reason.SPONSOR_BUDGET if sponsored else Reason.HOURLY_LOSS_LIMIT
-        self._refused_lamports[sponsored] = cost_lamports if reason else 0
-        return reason
+            return Reason.TOTAL_LOSS_LIMIT
+        if limit.hourly_room_lamports(now) < cost_lamports:
+            return Reason.SPONSOR_BUDGET if sponsored else Reason.HOURLY_LOSS_LIMIT
+        return None
 
-    def exhausted(self, fee_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
-        """The limit that binds, with nothing held that could make room by turning out well."""
+    def exhausted(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
+        """The same, if nothing is held that could make room by turning out well."""
         if self._limit(sponsored).held_lamports:
             return None
-        cost = max(fee_lamports, self._refused_lamports[sponsored])
-        return self.admit(cost, sponsored=sponsored, now=now)
+        return self.refusal(cost_lamports, sponsored=sponsored, now=now)
 
     def spendable_lamports(self, wallet: Pubkey) -> int:
         if self.reserve_lamports is None or wallet not in self._balances:
@@ -157,7 +154,8 @@ class Purse:
         self._limit(order.sponsored).count(booking.counted_lamports, now)
 
     def _shows_unpaid(self, audit: Audited) -> bool:
-        if any(c.after.reward_lamports < c.before.reward_lamports for c in audit.corrections):
+        # A smaller reward may come from a new run at the same address; none at all cannot.
+        if any(c.before.reward_lamports and not c.after.reward_lamports for c in audit.corrections):
             return True
         # With no history to ask, a shortfall of whole rewards is taken for missing rewards.
         shortfall = -audit.unexplained_lamports

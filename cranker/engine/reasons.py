@@ -37,7 +37,7 @@ MEANING = {
     Reason.PLANNING: "its next turn or its fee is still being worked out",
     Reason.QUEUED: "better-paying runs fill the wallets, the sends or the blocks",
     Reason.BACKED_OFF: "it, or its opener, has lost us money, so it is tried ever more rarely",
-    Reason.OUTBID: "rivals pay more for its turns than they are worth to us",
+    Reason.OUTBID: "rivals pay more for its turns than its reward or CRANKER_MAX_PRICE allows",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
     Reason.WALLET_LOW: "no wallet can pay a fee; fund one",
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",

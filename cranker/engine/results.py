@@ -33,7 +33,8 @@ class Results:
         if order := self._forget(nonce, never_landed=True):
             self._conditions.purse.release(order)
             # Whatever stopped the signing will not have mended at once.
-            self._conditions.next_send_at = now + self._conditions.pace.slot_s
+            retry_at = now + self._conditions.pace.slot_s
+            self._conditions.next_send_at = max(self._conditions.next_send_at, retry_at)
 
     def refused(self, refusal: SendRefused, now: float) -> None:
         for nonce in refusal.nonces:

@@ -18,6 +18,7 @@ _PIPELINING_TURNS_PER_SLOT = 3
 _RECENT_SLOTS = 4
 _READS_TO_MEASURE = 2
 _MAX_SLOTS_APART = 6
+_UNSTEADY_WAIT = 4
 _LATE_START = 0.55  # of the time in which a send still reaches the slot being made
 
 
@@ -45,19 +46,21 @@ class Rivals:
         self._moves: deque[float] = deque(maxlen=5)
         self._tactic = Tactic.SCOUT
         self._early_scouts = 0
-        self._steady_reads = 0
+        self._steady_reads = self._reads = 0
 
     def moved(self, turns: int, slots: int) -> None:
         if slots > _MAX_SLOTS_APART:
             self._moves.clear()
         else:
             self._moves.append(turns / slots)
+        self._reads += 1
         steady = bool(self._moves) and self._moves[-1] >= 0.7 * max(self._moves)
         self._steady_reads = self._steady_reads + 1 if steady else 0
 
     def taken(self, slot: int, turns_per_slot: float) -> None:
         if not self.contested(slot):
-            self._tactic, self._early_scouts, self._steady_reads = Tactic.SCOUT, 0, 0
+            self._tactic = Tactic.SCOUT
+            self._early_scouts = self._steady_reads = self._reads = 0
         self.last_slot = max(self.last_slot, slot)
         self._taken[slot] = self._taken.get(slot, 0) + turns_per_slot
         self._taken = {
@@ -85,13 +88,17 @@ class Rivals:
         usual = median(self._moves) if self._moves else 0
         return min((move for move in self._moves if move >= 0.75 * usual), default=0)
 
+    @property
+    def scouting(self) -> bool:
+        return self._tactic is Tactic.SCOUT
+
     def chase(self, delay_slots: float, patience_reads: int) -> Chase:
-        """No scout goes until the rival has kept a steady pace for `patience_reads`."""
+        """A scout waits for `patience_reads` of a steady pace, or several times that of any."""
         rate, unseen_slots, tactic = self.turns_per_slot, int(delay_slots), self._tactic
         if tactic is Tactic.OUTRANK and self._moves and self._moves[-1] < rate:
             tactic = Tactic.SCOUT  # the rival has faltered, and may not fill this slot
         if tactic in (Tactic.SCOUT, Tactic.OUTRANK):
-            scouts = int(self._steady_reads >= patience_reads)
+            scouts = int(max(self._steady_reads, self._reads // _UNSTEADY_WAIT) >= patience_reads)
             depth = scouts if tactic is Tactic.SCOUT else int(rate * (1.3 + delay_slots)) + 2
             lead = int(rate * (unseen_slots + 1))
             start = _LATE_START * (1 - delay_slots % 1) if self._early_scouts else 0

@@ -101,7 +101,7 @@ class Roster:
                 self._set_aside(run, reason)
             else:
                 eligible.append(run)
-        eligible.sort(key=lambda run: (run.worth, run.active, -run.key.opened_slot), reverse=True)
+        eligible.sort(key=_precedence, reverse=True)
         self.active = []
         on_trial: set[Pubkey] = set()
         for run in eligible:
@@ -154,3 +154,7 @@ class Roster:
             self.changed = True
         del self._runs[run.key.address]
         self._ended_slots[run.key.address] = slot
+
+
+def _precedence(run: Run) -> tuple[tuple[bool, int], bool, bool, int]:
+    return run.worth, not run.standing.strikes, run.active, -run.key.opened_slot

@@ -18,6 +18,7 @@ from cranker.engine.rivals import Rivals
 
 STAKE_FEES = 12
 
+_MAX_STRIKES = 8  # a rest of nearly two hours
 _DEFENDED_SLOTS = 50
 _REMEMBERED_READS = 256
 _REMEMBERED_WINS = 2048
@@ -42,7 +43,7 @@ class Run:
         self.pipeline = Pipeline()
         self.rivals = Rivals()
         self.bidder = Bidder()
-        self.standing = Standing(STAKE_FEES)
+        self.standing = Standing(STAKE_FEES, _MAX_STRIKES)
         self.flights: dict[int, Flight] = {}  # by nonce
         self._reads = deque([(slot, head.turns)], maxlen=_REMEMBERED_READS)
         self._win_slots: dict[int, int] = {}

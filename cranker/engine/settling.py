@@ -87,7 +87,7 @@ class Settler:
         fee += priority_fee_lamports(price, _SHAPE.compute_limit)
         wallet = conditions.purse.richest_wallet
         debt.due_at = now + _RETRY_S
-        if conditions.purse.spendable_lamports(wallet) < fee or conditions.purse.admit(
+        if conditions.purse.spendable_lamports(wallet) < fee or conditions.purse.refusal(
             fee, sponsored=run.sponsored, now=now
         ):
             self._current = None

@@ -30,4 +30,3 @@ class Snapshot:
     depth: int  # the most transactions that one run may have ahead of its head
     price_microlamports: int  # the highest now offered
     fee_lamports: int | None  # the node's quote for a full turn at a price of zero
-    bundling: bool

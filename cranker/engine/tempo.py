@@ -34,6 +34,8 @@ def wanted_depth(run: Run, conditions: Conditions) -> int:
         return MAX_BUNDLE_TRANSACTIONS
     if not run.plan.rehearsed or run.standing.strikes or conditions.opener(run.head.opener).strikes:
         return 1
+    if run.outpaced and run.rivals.scouting and run.head.turns not in run.pipeline.line:
+        return 1
     if run.rivals.pipelining(run.slot) or run.defending:
         return ceil(run.rivals.turns_per_slot * (_DEFENSIVE_DEPTH_SLOTS + pace.delay_slots))
     return min(run.pipeline.window, pace.depth)

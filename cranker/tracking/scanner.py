@@ -12,7 +12,7 @@ from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import Account
 from cranker.chain.waking import Alarm
-from cranker.engine.events import Emit, HeadsRead, Scanned, Source
+from cranker.engine.events import Emit, HeadsRead, Scanned
 from cranker.tracking.heads import head_of
 
 _RUN = (0, curta.RUN_TAG)
@@ -133,7 +133,7 @@ class Scanner:
         if head := head_of(account, self._program_id):
             self._unseen_runs[head.model] -= 1
             self._alarm.ring()
-            self._emit(HeadsRead(slot, {address: head}, Source.SUBSCRIPTION))
+            self._emit(HeadsRead(slot, {address: head}))
 
     def _model_changed(self, _slot: int, address: Pubkey, account: Account) -> None:
         """A run turned in the slot that opened it never matches, but its model counts it."""

@@ -12,7 +12,7 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.curta import RUN_HEAD_BYTES, RunState
-from cranker.engine.events import Emit, HeadsRead, ProgramSeen, Source
+from cranker.engine.events import Emit, HeadsRead, ProgramSeen
 from cranker.tracking.heads import head_of
 
 _SILENT_SLOTS = 1.5
@@ -60,15 +60,14 @@ class Tracker:
             await self._alarm.wait(wait_slots * self._slot_s() if self._busy else None)
             if not self._busy:
                 continue
-            source = Source.SUBSCRIPTION if self._notified else Source.POLL
-            self._notified, before = False, self._slot
+            notified, self._notified, before = self._notified, False, self._slot
             try:
-                await self._read(source)
+                await self._read()
             except ChainError as error:
                 self._reads.failed(error)
             else:
                 self._reads.worked()
-            if source is Source.POLL:
+            if not notified:
                 wait_slots = 0.8  # the read itself takes up the rest of the slot
             else:
                 # A node may announce a slot a moment before it shows the one that ended.
@@ -79,7 +78,7 @@ class Tracker:
             self._notified = True
             self._alarm.ring()
 
-    async def _read(self, source: Source) -> None:
+    async def _read(self) -> None:
         addresses = list(self._addresses | self._ended_slots.keys())
         read = await self._node.accounts(
             [self._program_data, *addresses], length=RUN_HEAD_BYTES, min_slot=self._slot
@@ -101,5 +100,5 @@ class Tracker:
             if (head is None or head.state is not RunState.RUNNING)
             and (ended_slot := self._ended_slots.get(address, read.slot)) > read.slot - _FORK_SLOTS
         }
-        self._emit(HeadsRead(read.slot, heads, source))
+        self._emit(HeadsRead(read.slot, heads))
         self._after_read()

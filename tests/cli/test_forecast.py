@@ -33,7 +33,7 @@ def forecast_of(heads):
 
 
 def read(slot, **changes):
-    return events.HeadsRead(slot, {RUN: replace(HEAD, **changes)}, events.Source.POLL)
+    return events.HeadsRead(slot, {RUN: replace(HEAD, **changes)})
 
 
 def planned(count, units=1_360_000, key=KEY, end=None):

@@ -108,7 +108,7 @@ class Cranker:
 
     def _heads(self):
         heads = {run: self.world.heads[run] for run in self._watched}
-        return events.HeadsRead(self.world.slot, heads, events.Source.SUBSCRIPTION)
+        return events.HeadsRead(self.world.slot, heads)
 
     def _statuses(self):
         slot, landings, missing = self.world.slot, [], []
@@ -150,6 +150,8 @@ class Cranker:
                 self._watched = addresses
             case actions.WantPlan():
                 self._later(0.05, self._plan, action)
+            case actions.DropPlan(run):
+                self._planned = {key: n for key, n in self._planned.items() if key[0] != run}
             case actions.QuoteFee(shape):
                 self._reply(lambda: events.FeeQuoted(shape, world.base_fee, world.next_epoch_slot))
             case actions.SampleWinners(run):

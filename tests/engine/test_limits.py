@@ -47,7 +47,7 @@ class Daemon:
 
     def send(self, draw):
         fee = 5_000 + draw * 997 % 9_000
-        while self.purse.admit(fee, sponsored=False, now=self.now) is None:
+        while self.purse.refusal(fee, sponsored=False, now=self.now) is None:
             self.nonce += 1
             sent = order(nonce=self.nonce, fee_lamports=fee, wallet=WALLETS[self.nonce % 2])
             self.purse.hold(sent)

@@ -116,6 +116,66 @@ def test_a_run_that_keeps_failing_on_chain_is_backed_off():
     assert ours.reason(run) is Reason.BACKED_OFF
 
 
+def test_a_rich_run_with_a_dear_rival_cannot_use_up_the_limit_or_halt_the_others():
+    world = World()
+    rich, honest = world.open_run(reward=10**8, front_run=True), world.open_run()
+    Rival(world, rich, 3_000_000, depth=18)
+    world.play(5)
+    ours = Cranker(world)
+    world.play(100)
+    assert ours.halts == []
+    assert ours.books.worst_fall() < 200_000
+    assert world.runs[honest].turns > 600
+
+
+def test_a_run_that_is_only_being_watched_leaves_the_wallet_to_the_others():
+    world = World()
+    contested, quiet = world.open_run(reward=20_001), world.open_run()
+
+    def turn_unevenly():
+        world.runs[contested].turns += (8, 8, 3)[world.slot % 3]
+        world.runs[contested].last_slot = world.slot + 1
+
+    world.on_slot.append(turn_unevenly)
+    world.play(5)
+    Cranker(world)
+    world.play(15)
+    assert world.runs[quiet].turns > 70
+
+
+def test_a_rival_cannot_shut_an_honest_openers_new_run_out():
+    world = World()
+    for _ in range(4):
+        world.open_run(front_run=True)
+    ours = Cranker(world)
+    world.play(1_000)
+    new = world.open_run(length=30)
+    world.play(800)
+    assert world.runs[new].turns == 30
+    assert ours.halts == []
+
+
+def test_a_smaller_reward_than_planned_is_corrected_and_halts_nothing():
+    world = World()
+    run = world.open_run()
+    ours = Cranker(world)
+    world.play(10)
+    world.runs[run].reward = 15_000
+    world.play(30)
+    assert ours.halts == []
+    assert ours.books.turns > 280
+
+
+def test_a_sponsored_run_with_a_tiny_reward_finds_a_wallet_that_can_pay():
+    world = World()
+    world.open_run(reward=1, length=10)
+    sponsor = Selection(openers=frozenset({address("opener")}))
+    ours = Cranker(world, wallets=2, sponsor=sponsor, sponsor_budget_per_hour_lamports=10**6)
+    ours.funds[ours.wallets[0]] = 651_000
+    world.play(15)
+    assert ours.books.turns == 10
+
+
 def test_a_price_floor_is_met_and_then_let_go():
     world = World(floor=5_000)
     world.open_run()

@@ -115,7 +115,7 @@ def test_turning_goes_on_when_bundles_stop_landing(switch):
     world.open_run()
     ours = Cranker(world, bundle_interval_s=0.2)
     world.play(30)
-    assert ours.engine.snapshot(world.now).bundling
+    assert ours.calls[Route.BUNDLE] > 10
     setattr(world, switch, False)
     world.play(2)
     turns = ours.books.turns

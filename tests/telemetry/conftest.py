@@ -41,7 +41,6 @@ FUNDED = Snapshot(
     depth=2,
     price_microlamports=1,
     fee_lamports=5_000,
-    bundling=False,
 )
 
 
