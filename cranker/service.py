@@ -184,6 +184,7 @@ class _Service:
                 await self._book_what_resolves()
             for task in tasks:
                 task.cancel()
+        self._telemetry.summarise()
         log.info("stopped", unsettled=self._snapshot().in_flight)
 
     async def _work(self, bound: asyncio.Event) -> None:

@@ -151,7 +151,7 @@ ROWS = {
             SOL,
             {
                 "{{limit}}": f"min by (limit) ({now('loss_headroom_lamports')}) / 1e9",
-                "at risk in flight": f"sum({now('at_risk_lamports')}) / 1e9",
+                "at risk until audited": f"sum({now('at_risk_lamports')}) / 1e9",
             },
         ),
     ],

@@ -70,7 +70,7 @@ class Narrator:
 
     def scan_failed(self, reason: str) -> None:
         if self._may_say("scan", limit=1):
-            log.error("scan_failed", reason=reason, meaning="new runs may go unnoticed")
+            log.error("scan_failed", reason=reason, meaning="no run is found until a scan works")
 
     def scan_recovered(self) -> None:
         if self._may_say("scan_recovered", limit=1):
@@ -117,6 +117,8 @@ class Narrator:
             outcome=booking.outcome.value,
             profit_lamports=booking.profit_lamports,
         )
+        if booking.outcome is Outcome.WON and not order.turn_count and self._may_say("settled"):
+            log.info("run_settled", run=str(order.run.address), signature=signature)
         if booking.outcome is Outcome.UNKNOWN and self._may_say("unknown"):
             log.warning(
                 "outcome_unknown",
@@ -129,8 +131,8 @@ class Narrator:
         if not self._may_say(("run", reason)):
             return
         run = str(change.run.address)
-        if reason is None:
-            log.info("run_turning", run=run)
+        if reason is None or reason is Reason.NOT_RUNNING:
+            log.info("run_ended" if reason else "run_turning", run=run)
             return
         say = log.debug if reason in _ROUTINE else log.info
         detail = {"detail": change.detail} if change.detail else {}

@@ -86,6 +86,9 @@ class Telemetry(Collector):
         self._health.scan_trouble = f"no endpoint can scan for runs: {reason}"
         self._narrator.scan_failed(reason)
 
+    def summarise(self) -> None:
+        self._narrator.summarise(self._snapshot(), self.why_unready())
+
     def why_unhealthy(self) -> list[str]:
         return self._health.why_unhealthy(self._clock())
 
@@ -148,5 +151,5 @@ class Telemetry(Collector):
                 self._systemd.send(f"STATUS={status}")
             if self._clock() - summarised_at >= SUMMARY_INTERVAL_S:
                 summarised_at = self._clock()
-                self._narrator.summarise(self._snapshot(), causes)
+                self.summarise()
             await asyncio.sleep(interval_s)

@@ -30,6 +30,7 @@ async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_caus
         ({"max_loss": "plenty"}, "CRANKER_MAX_LOSS"),
         ({"keypair": scene.folder / "missing.json"}, "CRANKER_KEYPAIR"),
         ({"program_id": Pubkey.new_unique()}, "CRANKER_PROGRAM_ID"),
+        ({"program_id": Pubkey.default()}, "no curta Config"),
     ]:
         code, line = await refusal(daemon, **variables)
         assert (code, named in line) == (2, True), line

@@ -19,6 +19,7 @@ def said(rig):
     [
         (RunChanged(run_key(), None), ("info", "run_turning")),
         (RunChanged(run_key(), Reason.UNDERFUNDED), ("info", "run_skipped")),
+        (RunChanged(run_key(), Reason.NOT_RUNNING), ("info", "run_ended")),
         (RunChanged(run_key(), Reason.PLANNING), None),
         (HaltChanged(Reason.TOTAL_LOSS_LIMIT), ("warning", "sending_halted")),
         (HaltChanged(Reason.STOPPING), ("info", "sending_halted")),
