@@ -69,9 +69,10 @@ class Tracker:
                 self._reads.worked()
             if not notified:
                 wait_slots = 0.8  # the read itself takes up the rest of the slot
+            elif self._slot == before:
+                wait_slots = 0.25  # a node may announce a slot just before it shows the last
             else:
-                # A node may announce a slot a moment before it shows the one that ended.
-                wait_slots = 0.25 if self._slot == before else _SILENT_SLOTS
+                wait_slots = _SILENT_SLOTS
 
     def _slot_began(self, _slot: int) -> None:
         if self._busy:
