@@ -38,6 +38,11 @@ class Conditions:
         self.next_send_at = -inf
         self._openers: dict[Pubkey, Standing] = {}
 
+    def gap(self, *, reordered: bool) -> None:
+        """The link lost a turn, or let the next one overtake it."""
+        self.pace.broke(reordered=reordered)
+        self.routes.gap()
+
     def opener(self, address: Pubkey) -> Standing:
         """Its stake is several runs' worth, so that one bad run does not rest all its others."""
         standing = self._openers.pop(address, None) or Standing(4 * STAKE_FEES, _MAX_OPENER_STRIKES)

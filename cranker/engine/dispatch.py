@@ -61,7 +61,7 @@ class Dispatch:
             if first is None or first.overdue(now, overdue_s):
                 run.pipeline.rewind(run.head.turns)
                 if first and first.sends == 1 and len(run.pipeline.ahead(run.head.turns)) == 1:
-                    pace.broke(reordered=False)  # any turn behind it would have failed
+                    conditions.gap(reordered=False)  # any turn behind it would have failed
             if first and first.sends > 1 and not first.refused and not first.companions:
                 stuck_prices.append(first.order.price_microlamports)
         if stuck_prices:

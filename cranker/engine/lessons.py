@@ -129,7 +129,7 @@ class Lessons:
         if flight.tactic:
             run.rivals.overshot(flight.tactic)
         elif not run.rivals.pipelining(run.slot):
-            self._conditions.pace.broke(reordered=flight.order.first_turn == run.head.turns)
+            self._conditions.gap(reordered=flight.order.first_turn == run.head.turns)
 
     def _beaten(self, run: Run, flight: Flight) -> None:
         if flight.raced:

@@ -10,6 +10,7 @@ MAX_BUNDLE_TRANSACTIONS = 5
 
 _WARM_UP_SLOTS = 3
 _TRIAL_SLOTS = 5
+_TELLING_GAPS = 2  # so many in a trial of plain sends end it early
 _JUDGED_SLOTS = 24
 _BARREN_BUNDLE_SLOTS = 6  # longer than one leader, who may take no bundles
 _FIRST_MEMORY_SLOTS = {Route.PLAIN: 300, Route.BUNDLE: 30}  # trying a bundle is free
@@ -34,6 +35,7 @@ class Routes:
         self._slot = 0  # counts only slots with work
         self._since_slot = 0
         self._earned = 0.0
+        self._gaps = 0
         self._scores: deque[float] = deque(maxlen=_JUDGED_SLOTS)
 
     def sent_bundle(self, now: float) -> None:
@@ -43,15 +45,19 @@ class Routes:
         if route is self.current:
             self._earned += share
 
+    def gap(self) -> None:
+        self._gaps += self.current is Route.PLAIN
+
     def worked(self, slots: int, bundle_ceiling: float) -> None:
         """Close some slots of work. Bundles could at best score `bundle_ceiling` in each."""
         if self.bundle_interval_s is None:
             return
         self._slot += slots
-        if self._slot - self._since_slot > _WARM_UP_SLOTS:
+        told = self._gaps >= _TELLING_GAPS
+        if told or self._slot - self._since_slot > _WARM_UP_SLOTS:
             self._scores.extend([self._earned / slots] * min(slots, _JUDGED_SLOTS))
         self._earned = 0.0
-        if len(self._scores) < _TRIAL_SLOTS:
+        if len(self._scores) < _TRIAL_SLOTS and not told:
             return
         score = sum(self._scores) / len(self._scores)
         bundling = self.current is Route.BUNDLE
@@ -76,5 +82,5 @@ class Routes:
         record.score, record.known_until_slot = score, self._slot + record.memory_slots
         record.memory_slots = min(_MAX_MEMORY_SLOTS, record.memory_slots * 2)
         self.current = Route.PLAIN if self.current is Route.BUNDLE else Route.BUNDLE
-        self._since_slot, self._earned = self._slot, 0.0
+        self._since_slot, self._earned, self._gaps = self._slot, 0.0, 0
         self._scores.clear()
