@@ -56,6 +56,11 @@ class Dispatch:
             if run.moved_turns:
                 continue
             first = run.pipeline.line.get(run.head.turns)
+            if first and first.companions:
+                # Any bundle behind this one was tried too soon, and is gone.
+                run.pipeline.abandon(first.companions[-1].end_turn)
+                if first.sends == 1 and first.read_slot < slot - 1:
+                    conditions.routes.premature()
             # While our other runs land, this one most likely waits behind them.
             overdue_s = pace.overdue_s * (6 if anything_moved else 1)
             if first is None or first.overdue(now, overdue_s):

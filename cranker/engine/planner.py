@@ -22,6 +22,7 @@ from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
 from cranker.engine.tempo import tempo_of
 
+_ANTICIPATION_SLOTS = 0.9
 _END_REASONS = {
     PlanEnd.COMPLETE: Reason.NOT_RUNNING,
     PlanEnd.BUDGET: Reason.UNDERFUNDED,
@@ -133,13 +134,25 @@ class Planner:
             return Reason.WALLET_LOW
         # Against a rival, those that it is about to pass are beyond help and take up no depth.
         depth = sum(bool(flight.tactic) or not self._tempo.tactic for flight in self._ahead)
-        if depth >= self._tempo.depth or (self._route is Route.BUNDLE and self._ahead):
+        if self._route is Route.BUNDLE and self._ahead:
+            if (until := self._follow_bundle_at()) > self._now:
+                return Wait(until)
+        elif depth >= self._tempo.depth:
             settled = self._pipeline.window >= self._pace.depth or not self._alone
             self._pace.pressed |= settled and depth > 1 and not self._run.outpaced
             return Reason.QUEUED
         if (until := self._not_before()) > self._now:
             return Wait(until)
         return self._order(plan.footprint, self._pipeline.wallet, depth)
+
+    def _follow_bundle_at(self) -> float:
+        """A bundle can build only on a finished slot, which ends a little before we read it."""
+        run, first, slot_s = self._run, self._ahead[0], self._pace.slot_s
+        alone = len(self._ahead) == len(first.companions)
+        timely = first.sent_at <= (run.read_at or 0) + 0.3 * slot_s
+        if alone and timely and self._conditions.routes.anticipates(slot_s):
+            return (run.read_at or 0) + _ANTICIPATION_SLOTS * slot_s
+        return inf
 
     def _sizing_up_rivals(self) -> bool:
         """On coming to a run that others are turning, a few slots' look is cheaper than a guess."""
@@ -166,7 +179,8 @@ class Planner:
                 return Wait()  # the rival has moved on since; the next read gives a better start
         if before and self._may_grow(packs[0]):
             return Wait()
-        if before and covers(before.shape, shape_for(packs, footprint, run.head.account_bytes)):
+        needed_shape = shape_for(packs, footprint, run.head.account_bytes)
+        if before and self._route is Route.PLAIN and covers(before.shape, needed_shape):
             shape = before.shape
         else:
             packs += islice(upcoming, RUNGS)

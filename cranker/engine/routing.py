@@ -12,6 +12,7 @@ _WARM_UP_SLOTS = 3
 _TRIAL_SLOTS = 5
 _TELLING_GAPS = 2  # so many in a trial of plain sends end it early
 _JUDGED_SLOTS = 24
+_MAX_PREMATURE = 2
 _BARREN_BUNDLE_SLOTS = 6  # longer than one leader, who may take no bundles
 _FIRST_MEMORY_SLOTS = {Route.PLAIN: 300, Route.BUNDLE: 30}  # trying a bundle is free
 _MAX_MEMORY_SLOTS = 5_000
@@ -36,6 +37,7 @@ class Routes:
         self._since_slot = 0
         self._earned = 0.0
         self._gaps = 0
+        self._premature = 0.0
         self._scores: deque[float] = deque(maxlen=_JUDGED_SLOTS)
 
     def sent_bundle(self, now: float) -> None:
@@ -45,6 +47,15 @@ class Routes:
         if route is self.current:
             self._earned += share
 
+    def anticipates(self, slot_s: float) -> bool:
+        """Whether to send a bundle just before the read that would show the last one landed."""
+        room_for_a_retry = (self.bundle_interval_s or inf) <= 0.55 * slot_s
+        return room_for_a_retry and self._premature < _MAX_PREMATURE
+
+    def premature(self) -> None:
+        """One sent so did not land: close to the engine, it arrives before the slot has ended."""
+        self._premature += 1
+
     def gap(self) -> None:
         self._gaps += self.current is Route.PLAIN
 
@@ -53,6 +64,9 @@ class Routes:
         if self.bundle_interval_s is None:
             return
         self._slot += slots
+        # Forgotten slowly once it has stopped us, since each new try costs a slot.
+        stopped = self._premature >= _MAX_PREMATURE
+        self._premature = max(0, self._premature - slots * (0.01 if stopped else 0.1))
         told = self._gaps >= _TELLING_GAPS
         if told or self._slot - self._since_slot > _WARM_UP_SLOTS:
             self._scores.extend([self._earned / slots] * min(slots, _JUDGED_SLOTS))

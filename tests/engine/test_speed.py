@@ -101,6 +101,14 @@ def test_bundles_take_over_on_a_lossy_link(seed):
     assert ours.books.waste <= 0.05
 
 
+def test_bundles_keep_their_pace_close_to_the_engine():
+    world = World(drop=0.4, client_delay_s=0.001)
+    world.open_run()
+    ours = Cranker(world, bundle_interval_s=0.2)
+    world.play(150)
+    assert ours.rate >= 4.4
+
+
 def test_plain_sends_are_kept_where_they_earn_more():
     world = World()
     world.open_run()
