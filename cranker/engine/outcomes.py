@@ -15,10 +15,11 @@ _OWN_FAULTS = frozenset(
 class Circumstances:
     """What is known of a run around the slot in which one of our turns failed."""
 
-    turns_before: int | None = None  # at the last read before that slot
+    turns_before: int | None = None  # before that slot, by the last read or by our own wins
     turns_after: int | None = None  # at the first read of that slot or later
     stopped: bool = False  # it was no longer running at that read
     our_win_slot: int | None = None  # where another transaction of ours won the same turn
+    contested: bool = False  # rivals have lately taken turns
 
 
 def surely_early(turn: int, seen: Circumstances) -> bool:
@@ -31,7 +32,12 @@ def classify(
     """`early_codes` are those that this program has been seen to give a turn that came too soon."""
     if seen.our_win_slot is not None:
         return Outcome.DUPLICATE if seen.our_win_slot <= slot else Outcome.EARLY
+    own_fault = code in _OWN_FAULTS - early_codes
     if seen.turns_after is None:
+        # Statuses can run ahead of the heads. With no sign of a rival, none is invented.
+        beyond_head = seen.turns_before is not None and seen.turns_before < turn
+        if beyond_head and not (seen.contested or own_fault):
+            return Outcome.EARLY
         return Outcome.LOST if code == ProgramError.STALE_TURN else Outcome.FAILED
     if seen.turns_after > turn:
         return Outcome.LOST
@@ -42,4 +48,4 @@ def classify(
     if seen.turns_before == turn:
         return Outcome.FAILED
     # The turn ahead landed in the same slot, before ours or after it.
-    return Outcome.FAILED if code in _OWN_FAULTS - early_codes else Outcome.EARLY
+    return Outcome.FAILED if own_fault else Outcome.EARLY

@@ -36,6 +36,9 @@ class Flight:
     staked: bool = True  # its result has yet to reach its run's standing
     counted: bool = False  # its landing has been learnt from
 
+    def won_after(self, slot: int) -> bool:
+        return self.succeeded and (self.landed_slot or 0) > slot
+
     def overdue(self, read_at: float, overdue_s: float) -> bool:
         """Whether a read at this time should have shown it. Each try is given longer."""
         patience = min(8, max(1, self.sends - 2))

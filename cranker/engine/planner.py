@@ -59,7 +59,7 @@ class Planner:
             return Wait()  # the head is too old to spend money on
         pipeline.cursor = max(pipeline.cursor, run.head.turns)
         while flight := pipeline.line.get(self._next_turn):
-            if flight.succeeded and (flight.landed_slot or 0) > run.slot:
+            if flight.won_after(run.slot):
                 pipeline.cursor = flight.order.end_turn
             elif self._in_doubt(flight):
                 return Wait()

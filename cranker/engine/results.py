@@ -106,5 +106,7 @@ class Results:
         flight = run.flights.pop(nonce)
         if never_landed and run.pipeline.holds(flight):
             run.pipeline.rewind(flight.order.first_turn)
-        run.pipeline.remove(flight)
+        # A win that no read shows yet keeps its place, or its turn would be sent again.
+        if never_landed or not flight.won_after(run.slot):
+            run.pipeline.remove(flight)
         return flight.order

@@ -72,6 +72,9 @@ class Run:
         self.head, self.slot = head, slot
         self.moved_turns = head.turns - before.turns
         self._reads.append((slot, head.turns))
+        for flight in list(self.pipeline.line.values()):
+            if flight.order.nonce not in self.flights and not flight.won_after(slot):
+                self.pipeline.remove(flight)
         self.rivals.moved(max(0, self.moved_turns), slots)
         if self.rest_reason in (Reason.WOULD_FAIL, Reason.UNDERFUNDED) and (
             self.moved_turns or head.budget_deposited != before.budget_deposited
@@ -117,7 +120,12 @@ class Run:
         if after is None and self.stopped:
             after = self.head.turns
         stopped = self.stopped and after == self.head.turns
-        return Circumstances(before, after, stopped, self._win_slots.get(turn))
+        if self._win_slots.get(turn - 1, slot) < slot:
+            before = max(before or 0, turn)
+        if after is None and self._win_slots.get(turn + 1, inf) <= slot:
+            after = turn + 2
+        our_win_slot = self._win_slots.get(turn)
+        return Circumstances(before, after, stopped, our_win_slot, self.rivals.contested(self.slot))
 
     def _note_passed(self, from_turn: int, slots: int) -> None:
         """Turns that none of our transactions named were surely a rival's."""

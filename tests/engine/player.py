@@ -28,6 +28,7 @@ class Cranker:
         self.bookings = []
         self.reasons, self.halts, self.low_wallets = {}, [], []
         self.calls = Counter()
+        self.missed_reads = 0.0  # the share of slots whose heads a lagging node does not give
         self._send_rate, self._probing = send_rate, probing
         self._pending = {}  # the journal: nonce -> (Signed, Transaction)
         self._unaudited = []
@@ -99,7 +100,8 @@ class Cranker:
             self.tell(events.Tick())
 
     def _slot_ended(self):
-        if self._watched:
+        missed = self.missed_reads and self.world.random.random() < self.missed_reads
+        if self._watched and not missed:
             self._reply(self._heads, self._trip_s)
         if self._pending:
             self._reply(self._statuses, 3 * self._trip_s)

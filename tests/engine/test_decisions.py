@@ -90,6 +90,11 @@ def test_the_shard_hash_never_changes():
         (ProgramError.INVALID_STATE, Circumstances(10, 11, stopped=True), (), Outcome.LOST),
         (STALE, Circumstances(), (), Outcome.LOST),
         (WEIGHTS, Circumstances(), (), Outcome.FAILED),
+        (STALE, Circumstances(8), (), Outcome.EARLY),
+        (STALE, Circumstances(8, contested=True), (), Outcome.LOST),
+        (STALE, Circumstances(10), (), Outcome.LOST),
+        (WEIGHTS, Circumstances(8), (), Outcome.FAILED),
+        (WEIGHTS, Circumstances(8), (WEIGHTS,), Outcome.EARLY),
     ],
 )
 def test_who_took_turn_ten_and_when_names_its_failure(code, seen, early_codes, outcome):

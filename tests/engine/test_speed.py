@@ -70,6 +70,17 @@ def test_a_gap_is_repaired_within_a_few_slots():
     assert world.turns_by_slot[world.slot].total() == 8
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_statuses_ahead_of_the_heads_invent_no_rival_and_repeat_no_won_turn(seed):
+    world = World("fast", seed, drop=0.03, jitter_s=0.02)
+    world.open_run()
+    ours = Cranker(world)
+    ours.missed_reads = 0.5
+    world.play(150)
+    outcomes = {booking.outcome for booking in ours.bookings}
+    assert outcomes - {Outcome.EXPIRED} == {Outcome.WON, Outcome.EARLY}
+
+
 def test_a_jittery_link_widens_the_spacing():
     world = World(jitter_s=0.12)
     world.open_run()
