@@ -84,10 +84,11 @@ async def test_an_endpoint_that_is_down_fails_without_its_secret(localnet, opera
 
 
 async def test_each_endpoint_answers_for_itself(localnet, operator):
+    lag_slots = 60  # more than pass while one answer is held up
     faults = [
         ({}, None),
         ({"other_genesis": True}, "cluster"),
-        ({"lag_slots": 25}, "lag"),
+        ({"lag_slots": lag_slots}, "lag"),
         ({"disabled_methods": ["getProgramAccounts"]}, "scan"),
         ({"disabled_methods": ["getSignatureStatuses"]}, "methods"),
         ({"ws_refuse": True}, "websocket"),
@@ -95,7 +96,7 @@ async def test_each_endpoint_answers_for_itself(localnet, operator):
     urls = [localnet.rpc_url] + [(await localnet.add_endpoint())[0] for _ in faults[1:]]
     for number, (switches, _) in enumerate(faults):
         await localnet.set_faults(number, **switches)
-    await localnet.wait_slots(25)
+    await localnet.wait_slots(lag_slots)
     checked = await endpoints.check_endpoints(settings_of(operator, rpc_url=",".join(urls)))
     failed = [{f.subject for f in t.findings if f.grade is Grade.FAIL} for t in checked.topics]
     assert failed == [{subject} - {None} for _, subject in faults]

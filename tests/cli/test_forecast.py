@@ -1,4 +1,5 @@
 import asyncio
+import time
 from dataclasses import replace
 
 import pytest
@@ -156,8 +157,14 @@ async def test_a_dry_run_foretells_what_a_real_one_earns(localnet, tmp_path):
         def would_turn():
             return {e["run"] for e in daemon.events("run_skipped") if e["reason"] == "dry_run"}
 
+        async def all_planned():
+            return await daemon.metric("cranker_planned_turns_total") >= 60
+
         await daemon.until(lambda: len(would_turn()) == len(runs))
-        await localnet.wait_slots(round(UNTAKEN_AFTER_S / localnet.profile.slot_s) + 5)
+        # By the daemon's clock, not by slots: a cluster that was held up skips some.
+        untaken_at = time.monotonic() + UNTAKEN_AFTER_S
+        await daemon.until(all_planned)
+        await daemon.until(lambda: time.monotonic() > untaken_at)
         assert await daemon.stop() == 0
     expected = daemon.events("forecast")[-1]
     assert expected["waiting_turns"] == {"cautious": 60, "hopeful": 60}
