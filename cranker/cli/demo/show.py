@@ -23,7 +23,7 @@ from cranker.settings import Settings, settings_from
 _RIVAL_PRICE_MICROLAMPORTS = 2_000
 _FRAME_S = 0.2
 _LONGEST_RACE_S = 25.0  # a slow machine sees unfinished runs, not a longer demo
-_LONGEST_CATCH_UP_S = 8.0
+_LONGEST_CATCH_UP_SLOTS = 200  # beyond the life of a blockhash
 _CONFIRMATION_SLOTS = 2
 
 
@@ -102,12 +102,13 @@ async def _close_books(net: Localnet, settings: Settings, wallets: Sequence[Keyp
     if books.agree or not unsettled:
         return books
     # What landed after the stop is still in the journal, for the next start to book.
-    give_up_s = time.monotonic() + _LONGEST_CATCH_UP_S
-    async with _daemon(settings.model_copy(update={"dry_run": True}), wallets):
-        while unsettled and not books.agree and time.monotonic() < give_up_s:
+    async with _daemon(settings.model_copy(update={"dry_run": True}), wallets) as daemon:
+        for _ in range(_LONGEST_CATCH_UP_SLOTS):
             await net.wait_slots(1)
             books, unsettled = await _read_books(net, settings.state_dir, wallets)
-    return (await _read_books(net, settings.state_dir, wallets))[0]
+            if books.agree or not unsettled or daemon.done():
+                break
+    return books if books.agree else (await _read_books(net, settings.state_dir, wallets))[0]
 
 
 async def _read_books(
