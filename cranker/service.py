@@ -136,6 +136,9 @@ class _Service:
             emit=emit,
             read=self._follower.nudge,
         )
+        self._telemetry.depend_on(
+            self._tracker.streak, self._quoter.streak, self._sender.streak, self._follower.streak
+        )
         self._market = Market(
             node, program_id, self._wallets, is_ours=self._follower.is_ours, emit=emit
         )

@@ -1,5 +1,7 @@
 """Says when a call that is made again and again keeps failing, and when it works again."""
 
+from time import monotonic
+
 import structlog
 
 from cranker.chain.errors import ChainError
@@ -7,6 +9,8 @@ from cranker.chain.errors import ChainError
 log = structlog.get_logger()
 
 _LASTING_FAILURES = 5
+# A job that is no longer tried cannot show that it works again.
+_TROUBLE_LIFE_S = 15.0
 
 
 class Streak:
@@ -15,13 +19,21 @@ class Streak:
     def __init__(self, job: str) -> None:
         self._job = job
         self._failures = 0
+        self._problem, self._failed_at = "", 0.0
 
     @property
     def lasting(self) -> bool:
         return self._failures >= _LASTING_FAILURES
 
+    @property
+    def trouble(self) -> str | None:
+        if self.lasting and monotonic() - self._failed_at < _TROUBLE_LIFE_S:
+            return f"{self._job} keeps failing: {self._problem}"
+        return None
+
     def failed(self, error: ChainError) -> None:
         self._failures += 1
+        self._problem, self._failed_at = str(error), monotonic()
         if self._failures == _LASTING_FAILURES:
             log.warning("calls_failing", job=self._job, problem=str(error))
         else:

@@ -36,7 +36,7 @@ class Follower:
     def __init__(self, node: Node, unsettled: Sequence[Signed], *, emit: Emit) -> None:
         self._node, self._emit = node, emit
         self._lookups = Lookups(node)
-        self._reads = Streak("reading transaction statuses")
+        self.streak = Streak("reading transaction statuses")
         self._pending = {
             s.order.nonce: _Pending(s, None, -inf, s.blockhash_slot) for s in unsettled
         }
@@ -104,9 +104,9 @@ class Follower:
                 await self._round()
             except ChainError as error:
                 # A call that failed says nothing about any transaction.
-                self._reads.failed(error)
+                self.streak.failed(error)
             else:
-                self._reads.worked()
+                self.streak.worked()
             async with self._round_ended:
                 self._round_ended.notify_all()
 

@@ -38,7 +38,7 @@ class Quoter:
         self._ask_again_slot = 0
         self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
         self._alarm = Alarm()
-        self._quotes = Streak("asking for fees")
+        self.streak = Streak("asking for fees")
 
     def quote(self, shape: Shape) -> None:
         self._shapes[shape] = None
@@ -62,10 +62,10 @@ class Quoter:
                     message = quote_message(self._program_id, self._wallet, shape, recent.hash)
                     lamports = await self._node.fee_for(message)
                 except ChainError as error:
-                    self._quotes.failed(error)
+                    self.streak.failed(error)
                     self._blockhash = None  # a node quotes nothing for a hash that it does not know
                     break
-                self._quotes.worked()
+                self.streak.worked()
                 self._emit(FeeQuoted(shape, lamports, self._next_epoch_slot))
 
     async def _find_epoch(self, slot: int) -> None:

@@ -60,7 +60,8 @@ class Sender:
         self._plain_sent_at = 0.0
         self._interval_s = 0.0
         self._stopped = False
-        self._sends = {Route.PLAIN: Streak("sending"), Route.BUNDLE: Streak("sending bundles")}
+        self.streak = Streak("sending")
+        self._sends = {Route.PLAIN: self.streak, Route.BUNDLE: Streak("sending bundles")}
 
     def submit(self, action: Send | Resend) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
 import structlog
@@ -14,6 +14,7 @@ from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
 from cranker.chain.secrets import scrub
+from cranker.chain.streaks import Streak
 from cranker.engine.actions import Action
 from cranker.engine.events import Event, RehearsalChanged, Scanned, Stopping
 from cranker.engine.snapshot import Snapshot
@@ -49,6 +50,7 @@ class Telemetry(Collector):
         self._version = version("cranker")
         self._rehearsing = True
         self._scan_failing = False
+        self._vital: Sequence[Streak] = ()
         self._health = Health(dry_run)
         self._narrator = Narrator()
         self._systemd = Notifier()
@@ -86,6 +88,10 @@ class Telemetry(Collector):
         self._health.scan_trouble = f"no endpoint can scan for runs: {reason}"
         self._narrator.scan_failed(reason)
 
+    def depend_on(self, *streaks: Streak) -> None:
+        """No run can be turned while one of these jobs keeps failing."""
+        self._vital = streaks
+
     def summarise(self) -> None:
         self._narrator.summarise(self._snapshot(), self.why_unready())
 
@@ -94,6 +100,7 @@ class Telemetry(Collector):
 
     def why_unready(self) -> list[str]:
         causes = self._health.why_unready(self._clock(), self._snapshot(), self._node.endpoints)
+        causes += [trouble for streak in self._vital if (trouble := streak.trouble)]
         return [inert(scrub(cause)) for cause in causes]  # a node's own words may be among them
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

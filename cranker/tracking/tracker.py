@@ -38,7 +38,7 @@ class Tracker:
         self._addresses: frozenset[Pubkey] = frozenset()
         # Runs whose end may yet be undone by a fork, and the slot in which each was seen to end.
         self._ended_slots: dict[Pubkey, int] = {}
-        self._reads = Streak("reading run heads")
+        self.streak = Streak("reading run heads")
         self._alarm = Alarm()
         self._notified = False
         self._slot = 0
@@ -64,9 +64,9 @@ class Tracker:
             try:
                 await self._read()
             except ChainError as error:
-                self._reads.failed(error)
+                self.streak.failed(error)
             else:
-                self._reads.worked()
+                self.streak.worked()
             if not notified:
                 wait_slots = 0.8  # the read itself takes up the rest of the slot
             elif self._slot == before:

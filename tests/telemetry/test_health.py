@@ -6,6 +6,8 @@ import aiohttp
 import pytest
 from solders.pubkey import Pubkey
 
+from cranker.chain.errors import Unavailable
+from cranker.chain.streaks import Streak
 from cranker.engine.events import Stopping, Tick
 from cranker.engine.reasons import MEANING, Reason
 from cranker.engine.snapshot import WalletView
@@ -51,6 +53,26 @@ async def test_ready_only_while_scans_succeed(rig):
 
         rig.start()
         assert await get(f"{url}/readyz") == (200, "ok\n")
+
+
+def test_not_ready_while_a_vital_job_keeps_failing(rig, monkeypatch):
+    monkeypatch.setattr("cranker.chain.streaks.monotonic", lambda: rig.now)
+    sending = Streak("sending")
+    rig.telemetry.depend_on(sending)
+
+    def after_failures(count):
+        for _ in range(count):
+            sending.failed(Unavailable("HTTP 403"))
+        rig.start()
+        return rig.telemetry.why_unready()
+
+    assert after_failures(4) == []
+    assert after_failures(1) == ["sending keeps failing: HTTP 403"]
+    sending.worked()
+    assert after_failures(0) == []
+    assert after_failures(5) != []
+    rig.now += 16  # there has been nothing more to send
+    assert after_failures(0) == []
 
 
 @pytest.mark.parametrize(
