@@ -21,7 +21,7 @@ def run() -> None:
     import uvloop
 
     from cranker.cli.dry_run import serve_and_forecast, summary
-    from cranker.ledger.errors import LedgerError
+    from cranker.ledger.errors import LedgerError, OthersLedger
     from cranker.service import serve
     from cranker.settings import SettingsError
     from cranker.telemetry.logs import flush_logs
@@ -43,7 +43,7 @@ def run() -> None:
 
     try:
         uvloop.run(until_signalled())
-    except (SettingsError, MetricsError) as error:
+    except (SettingsError, MetricsError, OthersLedger) as error:
         fail(str(error), BAD_SETTING)
     except LedgerError as error:
         fail(str(error))

@@ -9,6 +9,10 @@ class LedgerError(Exception):
     """The ledger cannot be opened, read or written. The message says why."""
 
 
+class OthersLedger(LedgerError):
+    """It belongs to another cluster or program, which no restart will change."""
+
+
 def damaged(path: Path, detail: object) -> LedgerError:
     return LedgerError(
         f"the ledger {path} is corrupt ({detail}); stop the daemon and restore a backup, "

@@ -13,7 +13,7 @@ from solders.pubkey import Pubkey
 from cranker.engine.events import LedgerChanged
 from cranker.engine.records import Booking, Recovered, Signed
 from cranker.ledger import entries, rollup
-from cranker.ledger.errors import LedgerError
+from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
 from cranker.ledger.writer import Work, Writer
 
@@ -78,13 +78,13 @@ class Ledger:
             lambda db: entries.bind(db, str(genesis_hash), str(program_id))
         )
         if cluster != str(genesis_hash):
-            raise LedgerError(
+            raise OthersLedger(
                 f"the ledger {self._writer.path} belongs to the cluster with genesis hash "
                 f"{cluster}, not {genesis_hash}; correct CRANKER_RPC_URL, or give this cluster "
                 "its own CRANKER_STATE_DIR"
             )
         if program != str(program_id):
-            raise LedgerError(
+            raise OthersLedger(
                 f"the ledger {self._writer.path} belongs to program {program}, not {program_id}; "
                 "correct CRANKER_PROGRAM_ID, or give this program its own CRANKER_STATE_DIR"
             )
