@@ -162,6 +162,7 @@ class Audited:
     corrections: tuple[Correction, ...] = ()
     transferred_lamports: int = 0  # deposits less withdrawals found this time
     unexplained_lamports: int = 0  # what the wallet holds beyond the books, found this time
+    unpaid_lamports: int = 0  # an unexplained shortfall that looks like rewards never paid
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,8 @@ class Purse:
     def audit(self, audit: Audited, now: float) -> None:
         self._balances[audit.wallet] = audit.balance_lamports
         self._audited_slots[audit.wallet] = audit.slot
-        self.unpaid = self.unpaid or self._shows_unpaid(audit)
+        self.unpaid = self.unpaid or _shows_unpaid(audit)
+        self.own.count(-audit.unpaid_lamports, now)
         for correction in audit.corrections:
             order = correction.after.signed.order
             if order.nonce in self._unaudited:
@@ -153,19 +154,9 @@ class Purse:
         self.release(order)
         self._limit(order.sponsored).count(booking.counted_lamports, now)
 
-    def _shows_unpaid(self, audit: Audited) -> bool:
-        # A smaller reward may come from a new run at the same address; none at all cannot.
-        if any(c.before.reward_lamports and not c.after.reward_lamports for c in audit.corrections):
-            return True
-        # With no history to ask, a shortfall of whole rewards is taken for missing rewards.
-        shortfall = -audit.unexplained_lamports
-        wins = [
-            b
-            for b in self._unaudited.values()
-            if b.signed.order.wallet == audit.wallet and b.reward_lamports
-        ]
-        total = sum(b.reward_lamports for b in wins)
-        return 0 < shortfall <= total and (
-            shortfall == total
-            or any(shortfall % (b.reward_lamports // b.signed.order.turn_count) == 0 for b in wins)
-        )
+
+def _shows_unpaid(audit: Audited) -> bool:
+    # A smaller reward may come from a new run at the same address; none at all cannot.
+    return bool(audit.unpaid_lamports) or any(
+        c.before.reward_lamports and not c.after.reward_lamports for c in audit.corrections
+    )

@@ -10,7 +10,7 @@ from solders.signature import Signature
 
 from cranker.engine.events import Audited
 from cranker.engine.records import Booking
-from cranker.ledger import entries
+from cranker.ledger import entries, losses
 from cranker.ledger.rows import fit, marks, read_booking
 
 
@@ -51,6 +51,16 @@ def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | N
     return Expectation(int(anchor["slot"]), int(anchor["balance"]) + rewards - fees - tips)
 
 
+def wins(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> list[tuple[int, int]]:
+    """The reward and the number of turns of each transaction booked as paid in these slots."""
+    found = db.execute(
+        """SELECT reward, turn_count FROM bookings
+        WHERE wallet = ? AND slot >= ? AND slot < ? AND reward != 0 AND turn_count > 0""",
+        (bytes(wallet), fit(slots.start), fit(slots.stop)),
+    )
+    return [(int(reward), turns) for reward, turns in found]
+
+
 def look_up(
     db: sqlite3.Connection, signatures: Sequence[Signature]
 ) -> dict[Signature, Booking | None]:
@@ -84,6 +94,7 @@ def record(
         add(kind, abs(transfer.lamports), transfer.slot, bytes(transfer.signature))
     if audited.unexplained_lamports:
         add(TransferKind.UNEXPLAINED, audited.unexplained_lamports, audited.slot, None)
+    losses.count(db, False, now, -audited.unpaid_lamports)
     db.execute(
         "REPLACE INTO anchors VALUES (?, ?, ?, ?)",
         (bytes(audited.wallet), fit(audited.slot), fit(audited.balance_lamports), now),

@@ -94,6 +94,15 @@ def as_landed(booking: Booking, landed: LandedTransaction) -> Booking:
     )
 
 
+def looks_unpaid(shortfall_lamports: int, wins: Sequence[tuple[int, int]]) -> bool:
+    """With no history to ask, a shortfall of whole rewards is taken for missing rewards."""
+    total = sum(reward for reward, _ in wins)
+    return 0 < shortfall_lamports <= total and (
+        shortfall_lamports == total
+        or any(shortfall_lamports % max(1, reward // turns) == 0 for reward, turns in wins)
+    )
+
+
 class _Inquiry:
     """One search of a wallet's history for the cause of a difference. It writes nothing."""
 
@@ -131,7 +140,16 @@ class _Inquiry:
             corrections=tuple(self._corrections),
             transferred_lamports=sum(transfer.lamports for transfer in self.transfers),
             unexplained_lamports=self._difference,
+            unpaid_lamports=await self._unpaid_lamports(),
         )
+
+    async def _unpaid_lamports(self) -> int:
+        if self._difference >= 0:
+            return 0
+        wins = await self._ledger.transact(
+            partial(anchors.wins, wallet=self._seen.wallet, slots=self._slots)
+        )
+        return -self._difference if looks_unpaid(-self._difference, wins) else 0
 
     async def _list_history(self) -> None:
         """Page back to the anchor, or to what an earlier walk has listed."""

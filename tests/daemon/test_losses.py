@@ -84,6 +84,25 @@ async def test_sending_stops_within_the_limit_when_turns_succeed_and_are_not_pai
     assert (await daemon.report())["profit_lamports"] == books.profit_lamports
 
 
+async def test_restarts_do_not_renew_the_limit_for_unpaid_turns_on_a_node_with_no_history(
+    scene, net
+):
+    limit = 100_000
+    await net.set_faults(withhold_rewards=True, no_history=True)
+    await scene.open_endless()
+    daemon = await scene.start(max_loss=limit)
+
+    async def halted():
+        return await daemon.metric("cranker_halted")
+
+    await scene.halts("unpaid")
+    for _ in range(2):
+        await scene.restart()
+        await daemon.until(halted)
+    await scene.quiet()
+    assert 0 < -(await scene.books()).profit_lamports <= limit
+
+
 async def test_a_price_floor_is_paid_only_where_the_reward_covers_it(scene, net):
     await net.set_faults(price_floor=5_000)
     run = await net.open_run(SINGLE, max_tokens=2)

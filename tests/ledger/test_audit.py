@@ -210,6 +210,25 @@ async def test_without_history_a_difference_is_unexplained_once(auditor, chain, 
     assert (total.unexplained_lamports, total.profit_lamports) == (-30, 0)
 
 
+@pytest.mark.parametrize(
+    ("shortfall", "unpaid"),
+    [(20_000, True), (60_000, True), (80_000, False), (25_000, False), (-20_000, False)],
+)
+async def test_without_history_missing_rewards_count_as_a_loss_after_a_restart(
+    chain, tmp_path, shortfall, unpaid
+):
+    chain.list_error = RpcError("no history", -32011)
+    async with open_ledger(tmp_path) as ledger:
+        await Auditor(ledger, chain).check(WALLET, 100, START)
+        await enter(ledger, *(booked(nonce, slot=102) for nonce in range(3)))
+    async with open_ledger(tmp_path) as ledger:
+        audited = await Auditor(ledger, chain).check(WALLET, 110, START + 45_000 - shortfall)
+    async with open_ledger(tmp_path) as ledger:
+        counted = ledger.recovered.own.below_peak_lamports
+    assert audited.unexplained_lamports == -shortfall
+    assert audited.unpaid_lamports == counted == shortfall * unpaid
+
+
 @pytest.mark.parametrize("error", [Unavailable("down"), RpcError("storage is down", -32019)])
 async def test_a_passing_fault_leaves_the_difference_to_the_next_check(auditor, chain, error):
     chain.land(1, 400)
