@@ -71,8 +71,8 @@ class Cluster:
     def simulator(self, view: Block) -> Bank:
         return Bank(self.chain, self.runtime, view, view)
 
-    def forward(self, parsed: Parsed, after_s: float = 0.0) -> None:
-        """Send a verified transaction from a node to the leader."""
+    def forward(self, parsed: Parsed, sent_s: float | None = None) -> None:
+        """Send a verified transaction from a node to the leader, now or at a monotonic time."""
         head, terms = self.chain.head, parsed.terms
         hashed_at = self.chain.hash_height(parsed.blockhash, head)
         if hashed_at is None:
@@ -88,7 +88,7 @@ class Cluster:
             parsed.writable,
             last_height,
         )
-        self.transactions.send(offer, self._arrival_s() + after_s)
+        self.transactions.send(offer, self._arrival_s(sent_s))
         self._forwarded.set()
 
     def forward_bundle(self, bundle: Sequence[Parsed]) -> None:
@@ -225,6 +225,6 @@ class Cluster:
         block = self.chain.begin(parent, slot, int(time.time()))
         return Bank(self.chain, self.runtime, block, parent)
 
-    def _arrival_s(self) -> float:
+    def _arrival_s(self, sent_s: float | None = None) -> float:
         delay_s = self.profile.leader_delay_s + self._link.random() * self.profile.jitter_s
-        return time.monotonic() + delay_s
+        return (time.monotonic() if sent_s is None else sent_s) + delay_s

@@ -117,15 +117,14 @@ class Racer:
             nonce=self._nonce,
             version=self._stage.program_version,
         )
-        now_s = time.monotonic()
         # The news takes one delay to reach it, and its transaction another to reach a node.
-        race.next_send_s = max(race.next_send_s, now_s + 2 * profile.client_delay_s)
+        race.next_send_s = max(race.next_send_s, time.monotonic() + 2 * profile.client_delay_s)
         for instruction in turns[race.next_turn - head.turns :]:
             if race.draining or race.rung > _LADDER_RUNGS:
                 return
             budget = _budget(self._price_at(race.rung))
             parsed = sign([*budget, instruction], [self._key], block.ancestor(1).hash)
-            self._cluster.forward(parsed, race.next_send_s - now_s)
+            self._cluster.forward(parsed, race.next_send_s)
             race.in_flight.append((race.next_turn, parsed))
             race.next_turn += 1
             if self._depth > 1:
