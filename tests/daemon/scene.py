@@ -11,10 +11,14 @@ from tests.support.daemon import TOTALS, Daemon
 QUICK = standin_model("quick")
 # Two of its turns never fit one transaction, so they are pipelined and not packed.
 SINGLE = replace(QUICK, name="single", turn_units=720_000)
+# Its longest run outlasts a test's time limit.
+ENDLESS = replace(SINGLE, name="endless", turns_per_token=40)
 ENDLESS_TOKENS = 500
 BASE_FEE = 5_000
 # Few turns a slot keep the tests cheap, and a short blockhash life lets them see expiry.
 PROFILE = {"account_limit": 3_200_000, "blockhash_life_blocks": 60}
+# A run in any other state is sent nothing until its head has been read anew, or a limit lets go.
+_BUSY = ("turning", "planning", "queued")
 
 
 def turns_in(model, max_tokens):
@@ -55,7 +59,7 @@ class Scene:
         self.daemon.variables |= variables
         await self.daemon.start()
 
-    async def open_endless(self, model=SINGLE, **order):
+    async def open_endless(self, model=ENDLESS, **order):
         return await self.net.open_run(model, max_tokens=ENDLESS_TOKENS, **order)
 
     async def books(self, daemon=None):
@@ -81,13 +85,22 @@ class Scene:
     async def more(self, count, measure):
         await self.at_least(await measure() + count, measure)
 
+    async def blocks(self, count):
+        """Lag and expiry go by blocks, and a starved cluster skips slots."""
+
+        async def height():
+            return (await self.net.stats(since_slot=2**62)).block_height
+
+        goal = await height() + count
+        while (left := goal - await height()) > 0:
+            await self.net.wait_slots(left)
+
+    async def won(self):
+        return (await self.net.books(self.daemon.wallets, entries=False)).turns_won
+
     async def wins(self, count):
-        """Wait until the chain has paid us for this many more turns."""
-
-        async def won():
-            return (await self.net.books(self.daemon.wallets, entries=False)).turns_won
-
-        await self.more(count, won)
+        """Wait until the chain has paid us for this many more turns. It takes an endless run."""
+        await self.more(count, self.won)
 
     async def completes(self, *runs):
         async def complete():
@@ -113,10 +126,20 @@ class Scene:
     async def subscribed(self):
         """Wait for the scan that follows the first connection, after which none is due."""
         await self.daemon.ready()
+        await self.daemon.until(lambda: self.daemon.events("websocket_connected"))
         await self.at_least(2, lambda: self.calls("getProgramAccounts"))
 
     async def quiet(self, daemon=None):
-        await self.shows("cranker_transactions_in_flight", 0, daemon)
+        """Wait until nothing is in flight, and the daemon knows of no run that is due a turn."""
+        daemon = daemon or self.daemon
+
+        async def idle():
+            samples = await daemon.samples()
+            [in_flight] = [s.value for s in samples if s.name == "cranker_transactions_in_flight"]
+            runs = {s.labels["status"]: s.value for s in samples if s.name == "cranker_runs"}
+            return not in_flight and not any(runs[status] for status in _BUSY)
+
+        await daemon.until(idle)
 
     async def close_books(self, daemon=None, *, corrected=False, unexplained=False):
         """Stop once nothing is in flight, and hold the report to the chain's books.

@@ -78,8 +78,9 @@ async def test_a_total_outage_is_waited_out(scene, net):
     await scene.wins(20)
     await net.set_faults(down=True)
     await scene.shows("cranker_ready", 0)
-    await net.wait_slots(net.profile.blockhash_life_blocks + 10)
-    assert await daemon.metric("cranker_turns_total", outcome="expired") == 0
+    expired = await daemon.metric("cranker_turns_total", outcome="expired")
+    await scene.blocks(net.profile.blockhash_life_blocks + 10)
+    assert await daemon.metric("cranker_turns_total", outcome="expired") == expired
 
     await net.set_faults(down=False)
     await scene.wins(20)
@@ -102,7 +103,7 @@ async def test_a_node_with_no_history_and_no_confirmed_still_gives_exact_books(s
 
 async def test_a_lagging_node_behind_a_balancer_never_moves_a_run_backwards(scene, net):
     run = await net.open_run(SINGLE, max_tokens=20)
-    await net.wait_slots(20)
+    await scene.blocks(20)
     await net.set_faults(lag_slots=12, lag_share=0.3)
     await scene.start(scan_interval=1)
     await scene.completes(run)
@@ -135,6 +136,7 @@ async def test_turns_on_a_dead_fork_earn_nothing_and_are_turned_again(scene, net
 
 async def test_every_run_completes_with_exact_books_under_a_mix_of_faults(scene, net):
     chance, tokens = random.Random(1), 8
+    await scene.blocks(10)  # or a lagging node would show the wallet before it was funded
     daemon = await start_on_two_endpoints(scene)
     runs = await asyncio.gather(
         *(net.open_run(SINGLE, max_tokens=tokens, reward=80_000) for _ in range(2))
@@ -161,7 +163,7 @@ async def test_every_run_completes_with_exact_books_under_a_mix_of_faults(scene,
 
     shaking = asyncio.create_task(shake())
     try:
-        await scene.wins(turns_in(SINGLE, tokens))
+        await scene.at_least(turns_in(SINGLE, tokens), scene.won)
         runs += await asyncio.gather(net.open_run(max_tokens=tokens), net.open_run("quick-rule1"))
         await scene.completes(*runs)
     finally:
@@ -194,7 +196,7 @@ async def test_no_secret_reaches_any_output_at_debug_level(scene, net):
         log_level="debug",
     )
     run = await net.open_run()
-    await scene.wins(1)
+    await scene.at_least(1, scene.won)
     await net.clear_faults()
     await scene.completes(run)
     await scene.quiet()

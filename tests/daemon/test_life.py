@@ -12,6 +12,8 @@ from solders.pubkey import Pubkey
 from tests.daemon.scene import SINGLE, turns_in
 
 CACHE_SLOTS = 150
+# Without statuses no expiry can be proved, so a blockhash must last as long as a real one.
+STATUSLESS = {"slot_s": 0.04, "blockhash_life_blocks": 150}
 
 
 async def refusal(daemon, **variables):
@@ -22,6 +24,21 @@ async def refusal(daemon, **variables):
     daemon.variables = kept
     assert "Traceback" not in out + err
     return code, err.splitlines()[-1]
+
+
+async def win_unseen(scene):
+    """Book some turns, then win one whose status cannot be read. Returns its run, still running.
+
+    A pipeline that breaks while statuses cannot be read stays broken, so only a run's first turn
+    is sure to be won.
+    """
+    await scene.completes(await scene.net.open_run(SINGLE))
+    await scene.quiet()
+    booked = await scene.won()
+    await scene.net.set_faults(disabled_methods=["getSignatureStatuses"])
+    run = await scene.open_endless()
+    await scene.at_least(booked + 1, scene.won)
+    return run
 
 
 async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_cause(scene, net):
@@ -48,11 +65,10 @@ async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_caus
     assert await daemon.report() == report
 
 
+@pytest.mark.localnet(**STATUSLESS)
 async def test_sigterm_leaves_the_unresolved_in_the_journal_for_the_next_start(scene, net):
-    run = await scene.open_endless()
     daemon = await scene.start()
-    await scene.wins(20)
-    await net.set_faults(disabled_methods=["getSignatureStatuses"])
+    run = await win_unseen(scene)
     await daemon.until(lambda: daemon.events("calls_failing"))
     assert await daemon.stop() == 0
 
@@ -76,37 +92,39 @@ async def test_sigterm_is_obeyed_while_no_endpoint_answers(scene, net):
 
 async def test_the_books_are_exact_after_repeated_kills_with_turns_in_flight(scene, net):
     chance, tokens = random.Random(7), 20
-    runs = await asyncio.gather(*(net.open_run(SINGLE, max_tokens=tokens) for _ in range(2)))
+    run, endless = await asyncio.gather(
+        net.open_run(SINGLE, max_tokens=tokens), scene.open_endless()
+    )
     await net.set_faults(drop_sends=0.02, lose_send_replies=0.05)
     daemon = await scene.start()
-    recovered = 0
-    for _ in range(4):
+    recoveries = 0
+    while recoveries < 4:
         await scene.wins(chance.randint(5, 30))
         await scene.restart()
         [starting] = await daemon.until(lambda: daemon.events("starting"))
-        recovered += starting["unsettled"]
+        recoveries += starting["unsettled"] > 0
     await net.clear_faults()
-    await scene.completes(*runs)
+    await net.cancel_run(endless)
+    await scene.completes(run)
 
     report, _ = await scene.close_books()
-    assert recovered >= 4
-    assert (report["turns_won"], report["turns_unknown"]) == (2 * turns_in(SINGLE, tokens), 0)
+    turns = turns_in(SINGLE, tokens) + (await net.run_head(endless)).turns
+    assert (report["turns_won"], report["turns_unknown"]) == (turns, 0)
 
 
-@pytest.mark.localnet(slot_s=0.04, status_cache_slots=CACHE_SLOTS)
+@pytest.mark.localnet(**STATUSLESS, status_cache_slots=CACHE_SLOTS)
 async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_reported(scene, net):
-    run = await scene.open_endless()
     daemon = await scene.start()
-    await scene.wins(10)
-    await net.set_faults(disabled_methods=["getSignatureStatuses"])
-    await scene.wins(3)
+    paid = await win_unseen(scene)
     await net.set_faults(drop_sends=1.0)
-    await scene.more(1, lambda: scene.count("drop_sends"))
+    journalled = scene.ledger().unsettled_transactions
+    dropped = await scene.open_endless()
+    await daemon.until(lambda: scene.ledger().unsettled_transactions > journalled)
     await daemon.kill()
-    await net.cancel_run(run)
-    await net.clear_faults()
+    await asyncio.gather(net.cancel_run(paid), net.cancel_run(dropped))
     unsettled = scene.ledger().unsettled_transactions
     await net.wait_slots(CACHE_SLOTS + 10)
+    await net.clear_faults()
 
     # The same journal goes before a node that keeps no history, and one that does.
     forgetful, _ = await net.add_endpoint()
@@ -116,7 +134,7 @@ async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_repo
     await asyncio.gather(daemon.start(), blind.start())
 
     report, books = await scene.close_books()
-    assert report["turns_unknown"] == 0
+    assert report["turns_unknown"] == 0 < report["turns_expired"]
 
     await blind.ready()
     await scene.quiet(blind)
@@ -141,7 +159,7 @@ async def test_nothing_is_sent_while_the_ledger_cannot_be_written(scene, net):
         [said, *_] = await daemon.until(lambda: daemon.events("ledger_unwritable"))
         assert "write lock" in said["reason"]
         assert (await daemon.get("/readyz"))[0] == 503
-        await net.wait_slots(10)
+        await scene.quiet()
         report = await daemon.report()
         known = report["transactions"] + report["unsettled_transactions"]
         sent = await scene.calls("sendTransaction")

@@ -31,7 +31,7 @@ async def test_a_low_wallet_is_named_once_and_used_when_funded(scene, net):
     runs = await asyncio.gather(scene.open_endless(), scene.open_endless())
     daemon = await scene.start([scene.wallet, poor])
     await scene.wins(30)
-    assert await daemon.metric("cranker_wallet_low", wallet=str(poor.pubkey())) == 1
+    await scene.shows("cranker_wallet_low", 1, wallet=str(poor.pubkey()))
     assert (await net.books(poor)).landed == 0
 
     await net.fund(poor, 10**9)

@@ -141,6 +141,8 @@ async def test_a_sponsors_runs_are_turned_at_a_loss_within_its_budget_and_settle
     await scene.open_endless(opener=sponsor, reward=100)
     await scene.skips(sponsor_budget=1)
     await scene.completes(await net.open_run())
+    # The rewards that an audit bears out may make room in the budget for one more turn.
+    await scene.shows("cranker_at_risk_lamports", 0)
 
     report, _ = await scene.close_books()
     assert not (await net.run_head(theirs)).settled

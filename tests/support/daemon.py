@@ -142,5 +142,5 @@ class Daemon:
         async for raw in stream:
             line = raw.decode()
             self.output += line
-            if line.startswith("{"):
+            if line.startswith("{") and line.endswith("\n"):  # a kill can cut the last one short
                 self.logs.append(json.loads(line))
