@@ -79,9 +79,8 @@ class Client:
         config = {"encoding": "base64", "skipPreflight": True, "maxRetries": max_retries}
         return await self.call("sendTransaction", encoded(transaction), config)
 
-    async def status(self, transaction, history=False):
-        config = {"searchTransactionHistory": history}
-        found = await self.call("getSignatureStatuses", [str(transaction.signatures[0])], config)
+    async def status(self, transaction):
+        found = await self.call("getSignatureStatuses", [str(transaction.signatures[0])])
         return found["value"][0]
 
     async def confirmed(self, transaction):

@@ -6,6 +6,7 @@ import pytest
 from cranker.curta import RunState
 from cranker.localnet.handle import LocalnetError, RunOrder
 from cranker.localnet.standin.models import standin_model
+from cranker.localnet.standin.runs import PROMPT, full_budget
 
 
 async def until_turn(net, run, turns):
@@ -36,11 +37,13 @@ async def test_a_pipelining_rival_fills_the_account_and_keeps_its_order(localnet
 
 
 async def test_a_pipelining_rival_recovers_from_forks_and_an_upgrade(localnet):
-    run = await localnet.open_run(max_tokens=100)
-    rival = await localnet.add_rival("pipelining")
-    await localnet.dead_fork()
+    # Half of its budget, so that the run cannot end before the upgrade.
+    half = full_budget(standin_model("quick"), PROMPT, 100) // 2
+    run = await localnet.open_run(max_tokens=100, budget=half)
+    _, rival = await asyncio.gather(localnet.dead_fork(), localnet.add_rival("pipelining"))
     await localnet.upgrade_program()
     assert (await localnet.run_head(run)).turns < 600
+    await localnet.fund_run(run, half)
     await until_turn(localnet, run, 600)
     assert (await localnet.books(rival)).turns_won == 600
 

@@ -136,15 +136,17 @@ async def test_what_cannot_enter_a_block_costs_nothing(localnet, rpc):
 @pytest.mark.localnet(blockhash_life_blocks=25, status_cache_slots=20, slot_s=0.05)
 async def test_blockhashes_and_statuses_run_out_but_history_stays(localnet, rpc):
     wallet, run = await wallet_and_run(localnet)
-    landed, late = await rpc.turn(wallet, run), await rpc.turn(wallet, run)
-    await rpc.land(landed)
+    # Past the leader's queue, since a send could outlive so short a blockhash.
+    landed = [str(await localnet.execute(await rpc.turns(wallet, run, 1), [wallet]))]
+    late = await rpc.turn(wallet, run)
     recent = str(late.message.recent_blockhash)
     while (await rpc.call("isBlockhashValid", recent, PROCESSED))["value"]:
         await localnet.wait_slots(5)
     await rpc.send(late)
     assert await rpc.never_lands(late)
-    assert await rpc.status(landed) is None
-    assert (await rpc.status(landed, history=True))["confirmationStatus"] == "finalized"
+    assert (await rpc.call("getSignatureStatuses", landed))["value"] == [None]
+    searched = await rpc.call("getSignatureStatuses", landed, {"searchTransactionHistory": True})
+    assert searched["value"][0]["confirmationStatus"] == "finalized"
 
 
 async def test_versioned_transactions_land_and_are_shown_only_on_request(localnet, rpc):
