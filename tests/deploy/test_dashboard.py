@@ -10,7 +10,8 @@ import time
 import aiohttp
 import yaml
 
-from tests.support.tools import ROOT, free_address, needs, running
+from tests.support.tools import ROOT, needs, reserved_address, running
+from tests.support.waiting import until
 
 VARIABLES = {"$instance": ".+", "$__rate_interval": "10s", "$__range": "5m"}
 
@@ -54,11 +55,17 @@ async def has_data(address, query):
     return data and any(math.isfinite(float(v)) for s in data["result"] for _, v in s["values"])
 
 
+async def evaluated_rules(address):
+    (group,) = (await ask(address, "rules"))["groups"]
+    return all(rule["health"] != "unknown" for rule in group["rules"]) and group["rules"]
+
+
 @needs("prometheus")
 async def test_every_panel_has_data_and_every_rule_evaluates(tmp_path):
-    metrics, address = free_address(), free_address()
     environment = {k: v for k, v in os.environ.items() if not k.startswith("CRANKER_")}
     with (
+        reserved_address() as metrics,
+        reserved_address() as address,
         running(
             *(sys.executable, "-m", "cranker", "demo", "--forever"),
             env=environment | {"CRANKER_METRICS_ADDR": metrics},
@@ -82,6 +89,6 @@ async def test_every_panel_has_data_and_every_rule_evaluates(tmp_path):
             await asyncio.sleep(1)  # until the next scrape
             empty = {name: q for name, q in empty.items() if not await has_data(address, q)}
 
-        (group,) = (await ask(address, "rules"))["groups"]
-        assert {rule["health"] for rule in group["rules"]} == {"ok"}
-        assert [rule["name"] for rule in group["rules"] if rule["state"] == "firing"] == []
+        rules = await until(lambda: evaluated_rules(address))
+        assert {rule["health"] for rule in rules} == {"ok"}
+        assert [rule["name"] for rule in rules if rule["state"] == "firing"] == []

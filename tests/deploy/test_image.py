@@ -8,7 +8,7 @@ import subprocess
 import aiohttp
 import pytest
 
-from tests.support.tools import free_address, needs, output_of, running
+from tests.support.tools import needs, output_of, reserved_address, running
 from tests.support.waiting import until
 
 BASE = os.environ.get("TEST_BASE_IMAGE")
@@ -22,10 +22,16 @@ async def turns_won(address):
     )
 
 
+@pytest.fixture
+def address():
+    with reserved_address() as reserved:
+        yield reserved
+
+
 @needs("buildah")
 @pytest.mark.skipif(not BASE, reason="TEST_BASE_IMAGE names no image to build on")
 @pytest.mark.timeout(1_200)
-async def test_the_image_earns_without_root_and_its_health_check_tells_the_truth(tmp_path):
+async def test_the_image_earns_without_root_and_its_health_check_tells_the_truth(tmp_path, address):
     storage = (f"--root={tmp_path / 'store'}", f"--runroot={tmp_path / 'run'}")
     buildah = ("buildah", "--storage-driver=vfs", *storage)
     build = ("bud", "--isolation=chroot", "--format=docker", f"--build-arg=BASE={BASE}")
@@ -33,7 +39,6 @@ async def test_the_image_earns_without_root_and_its_health_check_tells_the_truth
     config = json.loads(output_of(*buildah, "inspect", "cranker"))["Docker"]["config"]
     container = output_of(*buildah, "from", "--pull-never", "cranker").strip()
 
-    address = free_address()
     run = ("run", "--isolation=chroot", f"--env=CRANKER_METRICS_ADDR={address}", container, "--")
     inside = (*buildah, *run)
 

@@ -22,10 +22,17 @@ def output_of(*command, cwd=ROOT, **options):
     return done.stdout
 
 
-def free_address():
-    """For a program that cannot say which port it was given."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+@contextlib.contextmanager
+def reserved_address():
+    """For a program that cannot say which port it was given.
+
+    The port stays bound but does not listen: a server that names it can have it, and one that
+    asks for any free port is given another.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @contextlib.contextmanager
