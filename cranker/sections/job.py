@@ -78,6 +78,7 @@ class Job:
         self._updated = asyncio.Event()
         self._footprint = Footprint((), (), 0)
         self._planned_until = 0
+        self._complete_at: int | None = None
         self._failures = 0
         self._proof: tuple[Subject, int] | None = None  # a turn that the chain has yet to reach
 
@@ -90,7 +91,19 @@ class Job:
             self._proof = None
 
     async def run(self) -> None:
-        """Returns once the plan's end has been told."""
+        """The engine asks again only when the head moves, so no wait here may need a reminder."""
+        await self._plan_to_the_end()
+        while self._complete_at is not None:
+            # The engine drops a run that has ended. If it does not, that end was a dead fork's.
+            await self._until(self._outlives_its_plan)
+            await asyncio.sleep(_STALE_WAIT_S)
+            self._planned_until = 0
+            await self._plan_to_the_end()
+
+    def _outlives_its_plan(self) -> bool:
+        return self.want.head.turns == self._complete_at and plan_end(self.want.head) is None
+
+    async def _plan_to_the_end(self) -> None:
         while True:
             try:
                 return await self._plan()
@@ -120,7 +133,7 @@ class Job:
                 return await self._rehearse(pool, survey)
             except ProgramRefused as refusal:
                 trust.refuse_program(survey.subject, str(refusal))
-            except CannotRehearse as reason:
+            except (CannotRehearse, ChainError) as reason:  # a node may refuse only large reads
                 if spell_s == _FIRST_PROBING_SPELL_S:
                     self._log.info("probing_instead", reason=str(reason))
                 if await self._probe(survey, for_s=spell_s):
@@ -164,7 +177,10 @@ class Job:
                 advanced = await rehearsal.advance(self.want.until_turn)
         if advanced.failure:
             # The node's runtime is newer than ours, and it can be asked only at the chain's head.
-            await self._until(lambda: self.want.head.turns >= rehearsal.next_turn)
+            told_until = min(rehearsal.next_turn, self._planned_until)
+            await self._until(lambda: self.want.head.turns >= told_until)
+            if self.want.head.turns < rehearsal.next_turn:
+                raise Unsettled("the run was copied at a turn that its head has not reached")
             self._proof = None
             await self._probe(survey, failed=advanced.failure)
 
@@ -243,10 +259,9 @@ class Job:
                 trail, trail_turn, failed = trail.then(trial.sections), head.turns + 1, None
                 turn = PlannedTurn(head.turns, trial.sections, trial.compute_units, head.core)
                 self._tell((turn,), rehearsed=False)
-                await self._head_leaves(head.turns)
+                await self._head_leaves(head.turns, deadline - time.monotonic())
             elif await self._shared.simulator.outdated(run, head, slot, trial):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._head_leaves(head.turns), _STALE_WAIT_S)
+                await self._head_leaves(head.turns, _STALE_WAIT_S)
             else:
                 self._end(PlanEnd.FAILS, head.turns, trial.error)
                 return True
@@ -271,8 +286,11 @@ class Job:
     def _model_notes(self, subject: Subject) -> _ModelNotes:
         return self._shared.models.use(subject, lambda: _ModelNotes(Guesser(subject.matrices)))
 
-    async def _head_leaves(self, turns: int) -> None:
-        await self._until(lambda: self.want.head.turns != turns)
+    async def _head_leaves(self, turns: int, longest_s: float) -> None:
+        # Not wait_for: before Python 3.12 it can swallow a cancellation.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(longest_s if longest_s < math.inf else None):
+                await self._until(lambda: self.want.head.turns != turns)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -309,6 +327,7 @@ class Job:
             self._planned_until = turns[-1].index + 1
         run, generation = self.want.run, self.want.generation
         end_turn = end_turn if end else 0
+        self._complete_at = end_turn if end is PlanEnd.COMPLETE else None
         self._shared.emit(
             Planned(
                 run, generation, self._footprint, tuple(turns), rehearsed, end, end_turn, detail
