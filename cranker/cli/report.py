@@ -5,13 +5,14 @@ import json
 import re
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cranker.cli.exits import fail
+from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import columns, sol
 from cranker.engine.records import Outcome
 from cranker.ledger.database import ledger_path
@@ -52,16 +53,16 @@ def report(
       cranker report --json | jq .profit_lamports
     """
     if as_csv and as_json:
-        fail("--csv and --json exclude each other; choose one", 2)
+        fail("--csv and --json exclude each other; choose one", BAD_SETTING)
     try:
         start = None if since is None else parse_since(since, time.time())
     except ValueError as error:
-        fail(str(error), 2)
+        fail(str(error), BAD_SETTING)
     folder = _state_dir(state_dir)
     try:
         books = read_report(folder, by=by, since=start)
     except LedgerError as error:
-        fail(str(error), 1)
+        fail(str(error))
 
     if not books.found:
         typer.echo(f"There is no ledger at {ledger_path(folder)} yet.", err=True)
@@ -105,9 +106,10 @@ def _state_dir(given: Path | None) -> Path:
     try:
         folder = given.expanduser() if given else load_state_dir()
     except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
-        fail(str(error), 2)
-    if folder.is_file():
-        fail(f"{folder} is a file; give the folder that holds the ledger", 2)
+        fail(str(error), BAD_SETTING)
+    with suppress(OSError):  # reading the ledger says what is in the way
+        if folder.is_file():
+            fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
     return folder
 
 

@@ -4,7 +4,6 @@ from cranker.settings.model import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.settings.review import (
     Review,
     Verdict,
-    load_settings,
     load_state_dir,
     review_environment,
     review_variables,
@@ -17,7 +16,6 @@ __all__ = [
     "Settings",
     "SettingsError",
     "Verdict",
-    "load_settings",
     "load_state_dir",
     "review_environment",
     "review_variables",

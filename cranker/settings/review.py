@@ -47,13 +47,6 @@ class Review:
                 log.warning("setting_doubtful", problem=verdict.problem)
 
 
-def load_settings() -> Settings:
-    review = review_environment()
-    settings = review.settings_or_raise()
-    review.log_warnings()
-    return settings
-
-
 def settings_from(variables: Mapping[str, object]) -> Settings:
     """Settings from CRANKER_* names and their values alone, whatever the environment holds."""
     return review_variables({name: str(v) for name, v in variables.items()}).settings_or_raise()

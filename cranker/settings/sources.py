@@ -30,10 +30,13 @@ def clean(value: str) -> str:
 
 def read_env_file(path: Path, environment: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """The file's variables, and a line for each fault that may hide one of ours."""
-    if not path.exists() or path.is_dir():  # a virtual environment may have this name
-        return {}, []
     try:
+        # A virtual environment may have this name. A broken link is a file that has gone missing.
+        if path.is_dir() or not (path.exists() or path.is_symlink()):
+            return {}, []
         text = read_small_text(path, MAX_ENV_FILE_BYTES)
+    except OSError:
+        return {}, [f"{path} cannot be looked for; start in a folder that this user may enter"]
     except UnreadableFile as error:
         return {}, [f"{path} {error}; repair it, or move it away"]
 

@@ -57,6 +57,13 @@ def test_bad_input_is_one_inert_line(cranker, arguments, named):
     assert err.removesuffix("\n").isprintable()
 
 
+def test_a_state_folder_out_of_reach_is_one_line(cranker, tmp_path):
+    code, out, err = cranker("report", "--state-dir", str(tmp_path / ("x" * 300)))
+    assert (code, out) == (1, "")
+    [line] = err.splitlines()
+    assert "name too long" in line
+
+
 @pytest.mark.parametrize("command", ["runs", "check", None])
 @pytest.mark.parametrize("secret", [str(Keypair.from_seed(bytes(32))), "https://a.test/tok3n-1234"])
 def test_a_secret_given_as_an_argument_is_not_repeated(cranker, command, secret):

@@ -14,13 +14,13 @@ from cranker.cli.exits import settings_or_exit, wallets_or_exit
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import (
     SettingsError,
-    load_settings,
     load_state_dir,
     review_environment,
     review_variables,
     settings_from,
 )
 from cranker.settings.model import VARIABLES
+from cranker.settings.sources import read_env_file
 
 ONE, TWO = Pubkey(bytes([1]) * 32), Pubkey(bytes([2]) * 32)
 REQUIRED = {
@@ -224,7 +224,7 @@ def test_an_env_file_as_people_write_it(env_file, encoding):
         "cranker_dry_run=yes",
     ]
     env_file.write_bytes("\r\n".join(lines).encode(encoding))
-    settings = load_settings()
+    settings = review_environment().settings_or_raise()
     assert (settings.max_loss, settings.dry_run, settings.bundle_url) == (20_000_000, True, None)
     assert settings.rpc_urls == ("https://a.example/?key=abc123",)
     assert settings.keypair == Path("/home/op/id.json")
@@ -245,7 +245,22 @@ def test_an_env_file_as_people_write_it(env_file, encoding):
 def test_a_broken_line_cannot_hide_a_limit(env_file, line):
     env_file.write_text(f"{ENV_TEXT}\n{line}\n")
     with pytest.raises(SettingsError, match=r"\.env, line 5: .*CRANKER_MAX_LOSS"):
-        load_settings()
+        review_environment().settings_or_raise()
+
+
+def test_a_broken_link_cannot_hide_a_limit(env_file, monkeypatch):
+    for name, value in REQUIRED.items():
+        monkeypatch.setenv(name, value)
+    env_file.symlink_to("moved.env")
+    with pytest.raises(SettingsError, match=r"\.env cannot be read \(no such file"):
+        review_environment().settings_or_raise()
+
+
+def test_an_env_file_out_of_reach_is_one_fault(tmp_path):
+    # A name that is too long stands for a folder that may not be entered, which root always may.
+    variables, [fault] = read_env_file(tmp_path / ("x" * 300) / ".env", {})
+    assert variables == {}
+    assert ".env cannot be looked for" in fault
 
 
 def test_the_environment_wins_unless_it_is_empty(env_file, monkeypatch):
