@@ -9,7 +9,7 @@ Where such a rival stands within a slot cannot be seen, so one scouting turn fin
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from statistics import median
 
@@ -19,7 +19,19 @@ _RECENT_SLOTS = 4
 _READS_TO_MEASURE = 2
 _MAX_SLOTS_APART = 6
 _UNSTEADY_WAIT = 4
+# Shares of a rival's pace: a slot that keeps it up, one that counts towards it, one that it rules.
+_STEADY_SHARE, _USUAL_SHARE, _DOMINANT_SHARE = 0.7, 0.75, 0.6
+
+# The rest were tuned in the simulation in tests/engine. Slots are slots' worth of a rival's turns.
 _LATE_START = 0.55  # of the time in which a send still reaches the slot being made
+_SPARE_DEPTH = 2
+_OUTRANK_DEPTH_SLOTS = 1.3
+# Nothing can overtake at a leader with no room, so a slot's worth may come in a burst.
+_OUTRANK_SPEED = 5
+_OVERTAKE_DEPTH_SLOTS = 2
+_OVERTAKE_SPEED = 1.7
+_OVERTAKE_LEAD_SLOTS = 0.4
+_OVERTAKE_SPRINT_SLOTS = 1.1
 
 
 class Tactic(Enum):
@@ -54,7 +66,7 @@ class Rivals:
         else:
             self._moves.append(turns / slots)
         self._reads += 1
-        steady = bool(self._moves) and self._moves[-1] >= 0.7 * max(self._moves)
+        steady = bool(self._moves) and self._moves[-1] >= _STEADY_SHARE * max(self._moves)
         self._steady_reads = self._steady_reads + 1 if steady else 0
 
     def taken(self, slot: int, turns_per_slot: float) -> None:
@@ -76,7 +88,7 @@ class Rivals:
 
     def dominated(self, slot: int) -> bool:
         """Whether rivals took most of this slot."""
-        return self._taken.get(slot, 0) > 0.6 * self.turns_per_slot
+        return self._taken.get(slot, 0) > _DOMINANT_SHARE * self.turns_per_slot
 
     @property
     def measured(self) -> bool:
@@ -86,7 +98,7 @@ class Rivals:
     def turns_per_slot(self) -> float:
         """The least of the usual slots, since a stale turn costs one fee and an early one many."""
         usual = median(self._moves) if self._moves else 0
-        return min((move for move in self._moves if move >= 0.75 * usual), default=0)
+        return min((move for move in self._moves if move >= _USUAL_SHARE * usual), default=0)
 
     @property
     def scouting(self) -> bool:
@@ -94,19 +106,37 @@ class Rivals:
 
     def chase(self, delay_slots: float, patience_reads: int) -> Chase:
         """A scout waits for `patience_reads` of a steady pace, or several times that of any."""
-        rate, unseen_slots, tactic = self.turns_per_slot, int(delay_slots), self._tactic
-        if tactic is Tactic.OUTRANK and self._moves and self._moves[-1] < rate:
-            tactic = Tactic.SCOUT  # the rival has faltered, and may not fill this slot
-        if tactic in (Tactic.SCOUT, Tactic.OUTRANK):
-            scouts = int(max(self._steady_reads, self._reads // _UNSTEADY_WAIT) >= patience_reads)
-            depth = scouts if tactic is Tactic.SCOUT else int(rate * (1.3 + delay_slots)) + 2
-            lead = int(rate * (unseen_slots + 1))
-            start = _LATE_START * (1 - delay_slots % 1) if self._early_scouts else 0
-            # Nothing can overtake at a leader with no room, so a slot's worth may come in a burst.
-            return Chase(tactic, lead, 5 * rate, lead + int(rate) + 1, depth, start)
-        lead = int(rate * (unseen_slots + 0.4)) if tactic is Tactic.OVERTAKE else 0
-        sprint_until = int(rate * (unseen_slots + 1.1))
-        return Chase(tactic, lead, 1.7 * rate, sprint_until, int(rate * (2 + delay_slots)) + 2)
+        tactic = self._tactic
+        if tactic in (Tactic.OVERTAKE, Tactic.FOLLOW):
+            return self._overtake(tactic, delay_slots)
+        faltered = bool(self._moves) and self._moves[-1] < self.turns_per_slot
+        if tactic is Tactic.OUTRANK and not faltered:  # else it may not fill this slot
+            return self._outrank(delay_slots)
+        ready = max(self._steady_reads, self._reads // _UNSTEADY_WAIT) >= patience_reads
+        return replace(self._outrank(delay_slots), tactic=Tactic.SCOUT, depth=int(ready))
+
+    def _outrank(self, delay_slots: float) -> Chase:
+        rate = self.turns_per_slot
+        lead_turns = int(rate * (int(delay_slots) + 1))
+        return Chase(
+            Tactic.OUTRANK,
+            lead_turns,
+            sends_per_slot=_OUTRANK_SPEED * rate,
+            sprint_until_turns=lead_turns + int(rate) + 1,
+            depth=int(rate * (_OUTRANK_DEPTH_SLOTS + delay_slots)) + _SPARE_DEPTH,
+            start_slots=_LATE_START * (1 - delay_slots % 1) if self._early_scouts else 0,
+        )
+
+    def _overtake(self, tactic: Tactic, delay_slots: float) -> Chase:
+        rate, unseen_slots = self.turns_per_slot, int(delay_slots)
+        lead_slots = unseen_slots + _OVERTAKE_LEAD_SLOTS if tactic is Tactic.OVERTAKE else 0
+        return Chase(
+            tactic,
+            lead_turns=int(rate * lead_slots),
+            sends_per_slot=_OVERTAKE_SPEED * rate,
+            sprint_until_turns=int(rate * (unseen_slots + _OVERTAKE_SPRINT_SLOTS)),
+            depth=int(rate * (_OVERTAKE_DEPTH_SLOTS + delay_slots)) + _SPARE_DEPTH,
+        )
 
     def scouted(self, *, waited: bool) -> None:
         """After one that came too early the next goes later in the slot, when it may be full."""
