@@ -12,6 +12,11 @@ async def test_a_front_runner_on_one_run_costs_less_than_the_limit_and_spares_th
     await net.add_rival("front-runner", runs=[bait])
     await scene.start(max_loss_per_hour=150_000)
     await scene.completes(honest)
+
+    async def tries_of_bait():
+        return sum(entry.run == bait for entry in (await scene.books()).entries)
+
+    await scene.at_least(1, tries_of_bait)
     await net.cancel_run(bait)
 
     _, books = await scene.close_books()
@@ -108,6 +113,7 @@ async def test_a_price_floor_is_paid_only_where_the_reward_covers_it(scene, net)
     run = await net.open_run(SINGLE, max_tokens=2)
     await scene.start()
     await scene.completes(run)
+    await scene.quiet()
     before = await scene.books()
     assert before.profit_lamports > 0
 
