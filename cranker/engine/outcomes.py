@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from cranker.curta import ProgramError
 from cranker.engine.records import Outcome
 
-# What a turn in its right place fails with; None is any failure that is not the program's own.
+# What a turn in its right place fails with. An error that we cannot read proves nothing.
 _OWN_FAULTS = frozenset(
-    {None, ProgramError.INVALID_WEIGHTS, ProgramError.INSUFFICIENT_BUDGET, ProgramError.CORE_ERROR}
+    {ProgramError.INVALID_WEIGHTS, ProgramError.INSUFFICIENT_BUDGET, ProgramError.CORE_ERROR}
 )
 
 
