@@ -6,8 +6,6 @@ from math import inf
 _FIRST_REST_S = 3.0
 _REST_GROWTH = 3
 _FORGIVING_WINS = 3
-# Overtaking a rival's pipeline takes two slots of sends before the first win shows.
-_CHASE_STAKE_FEES = 16
 
 
 @dataclass(slots=True)
@@ -21,9 +19,8 @@ class Standing:
     streak: int = 0  # wins since the last loss
     struck_at: float = -inf
 
-    def room_lamports(self, fee_lamports: int, *, chasing: bool = False) -> int:
-        stake_fees = max(self.stake_fees, _CHASE_STAKE_FEES * chasing)
-        return stake_fees * fee_lamports + self.net_lamports
+    def room_lamports(self, fee_lamports: int, chase_fees: int = 0) -> int:
+        return max(self.stake_fees, chase_fees) * fee_lamports + self.net_lamports
 
     @property
     def rest_until(self) -> float:
@@ -39,11 +36,11 @@ class Standing:
         if self.room_lamports(fee_lamports) > fee_lamports or self.streak % _FORGIVING_WINS == 0:
             self.strikes = max(0, self.strikes - 1)
 
-    def paid(self, fee_lamports: int, sent_at: float, now: float, *, chasing: bool) -> None:
+    def paid(self, fee_lamports: int, sent_at: float, now: float, chase_fees: int) -> None:
         """A transaction paid its fee for nothing."""
         self.net_lamports -= fee_lamports
         self.streak = 0
-        if self.strikes or self.room_lamports(fee_lamports, chasing=chasing) < fee_lamports:
+        if self.strikes or self.room_lamports(fee_lamports, chase_fees) < fee_lamports:
             self.strike(sent_at, now)
 
     def strike(self, sent_at: float, now: float) -> None:

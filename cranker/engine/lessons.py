@@ -143,4 +143,4 @@ class Lessons:
         if flight.staked:
             flight.staked, fee = False, flight.order.fee_lamports
             for standing in (run.standing, self._conditions.opener(flight.order.opener)):
-                standing.paid(fee, flight.first_sent_at, now, chasing=bool(flight.tactic))
+                standing.paid(fee, flight.first_sent_at, now, run.chase_fees)

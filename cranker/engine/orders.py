@@ -61,7 +61,7 @@ def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) ->
         return None  # one try at a time is always allowed, or a debt could never be worked off
     if run.standing.strikes or conditions.opener(run.head.opener).strikes:
         return Reason.BACKED_OFF
-    room = run.standing.room_lamports(proposal.fee_lamports, chasing=bool(proposal.tactic))
+    room = run.standing.room_lamports(proposal.fee_lamports, run.chase_fees)
     mending = not run.pipeline.on_the_way(run.head.turns) and not run.rivals.contested(run.slot)
     return None if mending or at_risk + cost <= room else Reason.BACKED_OFF
 

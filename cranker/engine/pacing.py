@@ -82,8 +82,11 @@ class Pace:
 
         Unless it `led` its line it may have waited at the leader, which is not the link's doing.
         """
-        if delay_s < self.delay_s or (led and self._delay_s is None):
+        if delay_s < self.delay_s:
             self._delay_s = delay_s
+        elif led and self._delay_s is None:
+            # It also waited for its slot to end: for half of it, as far as we can know.
+            self._delay_s = max(self.delay_s, delay_s - self.slot_s / 2)
         elif led and delay_s > self.delay_s + 1.25 * self.slot_s:
             self._delay_s = self.delay_s + self.slot_s / 4
 

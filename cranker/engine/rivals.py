@@ -101,6 +101,10 @@ class Rivals:
         return min((move for move in self._moves if move >= _USUAL_SHARE * usual), default=0)
 
     @property
+    def most_turns_per_slot(self) -> float:
+        return max(self._moves, default=0)
+
+    @property
     def scouting(self) -> bool:
         return self._tactic is Tactic.SCOUT
 

@@ -20,6 +20,9 @@ STAKE_FEES = 12
 
 _MAX_STRIKES = 8  # a rest of nearly two hours
 _DEFENDED_SLOTS = 50
+# Overtaking a rival's pipeline takes over two slots of sends before the first win shows.
+_CHASE_STAKE_SLOTS = 2.4
+_MAX_CHASE_FEES = 40
 _REMEMBERED_READS = 256
 _REMEMBERED_WINS = 2048
 
@@ -65,6 +68,13 @@ class Run:
     def defending(self) -> bool:
         """Whether we are keeping out a rival that we outbid. Easing off shows if it has gone."""
         return self.bidder.raised and self.slot - self.rivals.last_slot < _DEFENDED_SLOTS
+
+    @property
+    def chase_fees(self) -> int:
+        """The stake against a pipeline. Less would leave a hole in our line just as it wins."""
+        if not self.rivals.pipelining(self.slot):
+            return 0
+        return min(_MAX_CHASE_FEES, int(_CHASE_STAKE_SLOTS * self.rivals.most_turns_per_slot))
 
     def see(self, head: RunHead, slot: int) -> None:
         """Take a newer head. It is believed even with fewer turns: that is a fork."""

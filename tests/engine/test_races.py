@@ -46,6 +46,19 @@ def test_a_pipelining_rival_is_outbid(depth):
     assert max(prices(capped), default=0) <= 400
 
 
+def test_the_stake_against_a_pipeline_grows_with_its_pace():
+    def overtakes(head_start_slots):
+        world = World("today", head_start_slots)
+        run = world.open_run()
+        Rival(world, run, 3_000, depth=30)
+        world.play(head_start_slots)
+        ours = Cranker(world)
+        world.play(50)
+        return ours.books.turns > world.runs[run].turns / 3 and ours.books.profit > 0
+
+    assert sum(map(overtakes, range(0, 24, 3))) >= 6
+
+
 def test_the_price_comes_down_when_the_rival_has_gone():
     world, _, ours, [rival] = race([(3_000, 18)], slots=30)
     assert min(prices(ours)) > 3_000
