@@ -109,7 +109,8 @@ class Dispatch:
             step = Planner(run, self._conditions, now, alone=alone).step()
             if isinstance(step, Reason):
                 return self._refuse(run, step, now)
-            self._roster.announce(run, None)
+            if not self._conditions.policy.dry_run:
+                self._roster.announce(run, None)
             if isinstance(step, Wait):
                 return step.until
             if isinstance(step, Send):

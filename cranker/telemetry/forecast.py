@@ -127,8 +127,8 @@ class Forecast:
                 self._read(heads, slot, now)
             case events.Planned() if run := self._run(fact.run):
                 _note_plan(run, fact)
-            case RunChanged(reason=Reason.PLANNING | None):
-                pass  # a late head, quote or plan does not undo the last verdict
+            case RunChanged(reason=Reason.PLANNING):
+                pass  # a late quote or plan does not undo the last verdict
             case RunChanged(key, reason) if run := self._run(key):
                 run.reason = reason
             case events.FeeQuoted(shape, lamports) if shape == LARGEST:

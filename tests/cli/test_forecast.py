@@ -117,7 +117,7 @@ def test_turns_below_the_fee_are_seen_but_not_expected():
 )
 def test_a_backlog_is_earned_once_and_not_each_hour(plan, reason, turns, profit):
     forecast = forecast_of({RUN: HEAD})
-    for fact in plan, *(RunChanged(KEY, each) for each in (reason, Reason.PLANNING, None)):
+    for fact in plan, RunChanged(KEY, reason), RunChanged(KEY, Reason.PLANNING):
         forecast.saw(fact, 1)
     forecast.saw(events.Stopping(), 60)
     forecast.saw(RunChanged(KEY, Reason.STOPPING), 60)

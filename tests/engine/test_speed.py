@@ -81,6 +81,16 @@ def test_statuses_ahead_of_the_heads_invent_no_rival_and_repeat_no_won_turn(seed
     assert outcomes - {Outcome.EXPIRED} == {Outcome.WON, Outcome.EARLY}
 
 
+def test_a_dry_run_whose_heads_are_late_does_not_claim_to_turn():
+    world = World()
+    run = world.open_run()
+    ours = Cranker(world, dry_run=True)
+    world.play(10)
+    ours.missed_reads = 1.0
+    world.play(20)
+    assert ours.reason(run) is Reason.DRY_RUN
+
+
 def test_a_jittery_link_widens_the_spacing():
     world = World(jitter_s=0.12)
     world.open_run()
