@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import resource
 import shutil
 import sqlite3
 from contextlib import closing
@@ -166,6 +167,25 @@ async def test_nothing_is_sent_while_the_ledger_cannot_be_written(scene, net):
         await net.wait_slots(10)
         assert await scene.calls("sendTransaction") == sent
         assert (await scene.books()).landed <= known
+
+    await scene.wins(20)
+    await net.cancel_run(run)
+    await scene.close_books()
+
+
+async def test_a_disk_that_takes_no_more_stops_sending_and_loses_no_booking(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(20)
+
+    pid = daemon.process.pid
+    usual = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    await scene.halts("ledger")
+    [said, *_] = await daemon.until(lambda: daemon.events("ledger_unwritable"))
+    assert "disk" in said["reason"]
+    await scene.quiet()
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
 
     await scene.wins(20)
     await net.cancel_run(run)
