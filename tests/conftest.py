@@ -1,6 +1,17 @@
 import pytest
+from hypothesis import HealthCheck, settings
 
 from cranker.localnet.handle import Localnet
+
+# Seeded and untimed, so that a busy machine gives the same result as an idle one.
+settings.register_profile(
+    "steady",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("steady")
 
 
 @pytest.fixture

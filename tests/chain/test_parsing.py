@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from solders.address_lookup_table_account import AddressLookupTableAccount
 from solders.hash import Hash
@@ -174,10 +174,6 @@ ANY_JSON = st.recursive(
     max_leaves=4,
 )
 
-UNTIMED = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
-)
-
 
 def places(value):
     for key in range(len(value)) if isinstance(value, list) else value:
@@ -187,7 +183,7 @@ def places(value):
 
 
 @pytest.mark.parametrize(("parse", "sample"), SAMPLES)
-@settings(UNTIMED, max_examples=25)
+@settings(max_examples=25)
 @given(junk=ANY_JSON)
 def test_no_reply_raises_anything_but_our_errors(parse, sample, junk):
     assert parse(sample)
@@ -200,7 +196,6 @@ def test_no_reply_raises_anything_but_our_errors(parse, sample, junk):
             holder[key] = original
 
 
-@UNTIMED
 @given(st.sampled_from([200, 400, 403, 429, 503]), st.none() | st.text(), st.binary())
 def test_no_bytes_raise_anything_but_our_errors(status, retry_after, body):
     with pytest.raises(ChainError):

@@ -185,7 +185,7 @@ def test_an_impossible_field_is_named(decode, data, field, complaint):
         decode(lay(data, field))
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(
     st.sampled_from(EXAMPLES),
     st.dictionaries(st.integers(0, 400), st.binary(min_size=1, max_size=8), max_size=8),

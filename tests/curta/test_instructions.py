@@ -221,7 +221,7 @@ def test_errors_are_numbered_in_the_order_declared():
     assert [curta.error_name(code) for code in range(6000, 6021)] == names.split()
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(
     st.sampled_from([case[2] for case in CASES] + [event(8, (0,) * 6, (1, 2))]),
     st.integers(0, 170),

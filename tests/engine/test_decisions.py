@@ -29,7 +29,7 @@ STALE, WEIGHTS = ProgramError.STALE_TURN, ProgramError.INVALID_WEIGHTS
 MODEL = Selection(models=frozenset({address("model")}))
 OPENER = Selection(openers=frozenset({address("opener")}))
 STRANGER = Selection(openers=frozenset({address("stranger")}))
-quick = settings(max_examples=100, derandomize=True, deadline=None)
+quick = settings(max_examples=100)
 
 
 @pytest.mark.parametrize(

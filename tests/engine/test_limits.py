@@ -87,7 +87,7 @@ class Daemon:
 STEPS = ["send", "land", "land", "land", "expire", "confirm", "audit", "audit", "wait", "restart"]
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 27)), min_size=40, max_size=120))
 def test_no_order_of_outcomes_and_restarts_breaks_a_limit(steps):
     daemon = Daemon()
@@ -100,7 +100,7 @@ def test_no_order_of_outcomes_and_restarts_breaks_a_limit(steps):
     assert worst_fall(daemon.chain, float("inf")) <= TOTAL
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=15)
 @given(st.integers(0, 10**6), st.lists(st.integers(1, 12), min_size=3, max_size=6))
 def test_the_whole_engine_keeps_its_limit_across_restarts(seed, lives_slots):
     world = World(seed=seed, drop=0.1, jitter_s=0.1)

@@ -16,7 +16,7 @@ def greatest_fall(points, start):
     return -min(accumulate(reversed(recent), initial=0))
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(
     st.lists(st.tuples(st.sampled_from([0, 0.3, 1, 700]), st.integers(-50, 50)), max_size=40),
     st.integers(0, HOUR),

@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from solders.account import Account
 from solders.hash import Hash
@@ -28,7 +28,6 @@ def grow(chain, parent=None, skip=0):
     return block, signature
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.integers(0, 60_000), st.integers(0, 60_000))
 def test_any_slice_reads_as_from_plain_bytes(offset, length):
     assert stored(DATA).read(offset, length) == DATA[offset : offset + length]

@@ -2,7 +2,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cranker.chain.replies import Failure, Simulation
@@ -18,9 +18,7 @@ from tests.support.waiting import until
 HEAVY = replace(standin_model("quick"), name="heavy", matrix_bytes=(5_000_000,) * 2)
 
 
-@settings(
-    derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.too_slow]
-)
+@settings(max_examples=40)
 @given(st.data(), st.sampled_from([1, 2, 3, 40, 63]))
 def test_every_single_and_ordered_pair_is_tried_exactly_once(data, matrices):
     numbers = range(1, matrices + 1)

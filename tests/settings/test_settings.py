@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from hypothesis import HealthCheck, given
+from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from solders.keypair import Keypair
@@ -158,13 +158,7 @@ def test_a_pasted_key_is_never_repeated(name):
         assert pasted[:12] not in str(caught.value)
 
 
-@hypothesis_settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=40,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+@hypothesis_settings(max_examples=40)
 @given(st.text() | st.text("0123456789._/:[]~ sol") | st.text().map("http://{}".format))
 def test_any_text_gets_a_verdict_of_one_line(text):
     verdicts = review_variables(dict.fromkeys(VARIABLES, text)).verdicts
