@@ -8,6 +8,7 @@ from solders.pubkey import Pubkey
 from cranker.engine.actions import Action, SampleWinners, Send
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import LARGEST, MIN_TIP_LAMPORTS
+from cranker.engine.pipeline import FIRST_WINDOW
 from cranker.engine.planner import Planner, Wait
 from cranker.engine.reasons import Reason
 from cranker.engine.records import Route
@@ -77,14 +78,8 @@ class Dispatch:
     def share(self) -> None:
         conditions, runs = self._conditions, self._roster.active
         self._assign_wallets(runs)
-        # A run's first turn goes ahead of its equals, so that a new run starts at once.
-        claimants = sorted(runs, key=lambda run: (run.worth, run.head.turns == 0), reverse=True)
-        claims = [
-            Claim(run.worth, run.pipeline.wallet, wanted_depth(run, conditions))
-            if run.pipeline.wallet
-            else Claim(run.worth, Pubkey.default(), 0)
-            for run in claimants
-        ]
+        claimants = sorted(runs, key=_claim_order, reverse=True)
+        claims = [_claim(run, conditions) for run in claimants]
         per_wallet = max([conditions.pace.depth, *(claim.wanted for claim in claims)])
         in_all = max(per_wallet, conditions.pace.block_depth) + len(conditions.purse.wallets) - 1
         if conditions.policy.dry_run:
@@ -176,3 +171,18 @@ class Dispatch:
         turns = max((f.order.turn_count for f in flights), default=1)
         cost = (conditions.fees.last(LARGEST) or 0) + MIN_TIP_LAMPORTS / size
         return bundles * size * (turns - cost / max(best.head.turn_reward, 1))
+
+
+def _claim_order(run: Run) -> tuple[tuple[bool, int], bool, int]:
+    """Among equals a new run starts at once, and a race that is being won keeps its depth."""
+    racing = run.rivals.contested(run.slot)
+    return run.worth, run.head.turns == 0, run.pipeline.window * racing
+
+
+def _claim(run: Run, conditions: Conditions) -> Claim:
+    if run.pipeline.wallet is None:
+        return Claim(run.worth, Pubkey.default(), 0)
+    wanted, least = wanted_depth(run, conditions), 0
+    if run.rivals.contested(run.slot):
+        least = wanted if run.outpaced else min(wanted, FIRST_WINDOW)
+    return Claim(run.worth, run.pipeline.wallet, wanted, least)

@@ -156,5 +156,6 @@ class Roster:
         self._ended_slots[run.key.address] = slot
 
 
-def _precedence(run: Run) -> tuple[tuple[bool, int], bool, bool, int]:
-    return run.worth, not run.standing.strikes, run.active, -run.key.opened_slot
+def _precedence(run: Run) -> tuple[tuple[bool, int], bool, bool, bool, int]:
+    clean, solvent = not run.standing.strikes, run.standing.net_lamports >= 0
+    return run.worth, clean, run.active, solvent, -run.key.opened_slot

@@ -190,3 +190,18 @@ def test_an_answer_to_an_earlier_generation_is_ignored():
 def test_depth_goes_to_the_best_and_is_shared_among_equals(claims, per_wallet, in_all, shares):
     made = [Claim((False, reward), address(wallet), wanted) for reward, wallet, wanted in claims]
     assert share_out(made, per_wallet, in_all) == shares
+
+
+@pytest.mark.parametrize(
+    ("claims", "shares"),
+    [
+        ([(2, 2), (2, 2), (2, 2), (2, 2)], [2, 2, 0, 0]),
+        ([(4, 2), (4, 2)], [4, 0]),
+        ([(3, 2), (4, 2)], [3, 2]),
+        ([(4, 2), (3, 0)], [2, 3]),
+        ([(4, 4), (3, 0)], [0, 3]),
+    ],
+)
+def test_a_race_gets_enough_depth_to_be_ahead_or_none(claims, shares):
+    made = [Claim((False, 1), address("a"), wanted, least) for wanted, least in claims]
+    assert share_out(made, per_wallet=5, in_all=99) == shares

@@ -37,6 +37,20 @@ def test_eager_rivals_are_beaten_by_being_ahead_not_by_price():
     assert max(prices(ours)) < 700
 
 
+@pytest.mark.parametrize(
+    ("runs", "wallets", "depth", "least_rate"), [(4, 1, 1, 7), (12, 3, 1, 18), (3, 1, 18, 5)]
+)
+def test_with_rivals_on_more_runs_than_it_can_win_it_wins_some(runs, wallets, depth, least_rate):
+    world = World(seed=1)
+    for _ in range(runs):
+        Rival(world, world.open_run(), 2_000, depth)
+    world.play(2)
+    ours = Cranker(world, wallets=wallets)
+    world.play(40)
+    assert ours.rate >= least_rate
+    assert ours.books.waste <= 0.1
+
+
 @pytest.mark.parametrize("depth", [4, 10, 18])
 def test_a_pipelining_rival_is_outbid(depth):
     world, run, ours, _ = race([(3_000, depth)])
