@@ -61,6 +61,10 @@ async def serve(
             await service.run(stop)
         except ExceptionGroup as group:
             raise _first(group) from None
+    if unwritten := ledger.unwritten_bookings:
+        meaning = "they stay in the journal, and the next start settles them"
+        log.warning("bookings_unwritten", count=unwritten, meaning=meaning)
+    log.info("stopped", unsettled=service.snapshot().in_flight + unwritten)
 
 
 def _first(error: Exception) -> Exception:
@@ -104,7 +108,7 @@ class _Service:
             await stack.enter_async_context(bundles)
         self._subscriptions = Subscriptions(settings.ws_urls, self._called, admits=node.admits)
         self._telemetry = Telemetry(
-            self._snapshot, node, self._subscriptions, dry_run=settings.dry_run
+            self.snapshot, node, self._subscriptions, dry_run=settings.dry_run
         )
         self._follower = Follower(node, self._ledger.recovered.unsettled, emit=emit)
         self._quoter = Quoter(node, program_id, self._wallets[0], slot_s=self._slot_s, emit=emit)
@@ -136,9 +140,6 @@ class _Service:
             emit=emit,
             read=self._follower.nudge,
         )
-        self._telemetry.depend_on(
-            self._tracker.streak, self._quoter.streak, self._sender.streak, self._follower.streak
-        )
         self._market = Market(
             node, program_id, self._wallets, is_ours=self._follower.is_ours, emit=emit
         )
@@ -159,6 +160,8 @@ class _Service:
             booked_up_to=self._follower.caught_up,
             emit=emit,
         )
+        vital = (self._tracker, self._quoter, self._sender, self._follower, self._reconciler)
+        self._telemetry.depend_on(*(part.streak for part in vital))
 
     async def run(self, stop: asyncio.Event) -> None:
         settings = self._settings
@@ -188,7 +191,6 @@ class _Service:
             for task in tasks:
                 task.cancel()
         self._telemetry.summarise()
-        log.info("stopped", unsettled=self._snapshot().in_flight)
 
     async def _work(self, bound: asyncio.Event) -> None:
         await self._bind()
@@ -279,7 +281,7 @@ class _Service:
             return False  # the ledger has said why, and the engine has halted
         return True
 
-    def _snapshot(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         return self._engine.snapshot(self._driver.now())
 
     def _slot_s(self) -> float:

@@ -67,6 +67,10 @@ class Ledger:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._writer.closed), CLOSE_DEADLINE_S)
 
+    @property
+    def unwritten_bookings(self) -> int:
+        return self._writer.unwritten
+
     async def genesis_hash(self) -> Hash | None:
         """The cluster that these books belong to, unless they are new."""
         cluster = await self.transact(lambda db: entries.fact(db, "cluster"))

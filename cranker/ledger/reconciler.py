@@ -8,6 +8,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
+from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.engine.events import Emit, ReserveQuoted
 from cranker.ledger.audit import Auditor
@@ -17,6 +18,7 @@ log = structlog.get_logger()
 
 _INTERVAL_S = 60.0
 _FIRST_RETRY_S = 0.5
+_MAX_RETRY_S = 10.0
 _CATCH_UP_S = 30.0
 
 
@@ -33,6 +35,7 @@ class Reconciler:
         """`booked_up_to(slot)` returns once all that landed by then has been booked."""
         self._node, self._auditor, self._wallets = node, auditor, wallets
         self._booked_up_to, self._emit = booked_up_to, emit
+        self.streak = Streak("reading balances")
         self._alarm = Alarm()
         self._slot = 0
         self._reserve_known = False
@@ -48,7 +51,7 @@ class Reconciler:
                 await self._alarm.wait(_INTERVAL_S)
             else:
                 await asyncio.sleep(retry_s)
-                retry_s = min(_INTERVAL_S / 4, retry_s * 2)
+                retry_s = min(_MAX_RETRY_S, retry_s * 2)
 
     async def reconcile(self) -> bool:
         try:
@@ -59,10 +62,15 @@ class Reconciler:
                 self._wallets, length=0, commitment="confirmed", min_slot=self._slot
             )
             self._slot = read.slot
+            self.streak.worked()
             async with asyncio.timeout(_CATCH_UP_S):
                 await self._booked_up_to(read.slot)
-        except (ChainError, TimeoutError) as error:
-            log.info("audit_postponed", cause=str(error) or "statuses cannot be read")
+        except ChainError as error:
+            self.streak.failed(error)
+            log.info("audit_postponed", cause=str(error))
+            return False
+        except TimeoutError:
+            log.info("audit_postponed", cause="statuses cannot be read")
             return False
         checked = [
             await self._check(wallet, read.slot, account.lamports if account else 0)

@@ -45,6 +45,7 @@ class Writer:
         self.path = database.ledger_path(state_dir)
         self.opened: Future[None] = _running_future()
         self.closed: Future[None] = _running_future()
+        self.unwritten = 0  # of what was posted
         self._upkeep = upkeep
         self._on_state = on_state
         self._changed = threading.Condition()
@@ -73,6 +74,7 @@ class Writer:
         """Never refused, so post only what an accepted `submit` has made room for."""
         with self._changed:
             self._jobs.append(_Job(work, None))
+            self.unwritten += 1
             self._changed.notify()
 
     def close(self) -> None:
@@ -135,6 +137,8 @@ class Writer:
     def _write(self, db: sqlite3.Connection, group: Sequence[_Job]) -> None:
         if group:
             values = self._commit(db, [job.work for job in group])
+            with self._changed:
+                self.unwritten -= sum(job.result is None for job in group)
             for job, value in zip(group, values, strict=True):
                 if job.result is not None:
                     job.result.set_result(value)

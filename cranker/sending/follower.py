@@ -37,6 +37,7 @@ class Follower:
         self._node, self._emit = node, emit
         self._lookups = Lookups(node)
         self.streak = Streak("reading transaction statuses")
+        self._expiries = Streak("finding which transactions have expired")
         self._pending = {
             s.order.nonce: _Pending(s, None, -inf, s.blockhash_slot) for s in unsettled
         }
@@ -176,7 +177,12 @@ class Follower:
         ]
         if not dormant:
             return
-        position = await self._node.position()
+        try:
+            position = await self._node.position()
+        except ChainError as error:
+            self._expiries.failed(error)
+            return
+        self._expiries.worked()
         past = [p for p in dormant if p.signed.last_valid_height < position.block_height]
         for chunk in _chunks(past):
             # Behind a balancer, only an answer from that same slot or later proves anything.

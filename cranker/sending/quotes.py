@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 
+import structlog
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError, RpcError
@@ -13,6 +14,8 @@ from cranker.chain.waking import Alarm
 from cranker.engine.events import Emit, FeeQuoted
 from cranker.engine.records import Shape
 from cranker.sending.messages import quote_message
+
+log = structlog.get_logger()
 
 # Fees are quoted all the while we send, and renew the blockhash long before a send has to.
 _RENEW_SLOTS = 20
@@ -73,6 +76,10 @@ class Quoter:
             return
         try:
             self._next_epoch_slot = (await self._node.position()).next_epoch_slot
-        except RpcError:
-            self._next_epoch_slot = None  # the method is disabled, which must not stop all sending
+        except RpcError as error:
+            # The method is disabled, which must not stop all sending.
+            if self._next_epoch_slot or not self._ask_again_slot:
+                meaning = "sending cannot pause where an epoch begins and fees may change"
+                log.warning("epoch_unknown", problem=str(error), meaning=meaning)
+            self._next_epoch_slot = None
         self._ask_again_slot = self._next_epoch_slot or slot + _UNKNOWN_EPOCH_SLOTS

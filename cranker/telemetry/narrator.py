@@ -66,7 +66,8 @@ class Narrator:
             case LedgerChanged(writable=True):
                 log.info("ledger_writable")
             case LedgerChanged(reason=cause):
-                log.error("ledger_unwritable", reason=cause, meaning="nothing is sent until it is")
+                meaning = "nothing is sent until the ledger can be written"
+                log.error("ledger_unwritable", reason=cause, meaning=meaning)
 
     def scan_failed(self, reason: str) -> None:
         if self._may_say("scan", limit=1):

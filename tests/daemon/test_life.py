@@ -192,6 +192,24 @@ async def test_a_disk_that_takes_no_more_stops_sending_and_loses_no_booking(scen
     await scene.close_books()
 
 
+@pytest.mark.localnet(**STATUSLESS)
+async def test_a_stop_on_a_full_disk_says_what_the_journal_still_holds(scene, net):
+    daemon = await scene.start()
+    run = await win_unseen(scene)
+    await net.cancel_run(run)
+    await scene.shows("cranker_runs", 0, status="turning")
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1, 1))
+    await net.clear_faults()
+    await scene.halts("ledger")
+    await scene.quiet()
+    assert await daemon.stop() == 0
+
+    [warning], [stopped] = daemon.events("bookings_unwritten"), daemon.events("stopped")
+    assert warning["count"] == stopped["unsettled"] == scene.ledger().unsettled_transactions > 0
+    await daemon.start()
+    await scene.close_books()
+
+
 async def test_deposits_and_withdrawals_are_not_profit(scene, net):
     run = await scene.open_endless()
     daemon = await scene.start()

@@ -11,6 +11,7 @@ from tests.daemon.scene import SINGLE
         ("sendTransaction", "sending"),
         ("getSignatureStatuses", "reading transaction statuses"),
         ("getFeeForMessage", "asking for fees"),
+        ("getMinimumBalanceForRentExemption", "reading balances"),
     ],
 )
 async def test_not_ready_while_no_endpoint_allows_a_method_that_turning_needs(
@@ -29,3 +30,11 @@ async def test_not_ready_while_no_endpoint_allows_a_method_that_turning_needs(
     await scene.completes(run)
     await daemon.ready()
     await scene.close_books()
+
+
+async def test_a_node_that_hides_the_epoch_is_named_and_still_used(scene, net):
+    await net.set_faults(disabled_methods=["getEpochInfo"])
+    daemon = await scene.start()
+    await scene.completes(await net.open_run(SINGLE))
+    [said] = await daemon.until(lambda: daemon.events("epoch_unknown"))
+    assert "getEpochInfo" in said["problem"]
