@@ -81,6 +81,8 @@ class BundleEngine:
             if isinstance(error, RateLimited):
                 self._limit.refused(started_at, monotonic(), error.retry_after_s)
                 error.retry_after_s = self._limit.wait_s(monotonic())
+            elif not isinstance(error, Unavailable):  # an answer, about this method alone
+                error.args = (f"{request.method}: {error}",)
             raise
         else:
             result = "ok"

@@ -203,7 +203,9 @@ class Endpoint:
                     self._fell_sick(f"refuses every method: {error}", now)
             case Behind():
                 pass
-            case Unavailable() | BadReply():
+            case BadReply():
+                self.failed(f"{method}: {error}", now)
+            case Unavailable():
                 self.failed(str(error), now)
 
 

@@ -86,12 +86,14 @@ class Pool:
         return due and endpoint.wait_s(now, send=False) <= 0
 
     async def _check(self, endpoint: Endpoint) -> None:
+        method = _GENESIS.method
         try:
             # What answers at a URL after an outage need not be what answered before it.
             if not endpoint.healthy:
                 endpoint.genesis = await self._ask(endpoint, _GENESIS)
                 await self._judge(endpoint)
             if endpoint.admitted and len(self.endpoints) > 1:
+                method = _SLOT.method
                 await asyncio.sleep(endpoint.wait_s(monotonic(), send=False))
                 self._surveyed_at[endpoint] = asked_at = monotonic()
                 self.saw_slot(endpoint, await self._ask(endpoint, _SLOT), asked_at)
@@ -101,7 +103,7 @@ class Pool:
             if isinstance(error, RpcError) and endpoint.healthy:
                 endpoint.failures = 0  # it answers, and only lacks getSlot
             elif not endpoint.failures or isinstance(error, RpcError):
-                endpoint.failed(str(error), monotonic())
+                endpoint.failed(f"{method}: {error}", monotonic())
         finally:
             del self._checks[endpoint]
 

@@ -3,8 +3,8 @@ from aiohttp import web
 from solders.pubkey import Pubkey
 
 from cranker.chain.bundles import BundleEngine
-from cranker.chain.errors import BadReply, RateLimited, Unavailable
-from tests.support.scripted_node import ScriptedNode
+from cranker.chain.errors import BadReply, RateLimited, RpcError, Unavailable
+from tests.support.scripted_node import ScriptedNode, error_reply
 
 
 @pytest.fixture
@@ -48,3 +48,10 @@ async def test_an_engine_that_is_down_or_busy_says_which(server):
             with pytest.raises(RateLimited):
                 await engine.send([b"a"])
     assert len(server.calls) == 2
+
+
+async def test_a_refusal_names_the_method(server):
+    server.script["getTipAccounts"] = lambda _: error_reply(-32601)
+    async with BundleEngine(server.url, rate=100) as engine:
+        with pytest.raises(RpcError, match=r"^getTipAccounts: .*\(code -32601\)$"):
+            await engine.tip_accounts()

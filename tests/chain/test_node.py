@@ -189,6 +189,22 @@ async def test_a_disabled_method_goes_elsewhere_and_leaves_the_endpoint_healthy(
         await pair.program_accounts(ADDRESS, [], length=8)
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [lambda _: error_reply(-32601), lambda _: web.Response(status=403), lambda _: "no hash"],
+    ids=["unknown", "forbidden", "malformed"],
+)
+async def test_an_endpoint_that_will_not_name_its_cluster_is_told_by_the_method(first, answer):
+    first.script["getGenesisHash"] = answer
+    with capture_logs() as logs:
+        async with Node([first.url]) as node:
+            with pytest.raises(Unavailable, match=f"^{first.label}: getGenesisHash: "):
+                await node.genesis_hash()
+            [view] = node.endpoints
+    assert view.problem.startswith("getGenesisHash: ")
+    assert [e["problem"] for e in logs if e["event"] == "endpoint_down"] == [view.problem]
+
+
 async def test_a_refusal_is_no_answer_while_another_endpoint_is_down(pair, first, second):
     first.script[SCAN] = lambda _: error_reply(-32601)
     second.script[SCAN] = lambda _: web.Response(status=500)
