@@ -34,6 +34,8 @@ _STALLED_S = 6.0
 _SLOW_S = 0.3
 _WEBSOCKET_S = 8.0
 
+_Calls = dict[str, Callable[[], Awaitable[object]]]  # by RPC method
+
 
 @dataclass(slots=True)
 class _Endpoint:
@@ -79,7 +81,7 @@ async def _ask_cluster(endpoint: _Endpoint) -> None:
     try:
         endpoint.genesis_hash = await endpoint.node.genesis_hash()
     except ChainError as error:
-        cure = "check this URL in CRANKER_RPC_URL, its key, and the network"
+        cure = "check this URL in CRANKER_RPC_URL, its key, what its plan allows, and the network"
         endpoint.note(Grade.FAIL, "cluster", f"{error}; {cure}")
 
 
@@ -159,30 +161,33 @@ async def _methods(node: Node, settings: Settings) -> list[Finding]:
     """Every other read that the daemon makes. Without a needed one it cannot work safely."""
     program_id, nothing = settings.program_id, Signature.default()
     message = quote_message(program_id, reads.ANY_PAYER, SMALLEST, Hash.default())
-    needed: list[Callable[[], Awaitable[object]]] = [
-        lambda: reads.full_turn_fee_lamports(node, program_id),
-        lambda: node.rent_exempt_lamports(0),
-        lambda: node.simulate(Transaction.new_unsigned(message)),
-        lambda: node.statuses([nothing]),
-        node.position,
-    ]
-    helpful: list[Callable[[], Awaitable[object]]] = [
-        lambda: node.statuses([nothing], history=True),
-        lambda: node.signatures_for(program_id, limit=1),
-        lambda: node.transaction(nothing),
-        node.first_available_block,
-        node.recent_price_minimums,
-    ]
-    findings = []
+    needed: _Calls = {
+        "getFeeForMessage": lambda: reads.full_turn_fee_lamports(node, program_id),
+        "getMinimumBalanceForRentExemption": lambda: node.rent_exempt_lamports(0),
+        "simulateTransaction": lambda: node.simulate(Transaction.new_unsigned(message)),
+        "getSignatureStatuses": lambda: node.statuses([nothing]),
+        "getEpochInfo": node.position,
+    }
+    helpful: _Calls = {
+        "getSignatureStatuses": lambda: node.statuses([nothing], history=True),
+        "getSignaturesForAddress": lambda: node.signatures_for(program_id, limit=1),
+        "getTransaction": lambda: node.transaction(nothing),
+        "getFirstAvailableBlock": node.first_available_block,
+        "getRecentPrioritizationFees": node.recent_price_minimums,
+    }
+    found: dict[str, Finding] = {}  # for each method, only the gravest
     for calls, grade, cure in (
         (needed, Grade.FAIL, "have the provider enable it, or use another endpoint"),
         (helpful, Grade.WARN, "without it, bids and books are less well informed"),
     ):
-        for call in calls:
+        for method, call in calls.items():
+            if method in found:
+                continue
             try:
                 await call()
             except ChainError as error:
-                findings.append(Finding(grade, "methods", f"{error}; {cure}"))
+                found[method] = Finding(grade, "methods", f"{error}; {cure}")
+    findings = list(found.values())
     return findings or [Finding(Grade.PASS, "methods", "answers every read that the daemon makes")]
 
 

@@ -1,5 +1,6 @@
 """The checks that need no network: the settings, the keys and the state folder."""
 
+import errno
 import os
 import sqlite3
 import tempfile
@@ -12,7 +13,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.wallets import WalletError, read_wallets
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.ledger import database, entries
-from cranker.ledger.errors import LedgerError, explain
+from cranker.ledger.errors import LedgerError, damaged, explain
 from cranker.settings import Review
 
 _KEYPAIR = "CRANKER_KEYPAIR"
@@ -27,7 +28,7 @@ class Binding:
 
 
 def check_settings(review: Review) -> tuple[Topic, list[Pubkey]]:
-    """The wallets come with it, and are none if any setting is bad."""
+    """The wallets come with it, and are none if the keys cannot be read."""
     findings: list[Finding] = []
     wallets: list[Pubkey] = []
     for verdict in review.verdicts:
@@ -35,11 +36,12 @@ def check_settings(review: Review) -> tuple[Topic, list[Pubkey]]:
             grade = Grade.FAIL if verdict.fatal else Grade.WARN
             detail = verdict.problem.removeprefix(verdict.name).lstrip(", ")
             findings.append(Finding(grade, verdict.name, detail))
-        elif verdict.name == _KEYPAIR and review.settings:
-            keys, wallets = _check_keys(review.settings.keypair)
+        elif verdict.name == _KEYPAIR and isinstance(verdict.value, Path):
+            keys, wallets = _check_keys(verdict.value)
             findings += keys
         elif verdict.given:
-            findings.append(Finding(Grade.PASS, verdict.name, "is well formed"))
+            detail = f"is read as {verdict.reading}" if verdict.reading else "is well formed"
+            findings.append(Finding(Grade.PASS, verdict.name, detail))
     defaults = sum(not (verdict.given or verdict.problem) for verdict in review.verdicts)
     findings.append(Finding(Grade.PASS, f"{defaults} others", "have their defaults"))
     return Topic("Settings", findings), wallets
@@ -62,18 +64,33 @@ def check_state(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> 
 
 
 def _writable(folder: Path) -> Finding:
-    cure = "correct its owner and permissions, or set CRANKER_STATE_DIR to another folder"
+    """No cure here is to leave a folder for a new one, which would restart the loss limits."""
     existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+    if _is_broken_link(existing):
+        detail = f"{existing} is a broken link; restore or mount what it points to"
+        return Finding(Grade.FAIL, "writing", detail)
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
             file.write(b"\0")
     except OSError as error:
-        return Finding(Grade.FAIL, "writing", f"{existing}: {error.strerror}; {cure}")
+        detail = str(explain(error, database.ledger_path(folder)))
+        if existing != folder:
+            detail = f"{folder} cannot be created in {existing}; {detail}"
+        return Finding(Grade.FAIL, "writing", detail)
     for path in folder.glob("ledger.*"):
         if not os.access(path, os.W_OK) and path.exists():
-            return Finding(Grade.FAIL, "writing", f"{path} is read-only to this user; {cure}")
+            detail = f"{path} is read-only to this user; correct its owner and permissions"
+            return Finding(Grade.FAIL, "writing", detail)
     state = "is writable" if existing == folder else "can be created"
     return Finding(Grade.PASS, "writing", f"{folder} {state}")
+
+
+def _is_broken_link(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ELOOP)
+    return False
 
 
 def _ledger(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> Finding:
@@ -103,7 +120,10 @@ def _ledger(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> Find
 
 
 def _read_binding(path: Path) -> Binding | None:
+    """A ledger that the daemon would refuse as damaged is refused here too."""
+
     def query(db: sqlite3.Connection) -> Binding | None:
+        database.verify(db, path)
         cluster, program = entries.fact(db, "cluster"), entries.fact(db, "program")
         if cluster is None or program is None:
             return None
@@ -112,6 +132,9 @@ def _read_binding(path: Path) -> Binding | None:
     try:
         return database.read(path, query)
     except FileNotFoundError:
+        log = path.with_name(f"{path.name}-wal")
+        if log.exists() and log.stat().st_size and not path.exists():
+            raise damaged(path, f"it is missing, but its log {log.name} is there") from None
         return None
     except (sqlite3.Error, OSError, ValueError) as error:
         raise explain(error, path) from error

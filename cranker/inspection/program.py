@@ -95,7 +95,9 @@ def _limits_below(fee: int, settings: Settings) -> list[Finding]:
     }
     effect = f"less than one fee of {fee:,}, so only sponsored runs are turned; raise it"
     return [
-        Finding(Grade.WARN, "limits", f"{name} is {lamports:,} lamports, {effect}")
+        Finding(
+            Grade.WARN, "limits", f"{name} is {lamports:,} lamport{'s' * (lamports != 1)}, {effect}"
+        )
         for name, lamports in limits.items()
         if lamports < fee
     ]

@@ -1,8 +1,7 @@
 """The settings themselves. Each field's description is the cure that its errors give."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr
 from solders.keypair import Keypair
@@ -28,8 +27,8 @@ class SettingsError(Exception):
     """One line that names the setting and the cure."""
 
 
-def _read(parse: Callable[[str], object]) -> PlainValidator:
-    return PlainValidator(lambda text: parse(text))
+def _read(parse: values.Parser) -> PlainValidator:
+    return PlainValidator(parse)
 
 
 def _give(cure: str, **options: Any) -> Any:
@@ -161,3 +160,9 @@ class Settings(BaseModel):
 
 # Each variable's name, and its field's.
 VARIABLES = {PREFIX + field.upper(): field for field in Settings.model_fields}
+
+
+def parser_of(name: str) -> values.Parser:
+    """What reads this variable's text, so that it can be read while others are bad."""
+    metadata = Settings.model_fields[VARIABLES[name]].metadata
+    return cast(values.Parser, next(m.func for m in metadata if isinstance(m, PlainValidator)))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from cranker.chain.secrets import hide, hide_url
 from cranker.settings import values
-from cranker.settings.model import PREFIX, VARIABLES, Settings, SettingsError
+from cranker.settings.model import PREFIX, VARIABLES, Settings, SettingsError, parser_of
+from cranker.settings.readings import reading
 from cranker.settings.sources import clean, is_meant_for_us, nearest, read_env_file
 
 ENV_FILE = Path(".env")
@@ -29,6 +30,8 @@ class Verdict:
     given: bool = True  # False: left at its default
     problem: str = ""  # one line with the name and the cure; empty if all is well
     fatal: bool = False  # False with a problem: only a warning
+    value: object = field(default=None, repr=False)  # if given and sound; it may be a secret
+    reading: str = ""  # the value in words, if it is of a kind that may be shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +93,12 @@ def review_variables(variables: Mapping[str, str]) -> Review:
             verdicts.append(Verdict(name, name in given, _problem(name, faults[name]), fatal=True))
         elif variables.get(name) == "" and name.removeprefix(PREFIX) in _LIMITS:
             verdicts.append(Verdict(name, False, f"{name} is empty, so its default applies"))
+        elif name in given:
+            parse = parser_of(name)
+            value = parse(given[name])
+            verdicts.append(Verdict(name, value=value, reading=reading(parse, value)))
         else:
-            verdicts.append(Verdict(name, name in given))
+            verdicts.append(Verdict(name, given=False))
     return Review(tuple(verdicts), None if any(each.fatal for each in verdicts) else settings)
 
 

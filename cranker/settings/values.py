@@ -5,8 +5,10 @@ Any variable may have had a secret pasted into it, so the rule holds for all of 
 
 import os
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
@@ -16,8 +18,10 @@ from cranker.engine.policy import Shard
 
 MAX_ENDPOINTS = 8
 MAX_WHOLE = 10**18
+LAMPORTS_PER_SOL = 10**9
 
-_LAMPORTS_PER_SOL = 10**9
+Parser = Callable[[Any], object]  # takes the text
+
 _QUANTITY = re.compile(r"\+?([0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z/-]*)")
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]+(%\w+)?", re.IGNORECASE)
 _SIZE_UNITS = {
@@ -50,7 +54,7 @@ def _quantity(text: str, units: dict[str, int]) -> tuple[Decimal, str]:
 
 
 def lamports(text: str) -> int:
-    amount, unit = _quantity(text, {"": 1, "lamport": 1, "lamports": 1, "sol": _LAMPORTS_PER_SOL})
+    amount, unit = _quantity(text, {"": 1, "lamport": 1, "lamports": 1, "sol": LAMPORTS_PER_SOL})
     if "." in text and unit != "sol":
         raise ValueError("has a decimal point but is not marked as SOL")
     if amount != int(amount):

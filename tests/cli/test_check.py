@@ -1,4 +1,9 @@
+import errno
+import os
+import random
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from solders.account import Account
@@ -8,16 +13,18 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import config_address
 from cranker.engine.records import Footprint
-from cranker.inspection import endpoints
+from cranker.inspection import endpoints, local
 from cranker.inspection.checkup import check_all
 from cranker.inspection.findings import Grade
-from cranker.inspection.local import check_state
+from cranker.inspection.local import check_settings, check_state
 from cranker.inspection.program import check_program, check_wallets, judge
 from cranker.inspection.reads import node_for
+from cranker.ledger.database import ledger_path
+from cranker.ledger.errors import LedgerError
 from cranker.ledger.ledger import Ledger
 from cranker.sections.compare import Comparison
 from cranker.sections.trials import Trial
-from cranker.settings import settings_from
+from cranker.settings import review_variables, settings_from
 
 SOMEWHERE = Pubkey(bytes([7]) * 32)
 
@@ -72,6 +79,48 @@ async def test_a_bad_key_is_a_bad_setting_and_is_not_shown(operator):
     assert code == 2
     assert "FAIL  CRANKER_KEYPAIR" in out
     assert damaged[:20] not in out + err
+
+
+@pytest.mark.parametrize(
+    ("content", "grade", "words"),
+    [
+        (None, Grade.FAIL, "give the path of a key file"),
+        ("[1, 2, 3]", Grade.FAIL, "has 3 numbers"),
+        (Keypair.from_seed(bytes(range(32))).to_json(), Grade.PASS, "holds 1 key"),
+    ],
+    ids=["missing", "damaged", "sound"],
+)
+def test_the_keys_are_judged_while_another_setting_is_bad(tmp_path, content, grade, words):
+    file = tmp_path / "key.json"
+    if content:
+        file.touch(0o600)
+        file.write_text(content)
+    review = review_variables({"CRANKER_PROGRAM_ID": "x", "CRANKER_KEYPAIR": str(file)})
+    [keys] = [f for f in check_settings(review)[0].findings if f.subject == "CRANKER_KEYPAIR"]
+    assert keys.grade is grade
+    assert words in keys.detail
+
+
+async def test_an_amount_is_shown_as_it_was_read_and_a_secret_is_not(operator):
+    operator.variables |= {"max_loss": 1, "bundle_key": "k3y", "program_id": "x"}
+    _, out, err = await operator.command("check")
+    assert re.search(r"pass  CRANKER_MAX_LOSS +is read as 1 lamport \(0\.000000001 SOL\)\n", out)
+    assert re.search(r"pass  CRANKER_BUNDLE_KEY +is well formed\n", out)
+    assert "k3y" not in out + err
+
+
+@pytest.mark.parametrize(
+    ("method", "switches", "grade"),
+    [
+        ("getSignatureStatuses", {"disabled_methods": ["getSignatureStatuses"]}, Grade.FAIL),
+        ("getSignatureStatuses", {"no_history": True}, Grade.WARN),
+        ("getGenesisHash", {"disabled_methods": ["getGenesisHash"]}, Grade.FAIL),
+    ],
+)
+async def test_a_refused_method_is_named_once(localnet, operator, method, switches, grade):
+    await localnet.set_faults(**switches)
+    [topic] = (await endpoints.check_endpoints(settings_of(operator))).topics
+    assert [f.grade for f in topic.findings if f"{method}: " in f.detail] == [grade]
 
 
 async def test_an_endpoint_that_is_down_fails_without_its_secret(localnet, operator):
@@ -180,3 +229,62 @@ def test_an_unusable_state_folder_fails(tmp_path):
     assert "corrupt" in troubles(check_state(tmp_path, SOMEWHERE, None))["ledger"][1]
     below_a_file = check_state(tmp_path / "ledger.sqlite3" / "state", SOMEWHERE, None)
     assert troubles(below_a_file)["writing"][0] is Grade.FAIL
+
+
+async def test_damage_to_any_page_of_the_ledger_fails_as_it_stops_the_daemon(tmp_path):
+    ours, page_bytes = Hash.hash(b"ours"), 4_096
+    async with Ledger(tmp_path, lambda _: None) as ledger:
+        await ledger.bind(ours, SOMEWHERE)
+    path = ledger_path(tmp_path)
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("VACUUM")  # a spare page holds nothing to damage
+    sound, files = path.read_bytes(), sorted(tmp_path.iterdir())
+    assert len(sound) > 3 * page_bytes
+    for start in range(0, len(sound), page_bytes):
+        noise = random.Random(start).randbytes(page_bytes)
+        path.write_bytes(damaged := sound[:start] + noise + sound[start + page_bytes :])
+        grade, detail = troubles(check_state(tmp_path, SOMEWHERE, ours))["ledger"]
+        assert grade is Grade.FAIL
+        assert re.search("is corrupt .*restore a backup", detail)
+        assert (path.read_bytes(), sorted(tmp_path.iterdir())) == (damaged, files)
+        with pytest.raises(LedgerError, match="is corrupt"):
+            async with Ledger(tmp_path, lambda _: None):
+                pass
+
+
+async def test_a_log_without_its_ledger_fails_as_it_stops_the_daemon(tmp_path):
+    (tmp_path / "ledger.sqlite3-wal").write_bytes(b"entries")
+    found = troubles(check_state(tmp_path, SOMEWHERE, None))
+    with pytest.raises(LedgerError) as refusal:
+        async with Ledger(tmp_path, lambda _: None):
+            pass
+    assert found == {"ledger": (Grade.FAIL, str(refusal.value))}
+
+
+@pytest.mark.parametrize("below", ["", "not/yet/made"])
+@pytest.mark.parametrize(
+    ("number", "cure"),
+    [
+        (errno.ENOSPC, "its disk is full; free some space"),
+        (errno.EDQUOT, "its disk is full; free some space"),
+        (errno.EROFS, "it is read-only; check the mount and the permissions"),
+        (errno.EACCES, "check the owner and permissions of the state folder"),
+    ],
+)
+def test_the_cure_for_an_unwritable_folder_fits_the_cause(
+    tmp_path, monkeypatch, below, number, cure
+):
+    def refuse(**_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(local.tempfile, "TemporaryFile", refuse)
+    grade, detail = troubles(check_state(tmp_path / below, SOMEWHERE, None))["writing"]
+    assert grade is Grade.FAIL
+    assert detail.endswith(cure)
+    assert "CRANKER_STATE_DIR" not in detail
+
+
+def test_a_state_folder_that_has_gone_missing_is_to_be_restored(tmp_path):
+    (link := tmp_path / "state").symlink_to("unmounted")
+    detail = f"{link} is a broken link; restore or mount what it points to"
+    assert troubles(check_state(link, SOMEWHERE, None))["writing"] == (Grade.FAIL, detail)

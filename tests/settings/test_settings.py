@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.chain import secrets
 from cranker.cli.exits import settings_or_exit, wallets_or_exit
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import (
@@ -33,6 +34,12 @@ ENV_TEXT = "".join(f"{name}={value}\n" for name, value in REQUIRED.items())
 
 def configured(**more):
     return settings_from(REQUIRED | {f"CRANKER_{name.upper()}": v for name, v in more.items()})
+
+
+@pytest.fixture(autouse=True)
+def secrets_are_forgotten(monkeypatch):
+    """Any text given as a key, such as "http://", would stay hidden in every later test."""
+    monkeypatch.setattr(secrets, "_known", secrets._known)
 
 
 @pytest.fixture
@@ -137,6 +144,37 @@ def test_a_value_is_understood(name, text, expected):
 def test_a_bad_value_is_refused_with_its_name_and_the_cure(name, text, cause):
     with pytest.raises(SettingsError, match=f"^CRANKER_{name.upper()} .*{cause}.*; give .+$"):
         configured(**{name: text})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "reading"),
+    [
+        ("MAX_LOSS", "1", "1 lamport (0.000000001 SOL)"),
+        ("MAX_LOSS", "10 SOL", "10,000,000,000 lamports (10 SOL)"),
+        ("MIN_PROFIT", "0", "0 lamports (0 SOL)"),
+        ("MAX_LOSS", "9" * 18, "999,999,999,999,999,999 lamports (999,999,999.999999999 SOL)"),
+        ("MAX_PRICE", "5000", "5,000 micro-lamports a compute unit"),
+        ("CACHE_SIZE", "512Mi", "536,870,912 bytes"),
+        ("SETTLE_GRACE", "5m", "300 seconds"),
+        ("SCAN_INTERVAL", "0.5", "0.5 seconds"),
+        ("SEND_RATE", "2.5/s", "2.5 a second"),
+        ("DRY_RUN", "0", "off"),
+        ("LOG_LEVEL", "WARN", "warning"),
+        ("SHARD", "1/2", "shard 1 of 2, counted from 0"),
+        ("METRICS_ADDR", ":80", "port 80 on 0.0.0.0"),
+        ("DENY_MODELS", f"{ONE},{TWO},{ONE}", "2 addresses"),
+        ("RPC_URL", "https://a.example/?api-key=rpc-secret-1", "1 URL"),
+        ("WS_URL", "wss://a.example/?api-key=rpc-secret-1", "1 URL"),
+        ("BUNDLE_URL", "https://a.example/?uuid=engine-secret-1", ""),
+        ("BUNDLE_KEY", "918273645", ""),
+        ("KEYPAIR", "what-may-be-a-key", ""),
+        ("PROGRAM_ID", str(ONE), ""),
+    ],
+)
+def test_a_value_is_said_back_unless_it_may_be_a_secret(name, text, reading):
+    [verdict] = [v for v in review_variables({f"CRANKER_{name}": text}).verdicts if v.given]
+    assert (verdict.problem, verdict.reading) == ("", reading)
+    assert reading or text not in repr(verdict)
 
 
 def test_sponsoring_needs_a_budget():

@@ -1,0 +1,45 @@
+"""Says back how a value was read, with its unit.
+
+URLs, keys, paths and addresses are never repeated, since any of them may be or hold a secret.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from cranker.settings import values
+
+
+def reading(parse: values.Parser, value: object) -> str:
+    """Empty for a kind of value that may not be shown."""
+    return _WORDS[parse](value) if parse in _WORDS else ""
+
+
+def _plain(number: Decimal | float) -> str:
+    return f"{Decimal(str(number)).normalize():,f}"
+
+
+def _count(number: float, unit: str, units: str = "") -> str:
+    return f"{_plain(number)} {unit if number == 1 else units or unit + 's'}"
+
+
+def _lamports(lamports: int) -> str:
+    sol = Decimal(lamports) / values.LAMPORTS_PER_SOL
+    return f"{_count(lamports, 'lamport')} ({_plain(sol)} SOL)"
+
+
+_WORDS: dict[values.Parser, Callable[[Any], str]] = {
+    values.lamports: _lamports,
+    values.microlamports: lambda price: f"{_count(price, 'micro-lamport')} a compute unit",
+    values.size_bytes: lambda size: _count(size, "byte"),
+    values.seconds: lambda seconds: _count(seconds, "second"),
+    values.interval_seconds: lambda seconds: _count(seconds, "second"),
+    values.rate: lambda rate: f"{_plain(rate)} a second",
+    values.switch: lambda on: "on" if on else "off",
+    values.log_level: str,
+    values.shard: lambda shard: f"shard {shard.index} of {shard.count}, counted from 0",
+    values.host_and_port: lambda address: f"port {address[1]} on {address[0]}",
+    values.addresses: lambda found: _count(len(found), "address", "addresses"),
+    values.http_urls: lambda urls: _count(len(urls), "URL"),
+    values.ws_urls: lambda urls: _count(len(urls), "URL"),
+}
