@@ -13,7 +13,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.wallets import WalletError, read_wallets
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.ledger import database, entries
-from cranker.ledger.errors import LedgerError, damaged, explain
+from cranker.ledger.errors import LedgerError, explain
 from cranker.settings import Review
 
 _KEYPAIR = "CRANKER_KEYPAIR"
@@ -132,9 +132,6 @@ def _read_binding(path: Path) -> Binding | None:
     try:
         return database.read(path, query)
     except FileNotFoundError:
-        log = path.with_name(f"{path.name}-wal")
-        if log.exists() and log.stat().st_size and not path.exists():
-            raise damaged(path, f"it is missing, but its log {log.name} is there") from None
         return None
     except (sqlite3.Error, OSError, ValueError) as error:
         raise explain(error, path) from error

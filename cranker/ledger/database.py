@@ -69,15 +69,21 @@ def verify(db: sqlite3.Connection, path: Path) -> None:
 
 def read(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
     """Run `query` on one consistent view of a ledger, without changing it."""
+    _refuse_orphaned_log(path)
     if path.stat().st_size == 0:
         raise damaged(path, "it is empty")
     if not _log_path(path).exists():
         # No daemon has it open. Said to be immutable, it needs no log made beside it, so a
         # reader may lack write access. That holds unless a daemon starts meanwhile.
         modified_ns = path.stat().st_mtime_ns
-        result = _read(path, "immutable=1", query)
-        if path.stat().st_mtime_ns == modified_ns:
-            return result
+        try:
+            result = _read(path, "immutable=1", query)
+        except (sqlite3.Error, LedgerError):
+            if path.stat().st_mtime_ns == modified_ns:
+                raise
+        else:
+            if path.stat().st_mtime_ns == modified_ns:
+                return result
     return _read(path, "mode=ro", query)
 
 
@@ -118,10 +124,14 @@ def _backup_path(path: Path, found: int) -> Path:
     return backup
 
 
-def _create(path: Path) -> None:
+def _refuse_orphaned_log(path: Path) -> None:
     log = _log_path(path)
-    if log.exists() and log.stat().st_size:
+    if not path.exists() and log.exists() and log.stat().st_size:
         raise damaged(path, f"it is missing, but its log {log.name} is there")
+
+
+def _create(path: Path) -> None:
+    _refuse_orphaned_log(path)
     with _draft(path) as db:
         schema.migrate(db, 0)
 

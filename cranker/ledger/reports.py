@@ -87,7 +87,6 @@ def read_report(
     """The books from `since` (Unix seconds) on. All zeros if there is no ledger yet."""
     path = database.ledger_path(state_dir)
     try:
-        path.stat()
         return database.read(path, lambda db: _Reading(by, since).of(db))
     except FileNotFoundError:
         return Report()

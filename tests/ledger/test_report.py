@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from cranker.cli.report import parse_since, report
 from cranker.engine.records import Outcome
 from cranker.ledger.database import ledger_path
+from cranker.ledger.errors import LedgerError
+from cranker.ledger.reports import read_report
 from cranker.ledger.rollup import Retention
 from tests.ledger.samples import (
     DAY,
@@ -162,3 +164,9 @@ def test_a_corrupt_ledger_is_an_error_and_not_zeros(tmp_path):
     result = run("--json", "--state-dir", tmp_path)
     assert (result.exit_code, result.stdout) == (1, "")
     assert "corrupt" in result.stderr
+
+
+def test_a_log_without_its_ledger_is_not_reported_as_empty_books(tmp_path):
+    (tmp_path / "ledger.sqlite3-wal").write_bytes(b"entries")
+    with pytest.raises(LedgerError, match="it is missing, but its log"):
+        read_report(tmp_path)
