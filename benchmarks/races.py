@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks import measures
@@ -55,7 +55,7 @@ class Race:
 async def race(
     trial: Trial, scene: Scene, rivals: Sequence[tuple[str, int]] = (), **variables: Any
 ) -> Race:
-    """One run, on which each (kind, price) of rival is under way before the daemon starts."""
+    """Each (kind, price) of rival is under way on the scene's runs before the daemon starts."""
     scene = trial.options.fit(scene)
     async with trial.cluster(scene) as net:
         wallets, runs = await asyncio.gather(
@@ -82,6 +82,12 @@ async def eager(trial: Trial) -> None:
     ours = await race(trial, _SCENE, [("eager", price) for price in (700, 2_000, 4_000)])
     _keep_series(trial, ours)
     trial.add(ours.share(Target("≥", 0.85)), ours.profit(Target("≥", 80_000)), *ours.pace())
+
+
+async def eager_on_many(trial: Trial) -> None:
+    ours = await race(trial, replace(_SCENE, runs=6), [("eager", 2_000)])
+    _keep_series(trial, ours)
+    trial.add(ours.profit(Target("≥", 80_000)), *ours.pace())
 
 
 async def pipelining(trial: Trial) -> None:
@@ -213,6 +219,7 @@ def _worst_fall(books: Books, target: Target | None = None) -> Figure:
 
 CASES = (
     Case("eager", "three eager rivals, at 700, 2,000 and 4,000 micro-lamports", eager),
+    Case("eager-many", "an eager rival at 2,000 micro-lamports on each of six runs", eager_on_many),
     Case("pipelining", "a pipelining rival at 3,000 micro-lamports, already under way", pipelining),
     Case(
         "escalating", "a rival that doubles its price on a loss, from 1,000 to 10,000", escalating

@@ -43,6 +43,12 @@ class Conditions:
         self.pace.broke(reordered=reordered)
         self.routes.gap()
 
+    def floor_sampled(self, lowest_microlamports: int) -> None:
+        rises = self.floor.rises
+        self.floor.sampled(lowest_microlamports)
+        if self.floor.rises > rises:
+            self.routes.floor_rose()
+
     def opener(self, address: Pubkey) -> Standing:
         """Its stake is several runs' worth, so that one bad run does not rest all its others."""
         standing = self._openers.pop(address, None) or Standing(4 * STAKE_FEES, _MAX_OPENER_STRIKES)

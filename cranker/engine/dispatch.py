@@ -1,7 +1,7 @@
 """Shares wallets and depth among the active runs, and takes each one's next step."""
 
 from collections import Counter
-from math import inf
+from math import ceil, inf
 
 from solders.pubkey import Pubkey
 
@@ -82,10 +82,15 @@ class Dispatch:
         claims = [_claim(run, conditions) for run in claimants]
         per_wallet = max([conditions.pace.depth, *(claim.wanted for claim in claims)])
         in_all = max(per_wallet, conditions.pace.block_depth) + len(conditions.purse.wallets) - 1
-        if conditions.policy.dry_run:
-            per_wallet = in_all = sum(claim.wanted for claim in claims)
-        for run, share in zip(claimants, share_out(claims, per_wallet, in_all), strict=True):
-            run.pipeline.share = share
+        sustained = inf
+        if conditions.routes.current is Route.BUNDLE:
+            in_all = per_wallet * len(conditions.purse.wallets)  # one that finds no room is free
+        elif conditions.send_interval_s:
+            in_flight_s = conditions.pace.slot_s + conditions.pace.delay_s
+            sustained = max(FIRST_WINDOW, ceil(in_flight_s / conditions.send_interval_s))
+        shares = share_out(claims, per_wallet, in_all, sustained)
+        for run, claim, share in zip(claimants, claims, shares, strict=True):
+            run.pipeline.share = claim.wanted if conditions.policy.dry_run else share
 
     def step(self, now: float) -> float:
         """Send what is due, best run first, and return when more will be."""
@@ -173,16 +178,18 @@ class Dispatch:
         return bundles * size * (turns - cost / max(best.head.turn_reward, 1))
 
 
-def _claim_order(run: Run) -> tuple[tuple[bool, int], bool, int]:
-    """Among equals a new run starts at once, and a race that is being won keeps its depth."""
-    racing = run.rivals.contested(run.slot)
-    return run.worth, run.head.turns == 0, run.pipeline.window * racing
+def _claim_order(run: Run) -> tuple[tuple[bool, int], bool, tuple[bool, int]]:
+    """Among equals a new run starts at once, and a race that is under way keeps its depth."""
+    racing, pipeline = run.rivals.contested(run.slot), run.pipeline
+    return run.worth, run.head.turns == 0, (racing and pipeline.share > 1, pipeline.window * racing)
 
 
 def _claim(run: Run, conditions: Conditions) -> Claim:
     if run.pipeline.wallet is None:
         return Claim(run.worth, Pubkey.default(), 0)
     wanted, least = wanted_depth(run, conditions), 0
-    if run.rivals.contested(run.slot):
+    if conditions.routes.current is Route.BUNDLE:
+        least = wanted  # the block engine's requests are scarce
+    elif run.rivals.contested(run.slot):
         least = wanted if run.outpaced else min(wanted, FIRST_WINDOW)
     return Claim(run.worth, run.pipeline.wallet, wanted, least)

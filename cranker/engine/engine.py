@@ -113,7 +113,7 @@ class Engine:
                 if run := roster.get(event.run):
                     run.bidder.sampled(event.winners)
             case events.FloorSampled(price_microlamports):
-                conditions.floor.sampled(price_microlamports)
+                conditions.floor_sampled(price_microlamports)
             case events.SendRate(interval_s):
                 conditions.send_interval_s = interval_s
             case events.Withdrawn(nonces):

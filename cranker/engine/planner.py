@@ -134,7 +134,7 @@ class Planner:
             return Reason.WALLET_LOW
         # Against a rival, those that it is about to pass are beyond help and take up no depth.
         depth = sum(bool(flight.tactic) or not self._tempo.tactic for flight in self._ahead)
-        if self._route is Route.BUNDLE and self._ahead:
+        if self._route is Route.BUNDLE and self._ahead and self._pipeline.share:
             if (until := self._follow_bundle_at()) > self._now:
                 return Wait(until)
         elif depth >= self._tempo.depth:

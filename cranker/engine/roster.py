@@ -143,7 +143,7 @@ class Roster:
         self.announce(run, reason)
         if run.active:
             run.active, run.read_at = False, None
-            run.pipeline.wallet = None
+            run.pipeline.wallet, run.pipeline.share = None, 0
             run.replan(None)
             self._actions.append(DropPlan(run.key))
 

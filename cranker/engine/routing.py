@@ -37,6 +37,7 @@ class Routes:
         self._since_slot = 0
         self._earned = 0.0
         self._gaps = 0
+        self._landed = False
         self._premature = 0.0
         self._scores: deque[float] = deque(maxlen=_JUDGED_SLOTS)
 
@@ -46,6 +47,7 @@ class Routes:
     def earned(self, route: Route, share: float) -> None:
         if route is self.current:
             self._earned += share
+            self._landed = True
 
     def anticipates(self, slot_s: float) -> bool:
         """Whether to send a bundle just before the read that would show the last one landed."""
@@ -57,7 +59,14 @@ class Routes:
         self._premature += 1
 
     def gap(self) -> None:
-        self._gaps += self.current is Route.PLAIN
+        # If nothing at all lands, the price may be at fault and not the link.
+        self._gaps += self.current is Route.PLAIN and self._landed
+
+    def floor_rose(self) -> None:
+        """What plain sends scored at too low a price says nothing of them."""
+        self._records[Route.PLAIN].known_until_slot = -1
+        if self.current is Route.PLAIN:
+            self._begin_trial()
 
     def worked(self, slots: int, bundle_ceiling: float) -> None:
         """Close some slots of work. Bundles could at best score `bundle_ceiling` in each."""
@@ -96,5 +105,8 @@ class Routes:
         record.score, record.known_until_slot = score, self._slot + record.memory_slots
         record.memory_slots = min(_MAX_MEMORY_SLOTS, record.memory_slots * 2)
         self.current = Route.PLAIN if self.current is Route.BUNDLE else Route.BUNDLE
-        self._since_slot, self._earned, self._gaps = self._slot, 0.0, 0
+        self._begin_trial()
+
+    def _begin_trial(self) -> None:
+        self._since_slot, self._earned, self._gaps, self._landed = self._slot, 0.0, 0, False
         self._scores.clear()

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cranker.engine.events import Audited
+from cranker.engine.events import Audited, Stopping
 from cranker.engine.limits import HOUR_S, LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.purse import Purse
@@ -9,7 +9,7 @@ from cranker.engine.reasons import Reason
 from cranker.engine.records import Booking, LossHistory, Outcome, Recovered
 from tests.engine.makers import address, order, signed
 from tests.engine.player import Cranker
-from tests.engine.world import World
+from tests.engine.world import Rival, World
 
 HOURLY, TOTAL = 30_000, 50_000
 WALLETS = (address("one"), address("two"))
@@ -112,6 +112,30 @@ def test_the_whole_engine_keeps_its_limit_across_restarts(seed, lives_slots):
         ours.restart()
     world.play(20)
     assert 0 < ours.books.worst_fall() <= 60_000
+
+
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=False))
+def test_any_mix_of_conditions_keeps_the_limit_and_books_what_the_chain_charged(chance):
+    pick = chance.choice
+    world = World(pick(["classic", "today"]), drop=pick([0, 0.05, 0.3]), floor=pick([0, 1_500]))
+    for _ in range(pick([1, 3, 8])):
+        run = world.open_run(pick([9_000, 100_000]), pick([40, 10**6]), pick([200_000, 1_360_000]))
+        if depth := pick([0, 1, 18]):
+            Rival(world, run, 2_000, depth)
+    ours = Cranker(
+        world,
+        wallets=pick([1, 3]),
+        send_rate=pick([None, 5]),
+        bundle_interval_s=pick([None, 0.2, 1.0]),
+        max_loss_per_hour_lamports=200_000,
+    )
+    ours.missed_reads = pick([0, 0.3])
+    world.play(30)
+    ours.tell(Stopping())
+    world.play(160)
+    assert ours.books.worst_fall() <= 200_000
+    assert sum(booking.profit_lamports for booking in ours.bookings) == ours.books.profit
 
 
 def test_a_binding_limit_is_announced_and_lifts_after_an_hour():

@@ -138,6 +138,24 @@ def test_plain_sends_are_kept_where_they_earn_more():
     assert ours.calls[Route.BUNDLE] == 0
 
 
+def test_scarce_bundles_go_out_full_however_many_runs_there_are():
+    world = World(drop=1.0)
+    for _ in range(12):
+        world.open_run()
+    ours = Cranker(world, bundle_interval_s=1.0)
+    world.play(60)
+    assert ours.books.turns >= 4.5 * ours.calls[Route.BUNDLE] > 0
+
+
+def test_a_price_floor_is_not_taken_for_a_link_that_needs_bundles():
+    world = World(floor=1_500)
+    for _ in range(5):
+        world.open_run()
+    ours = Cranker(world, bundle_interval_s=1.0)
+    world.play(60)
+    assert ours.rate > 7
+
+
 @pytest.mark.parametrize("switch", ["bundles_up", "takes_bundles"])
 def test_turning_goes_on_when_bundles_stop_landing(switch):
     world = World(**LOSSY)
