@@ -237,9 +237,11 @@ class _Service:
 
     async def _book_what_resolves(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._follower.drained(), _DRAIN_S)
+            async with asyncio.timeout(_DRAIN_S):
+                await self._follower.drained()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._reconciler.reconcile(), _LAST_AUDIT_S)
+            async with asyncio.timeout(_LAST_AUDIT_S):
+                await self._reconciler.reconcile()
 
     def _act(self, action: actions.Action) -> None:
         match action:

@@ -213,7 +213,8 @@ async def _websocket(url: str, settings: Settings) -> Finding:
     async with asyncio.TaskGroup() as group:
         listening = group.create_task(subscriptions.run())
         with suppress(TimeoutError):
-            await asyncio.wait_for(working.wait(), _WEBSOCKET_S)
+            async with asyncio.timeout(_WEBSOCKET_S):
+                await working.wait()
         listening.cancel()
     if working.is_set():
         return Finding(Grade.PASS, "websocket", "brings slots, and takes a program subscription")

@@ -65,7 +65,8 @@ class Ledger:
         # A booking that cannot be written by now is still in the journal for the next start.
         self._writer.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(self._writer.closed), CLOSE_DEADLINE_S)
+            async with asyncio.timeout(CLOSE_DEADLINE_S):
+                await asyncio.wrap_future(self._writer.closed)
 
     @property
     def unwritten_bookings(self) -> int:

@@ -235,7 +235,8 @@ class Localnet:
         channel.write(self._writer, (number, method, arguments))
         reply = self._pending[number] = asyncio.get_running_loop().create_future()
         try:
-            return await asyncio.wait_for(reply, deadline_s)
+            async with asyncio.timeout(deadline_s):
+                return await reply
         except TimeoutError:
             raise LocalnetError(f"{method} took more than {deadline_s:.0f} s") from None
         finally:

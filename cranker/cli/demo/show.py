@@ -72,7 +72,8 @@ class _Race:
             elif len(finished) == len(self._lanes) or self.score.elapsed_s > _LONGEST_RACE_S:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(interrupted.wait(), _FRAME_S)
+                async with asyncio.timeout(_FRAME_S):
+                    await interrupted.wait()
 
     async def show(self) -> None:
         score = self.score
