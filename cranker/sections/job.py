@@ -287,7 +287,6 @@ class Job:
         return self._shared.models.use(subject, lambda: _ModelNotes(Guesser(subject.matrices)))
 
     async def _head_leaves(self, turns: int, longest_s: float) -> None:
-        # Not wait_for: before Python 3.12 it can swallow a cancellation.
         with suppress(TimeoutError):
             async with asyncio.timeout(longest_s if longest_s < math.inf else None):
                 await self._until(lambda: self.want.head.turns != turns)
