@@ -5,9 +5,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from cranker.engine.actions import Action
 from cranker.engine.engine import Engine
-from cranker.engine.events import Event, Tick
+from cranker.model.actions import Action
+from cranker.model.events import Event, Tick
 
 Observer = Callable[[Event | Action], None]
 

@@ -17,15 +17,15 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
 from cranker.curta import config_address
 from cranker.driver import Driver, Observer
-from cranker.engine import actions
 from cranker.engine.engine import Engine
-from cranker.engine.events import Event, Stopping
-from cranker.engine.records import Signed
-from cranker.engine.snapshot import Snapshot
 from cranker.ledger.audit import Auditor
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.reconciler import Reconciler
-from cranker.sections.planner import Sections
+from cranker.model import actions
+from cranker.model.events import Event, Stopping
+from cranker.model.records import Signed
+from cranker.model.snapshot import Snapshot
+from cranker.rehearsal.planner import Sections
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.sender import Sender

@@ -14,10 +14,10 @@ import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import columns, sol
-from cranker.engine.records import Outcome
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.reports import Grouping, Report, Totals, read_report
+from cranker.model.records import Outcome
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -7,8 +7,8 @@ import textwrap
 from collections import Counter
 
 from cranker.cli.printing import columns, plural
-from cranker.engine.reasons import MEANING
 from cranker.inspection.appraisal import Appraisal, Detail, Listing
+from cranker.model.reasons import MEANING
 from cranker.telemetry.text import inert
 
 _SHORT_ADDRESS = 12

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
-from cranker.engine.events import Winner
 from cranker.engine.fees import priority_fee_lamports
+from cranker.model.events import Winner
 
 _SAMPLE_WAIT_S = 3.0
 _FIRST_HOLD_SLOTS = 60

@@ -12,9 +12,9 @@ from cranker.engine.floor import Floor
 from cranker.engine.pacing import Pace
 from cranker.engine.policy import Policy
 from cranker.engine.purse import Purse
-from cranker.engine.records import Recovered
 from cranker.engine.routing import Routes
 from cranker.engine.run import STAKE_FEES
+from cranker.model.records import Recovered
 
 _MAX_OPENERS = 4096
 # A rest of four minutes. It is no longer, since a rival can earn an honest opener its strikes.

@@ -5,19 +5,19 @@ from math import ceil, inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.actions import Action, SampleWinners, Send
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import LARGEST, MIN_TIP_LAMPORTS
 from cranker.engine.pipeline import FIRST_WINDOW
 from cranker.engine.planner import Planner, Wait
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Route
 from cranker.engine.results import Results
 from cranker.engine.roster import Roster
 from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
 from cranker.engine.shares import Claim, share_out
 from cranker.engine.tempo import wanted_depth
+from cranker.model.actions import Action, SampleWinners, Send
+from cranker.model.reasons import Reason
+from cranker.model.records import Route
 
 _MIN_PLAN_TURNS = 200
 _SAMPLE_S = 1.0

@@ -5,18 +5,18 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine import events
-from cranker.engine.actions import Action, HaltChanged, SampleFloor, WantAudit, Watch
 from cranker.engine.conditions import Conditions
 from cranker.engine.dispatch import Dispatch
 from cranker.engine.fees import LARGEST, SMALLEST
 from cranker.engine.policy import Policy
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Recovered
 from cranker.engine.results import Results
 from cranker.engine.roster import Roster
 from cranker.engine.settling import Settler
-from cranker.engine.snapshot import Snapshot
+from cranker.model import events
+from cranker.model.actions import Action, HaltChanged, SampleFloor, WantAudit, Watch
+from cranker.model.reasons import Reason
+from cranker.model.records import Recovered
+from cranker.model.snapshot import Snapshot
 
 _REVIEW_S = 0.5
 

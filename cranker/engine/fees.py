@@ -2,9 +2,9 @@
 
 from math import inf
 
-from cranker.engine.actions import QuoteFee
-from cranker.engine.events import FeeQuoted
-from cranker.engine.records import Shape
+from cranker.model.actions import QuoteFee
+from cranker.model.events import FeeQuoted
+from cranker.model.records import Shape
 
 MAX_COMPUTE_UNITS = 1_400_000
 MAX_LOADED_BYTES = 64 * 2**20

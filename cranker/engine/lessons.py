@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from solders.pubkey import Pubkey
 
 from cranker.curta import ProgramError, RunState
-from cranker.engine.actions import Doubt
 from cranker.engine.conditions import Conditions
-from cranker.engine.events import Landing, SendRefused
 from cranker.engine.pipeline import Flight
-from cranker.engine.records import Outcome, Route
 from cranker.engine.rivals import Tactic
 from cranker.engine.run import Run
+from cranker.model.actions import Doubt
+from cranker.model.events import Landing, SendRefused
+from cranker.model.records import Outcome, Route
 
 
 class Lessons:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from cranker.engine.records import LossHistory
+from cranker.model.records import LossHistory
 
 HOUR_S = 3600.0
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.actions import Draft
 from cranker.engine.bidding import Bid
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import MIN_TIP_LAMPORTS, priority_fee_lamports
 from cranker.engine.packing import Pack
 from cranker.engine.pipeline import Flight
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Footprint, Order, Route, Shape
 from cranker.engine.rivals import Tactic
 from cranker.engine.run import Run
+from cranker.model.actions import Draft
+from cranker.model.reasons import Reason
+from cranker.model.records import Footprint, Order, Route, Shape
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cranker.curta import ProgramError
-from cranker.engine.records import Outcome
+from cranker.model.records import Outcome
 
 # What a turn in its right place fails with. An error that we cannot read proves nothing.
 _OWN_FAULTS = frozenset(

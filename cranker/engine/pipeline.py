@@ -5,8 +5,8 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.records import Order, Shape
 from cranker.engine.rivals import Tactic
+from cranker.model.records import Order, Shape
 
 FIRST_WINDOW = 2
 

@@ -1,9 +1,9 @@
 """A run's known future turns, checked against the chain as it gets there."""
 
 from cranker.curta import RunHead
-from cranker.engine.actions import Doubt, WantPlan
-from cranker.engine.events import PlanEnd, Planned
-from cranker.engine.records import Footprint, PlannedTurn, RunKey
+from cranker.model.actions import Doubt, WantPlan
+from cranker.model.events import PlanEnd, Planned
+from cranker.model.records import Footprint, PlannedTurn, RunKey
 
 _STRANDED_READS = 4
 

@@ -7,20 +7,20 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine import orders
-from cranker.engine.actions import Resend, Send
 from cranker.engine.bidding import Bid
 from cranker.engine.conditions import Conditions
-from cranker.engine.events import PlanEnd
 from cranker.engine.ladder import RUNGS, rung_microlamports, top_microlamports
 from cranker.engine.orders import Proposal
 from cranker.engine.packing import MAX_PACK_TURNS, Pack, covers, packs_from, shape_for
 from cranker.engine.pipeline import Flight
 from cranker.engine.pricing import bid_for, terms_for
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Footprint, Route, Shape
 from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
 from cranker.engine.tempo import tempo_of
+from cranker.model.actions import Resend, Send
+from cranker.model.events import PlanEnd
+from cranker.model.reasons import Reason
+from cranker.model.records import Footprint, Route, Shape
 
 _ANTICIPATION_SLOTS = 0.9
 _END_REASONS = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.reasons import Reason
+from cranker.model.reasons import Reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,9 @@
 from cranker.engine.bidding import Bid, Terms
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import MIN_TIP_LAMPORTS, price_for
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Route, Shape
 from cranker.engine.run import Run
+from cranker.model.reasons import Reason
+from cranker.model.records import Route, Shape
 
 _SPONSORED_CEILING_MICROLAMPORTS = 10_000
 _BIDS_PER_LIMIT = 100

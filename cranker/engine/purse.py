@@ -10,13 +10,13 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.actions import WalletChanged
-from cranker.engine.events import Audited
 from cranker.engine.limits import LossLimit
 from cranker.engine.policy import Policy
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Booking, Order, Outcome, Recovered
-from cranker.engine.snapshot import WalletView
+from cranker.model.actions import WalletChanged
+from cranker.model.events import Audited
+from cranker.model.reasons import Reason
+from cranker.model.records import Booking, Order, Outcome, Recovered
+from cranker.model.snapshot import WalletView
 
 _NO_LIMIT = 2**64
 _URGENT_AUDIT_S = 0.2

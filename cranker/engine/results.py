@@ -1,12 +1,12 @@
 """Every transaction that is not yet booked, and the booking that ends each."""
 
-from cranker.engine.actions import Book
 from cranker.engine.conditions import Conditions
-from cranker.engine.events import Landing, Lapsed, SendRefused, StatusesRead
 from cranker.engine.lessons import Lessons
 from cranker.engine.outcomes import Circumstances, classify, surely_early
-from cranker.engine.records import Booking, Order, Outcome, Signed
 from cranker.engine.run import Run
+from cranker.model.actions import Book
+from cranker.model.events import Landing, Lapsed, SendRefused, StatusesRead
+from cranker.model.records import Booking, Order, Outcome, Signed
 
 
 class Results:

@@ -7,14 +7,14 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.actions import Action, Doubt, DropPlan, RunChanged
 from cranker.engine.conditions import Conditions
-from cranker.engine.events import Scanned
 from cranker.engine.fees import SMALLEST
-from cranker.engine.reasons import Reason
-from cranker.engine.records import RunKey
 from cranker.engine.run import Run
 from cranker.engine.settling import Settler
+from cranker.model.actions import Action, Doubt, DropPlan, RunChanged
+from cranker.model.events import Scanned
+from cranker.model.reasons import Reason
+from cranker.model.records import RunKey
 
 # Their heads fit one batched read, and their copies fit rehearsal's memory.
 MAX_ACTIVE_RUNS = 32

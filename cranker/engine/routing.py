@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from math import inf
 
-from cranker.engine.records import Route
+from cranker.model.records import Route
 
 MAX_BUNDLE_TRANSACTIONS = 5
 

@@ -6,15 +6,15 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.actions import Doubt
 from cranker.engine.backoff import Standing
 from cranker.engine.bidding import Bidder
 from cranker.engine.outcomes import Circumstances
 from cranker.engine.pipeline import Flight, Pipeline
 from cranker.engine.plan import Plan
-from cranker.engine.reasons import Reason
-from cranker.engine.records import RunKey
 from cranker.engine.rivals import Rivals
+from cranker.model.actions import Doubt
+from cranker.model.reasons import Reason
+from cranker.model.records import RunKey
 
 STAKE_FEES = 12
 

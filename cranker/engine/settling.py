@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunState
-from cranker.engine.actions import Draft, Resend, Send
 from cranker.engine.conditions import Conditions
 from cranker.engine.fees import MAX_LOADED_BYTES, priority_fee_lamports
-from cranker.engine.records import Order, Route, RunKey, Shape
 from cranker.engine.results import Results
 from cranker.engine.run import Run
+from cranker.model.actions import Draft, Resend, Send
+from cranker.model.records import Order, Route, RunKey, Shape
 
 # The runtime's own default for one instruction; `settle` only moves lamports.
 _SHAPE = Shape(200_000, MAX_LOADED_BYTES)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from math import ceil
 
 from cranker.engine.conditions import Conditions
-from cranker.engine.records import Route
 from cranker.engine.rivals import Chase, Tactic
 from cranker.engine.routing import MAX_BUNDLE_TRANSACTIONS
 from cranker.engine.run import Run
+from cranker.model.records import Route
 
 # Runs that share the leader's room can each afford a safer spacing.
 _SHARED_SPACING = 1.15

@@ -7,8 +7,8 @@ from solders.pubkey import Pubkey
 from cranker.chain.node import Node
 from cranker.curta import DecodeError, Run, RunHead, decode_run
 from cranker.engine.policy import Policy
-from cranker.engine.reasons import Reason
 from cranker.inspection import reads
+from cranker.model.reasons import Reason
 from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.telemetry.forecast import turns_left
 

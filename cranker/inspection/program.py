@@ -10,8 +10,8 @@ from cranker.chain.node import MAX_ADDRESSES, Node
 from cranker.engine.fees import MAX_COMPUTE_UNITS, price_for
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
-from cranker.sections.compare import CannotCompare, Comparison, compare_next_turn
-from cranker.sections.trials import UNPAID, Trial
+from cranker.rehearsal.compare import CannotCompare, Comparison, compare_next_turn
+from cranker.rehearsal.trials import UNPAID, Trial
 from cranker.settings import NOT_A_PROGRAM, Settings
 from cranker.telemetry.forecast import turns_left
 

@@ -8,10 +8,10 @@ from enum import StrEnum
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.engine.events import Audited
-from cranker.engine.records import Booking
 from cranker.ledger import entries, losses
 from cranker.ledger.rows import fit, marks, read_booking
+from cranker.model.events import Audited
+from cranker.model.records import Booking
 
 
 class TransferKind(StrEnum):

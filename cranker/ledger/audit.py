@@ -14,11 +14,11 @@ from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction, SignatureInfo
 from cranker.curta import ProgramError
-from cranker.engine.events import Audited
-from cranker.engine.records import Booking, Correction, Outcome
 from cranker.ledger import anchors
 from cranker.ledger.anchors import Expectation, Transfer
 from cranker.ledger.ledger import Ledger
+from cranker.model.events import Audited
+from cranker.model.records import Booking, Correction, Outcome
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from cranker.engine.records import Booking, Correction, Recovered, Signed
 from cranker.ledger import losses, rows
+from cranker.model.records import Booking, Correction, Recovered, Signed
 
 ROLLED_UNTIL = "rolled_until"  # the latest signing time among the rows that were rolled up
 

@@ -10,12 +10,12 @@ from typing import Self, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.engine.events import LedgerChanged
-from cranker.engine.records import Booking, Recovered, Signed
 from cranker.ledger import entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
 from cranker.ledger.writer import Work, Writer
+from cranker.model.events import LedgerChanged
+from cranker.model.records import Booking, Recovered, Signed
 
 __all__ = ["Ledger", "LedgerError"]
 

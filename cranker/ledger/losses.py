@@ -2,8 +2,8 @@
 
 import sqlite3
 
-from cranker.engine.records import LossHistory
 from cranker.ledger.rows import fit
+from cranker.model.records import LossHistory
 
 HOUR_S = 3600
 

@@ -10,9 +10,9 @@ from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
-from cranker.engine.events import Emit, ReserveQuoted
 from cranker.ledger.audit import Auditor
 from cranker.ledger.errors import LedgerError
+from cranker.model.events import Emit, ReserveQuoted
 
 log = structlog.get_logger()
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.records import Outcome
 from cranker.ledger import database
 from cranker.ledger.anchors import TransferKind
 from cranker.ledger.errors import explain
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
+from cranker.model.records import Outcome
 
 OLDER_RUNS = "older runs"  # the group of what is no longer kept by run
 

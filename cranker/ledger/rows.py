@@ -7,7 +7,7 @@ from typing import Any
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.engine.records import Booking, Order, Outcome, Route, RunKey, Signed
+from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 
 SIGNED_COLUMNS = """signature, nonce, run, opened_slot, model, opener, wallet, first_turn,
     turn_count, price_microlamports, quoted_fee, offered_tip, expected_reward, route, sponsored,

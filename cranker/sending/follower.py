@@ -12,8 +12,8 @@ from cranker.chain.errors import ChainError
 from cranker.chain.node import MAX_SIGNATURES, Node
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
-from cranker.engine.events import Emit, Landing, Lapsed, StatusesRead
-from cranker.engine.records import Signed
+from cranker.model.events import Emit, Landing, Lapsed, StatusesRead
+from cranker.model.records import Signed
 from cranker.sending.lookups import Lookup, Lookups
 
 _POLL_S = 0.6

@@ -7,8 +7,8 @@ from solders.system_program import transfer
 
 from cranker.chain.budget import budget_instructions
 from cranker.curta import settle_instruction, turn_instruction
-from cranker.engine.actions import Draft
-from cranker.engine.records import Shape
+from cranker.model.actions import Draft
+from cranker.model.records import Shape
 
 
 def order_message(

@@ -11,8 +11,8 @@ from cranker.chain.node import Node
 from cranker.chain.replies import Blockhash
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
-from cranker.engine.events import Emit, FeeQuoted
-from cranker.engine.records import Shape
+from cranker.model.events import Emit, FeeQuoted
+from cranker.model.records import Shape
 from cranker.sending.messages import quote_message
 
 log = structlog.get_logger()

@@ -14,9 +14,9 @@ from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import ChainError, RateLimited
 from cranker.chain.node import Node
 from cranker.chain.streaks import Streak
-from cranker.engine.actions import Resend, Send
-from cranker.engine.events import Emit, SendRate, SendRefused, Withdrawn
-from cranker.engine.records import Order, Route, RunKey, Signed
+from cranker.model.actions import Resend, Send
+from cranker.model.events import Emit, SendRate, SendRefused, Withdrawn
+from cranker.model.records import Order, Route, RunKey, Signed
 from cranker.sending.follower import Follower
 from cranker.sending.messages import order_message
 from cranker.sending.quotes import Quoter

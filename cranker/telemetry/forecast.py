@@ -10,13 +10,13 @@ from typing import NamedTuple
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine import events
-from cranker.engine.actions import Action, RunChanged
 from cranker.engine.fees import LARGEST, MAX_COMPUTE_UNITS, priority_fee_lamports
 from cranker.engine.packing import MAX_PACK_TURNS
 from cranker.engine.policy import Policy
-from cranker.engine.reasons import Reason
-from cranker.engine.records import RunKey
+from cranker.model import events
+from cranker.model.actions import Action, RunChanged
+from cranker.model.reasons import Reason
+from cranker.model.records import RunKey
 
 UNTAKEN_AFTER_S = 5.0
 CAUTIOUS_WIN_SHARE = 0.5

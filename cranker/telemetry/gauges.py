@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from cranker.engine.reasons import Reason
-from cranker.engine.snapshot import Snapshot
+from cranker.model.reasons import Reason
+from cranker.model.snapshot import Snapshot
 
 # The reasons that can stop all sending. Any other gets a series only while it does.
 HALTS = (

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cranker.chain.replies import EndpointView
-from cranker.engine.reasons import MEANING, Reason
-from cranker.engine.snapshot import Snapshot
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.snapshot import Snapshot
 
 # The engine hears a tick every second, so a silence this long is a hang and not a busy machine.
 SILENCE_LIMIT_S = 15.0

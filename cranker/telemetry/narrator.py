@@ -5,11 +5,11 @@ from collections.abc import Hashable
 
 import structlog
 
-from cranker.engine.actions import Action, Book, HaltChanged, RunChanged, Send, WalletChanged
-from cranker.engine.events import Audited, Event, LedgerChanged, RehearsalChanged, SendRefused
-from cranker.engine.reasons import MEANING, Reason
-from cranker.engine.records import Booking, Outcome
-from cranker.engine.snapshot import Snapshot
+from cranker.model.actions import Action, Book, HaltChanged, RunChanged, Send, WalletChanged
+from cranker.model.events import Audited, Event, LedgerChanged, RehearsalChanged, SendRefused
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.records import Booking, Outcome
+from cranker.model.snapshot import Snapshot
 
 log = structlog.get_logger()
 

@@ -15,9 +15,9 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
 from cranker.chain.secrets import scrub
 from cranker.chain.streaks import Streak
-from cranker.engine.actions import Action
-from cranker.engine.events import Event, RehearsalChanged, Scanned, Stopping
-from cranker.engine.snapshot import Snapshot
+from cranker.model.actions import Action
+from cranker.model.events import Event, RehearsalChanged, Scanned, Stopping
+from cranker.model.snapshot import Snapshot
 from cranker.telemetry.endpoints import EndpointMetrics
 from cranker.telemetry.gauges import EngineGauges, gauge, gauge_by
 from cranker.telemetry.health import Health

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from cranker.engine.actions import Action, Book
-from cranker.engine.events import Audited, Event, Landing, Planned, StatusesRead
-from cranker.engine.records import Booking, Correction, Outcome, Route
+from cranker.model.actions import Action, Book
+from cranker.model.events import Audited, Event, Landing, Planned, StatusesRead
+from cranker.model.records import Booking, Correction, Outcome, Route
 
 LANDING_BUCKETS_S = (0.1, 0.2, 0.4, 0.6, 0.8, 1.2, 1.6, 2.4, 3.2, 6.4, 12.8, 25.6, 60)
 LAG_BUCKETS_S = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 1)

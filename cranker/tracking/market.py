@@ -14,8 +14,8 @@ from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
 from cranker.chain.waking import Alarm
 from cranker.curta import DecodeError, Turn, decode_instruction
-from cranker.engine.events import Emit, FloorSampled, Winner, WinnersSampled
-from cranker.engine.records import RunKey
+from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
+from cranker.model.records import RunKey
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import Account
 from cranker.chain.waking import Alarm
-from cranker.engine.events import Emit, HeadsRead, Scanned
+from cranker.model.events import Emit, HeadsRead, Scanned
 from cranker.tracking.heads import head_of
 
 _RUN = (0, curta.RUN_TAG)

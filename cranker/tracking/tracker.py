@@ -12,7 +12,7 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.curta import RUN_HEAD_BYTES, RunState
-from cranker.engine.events import Emit, HeadsRead, ProgramSeen
+from cranker.model.events import Emit, HeadsRead, ProgramSeen
 from cranker.tracking.heads import head_of
 
 _SILENT_SLOTS = 1.5

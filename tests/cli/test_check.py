@@ -12,7 +12,6 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.curta import config_address
-from cranker.engine.records import Footprint
 from cranker.inspection import endpoints, local
 from cranker.inspection.checkup import check_all
 from cranker.inspection.findings import Grade
@@ -22,8 +21,9 @@ from cranker.inspection.reads import node_for
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.ledger import Ledger
-from cranker.sections.compare import Comparison
-from cranker.sections.trials import Trial
+from cranker.model.records import Footprint
+from cranker.rehearsal.compare import Comparison
+from cranker.rehearsal.trials import Trial
 from cranker.settings import review_variables, settings_from
 
 SOMEWHERE = Pubkey(bytes([7]) * 32)

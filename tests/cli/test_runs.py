@@ -5,7 +5,7 @@ import pytest
 from solders.keypair import Keypair
 
 from cranker.curta import RunState
-from cranker.engine.reasons import MEANING, Reason
+from cranker.model.reasons import MEANING, Reason
 from tests.support.daemon import Daemon
 
 

@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.records import Footprint, Order, Route, RunKey, Signed
+from cranker.model.records import Footprint, Order, Route, RunKey, Signed
 
 FULL_TURN_UNITS = 1_360_000
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from cranker.engine import actions, events
 from cranker.engine.engine import Engine
 from cranker.engine.policy import Policy
-from cranker.engine.records import (
+from cranker.model import actions, events
+from cranker.model.records import (
     Correction,
     LossHistory,
     PlannedTurn,

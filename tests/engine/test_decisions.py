@@ -11,17 +11,17 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, RunState
-from cranker.engine.actions import Doubt, Draft
-from cranker.engine.events import PlanEnd, Planned
 from cranker.engine.fees import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES, priority_fee_lamports
 from cranker.engine.ladder import rung_microlamports
 from cranker.engine.outcomes import Circumstances, classify
 from cranker.engine.packing import MAX_PACK_TURNS, packs_from, shape_for
 from cranker.engine.plan import Plan
 from cranker.engine.policy import Policy, Selection, Shard
-from cranker.engine.reasons import MEANING, Reason
-from cranker.engine.records import Footprint, Outcome, PlannedTurn, RunKey
 from cranker.engine.shares import Claim, share_out
+from cranker.model.actions import Doubt, Draft
+from cranker.model.events import PlanEnd, Planned
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.records import Footprint, Outcome, PlannedTurn, RunKey
 from cranker.sending.messages import order_message
 from tests.engine.makers import FOOTPRINT, address, head, order
 

@@ -1,12 +1,12 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cranker.engine.events import Audited, Stopping
 from cranker.engine.limits import HOUR_S, LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.purse import Purse
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Booking, LossHistory, Outcome, Recovered
+from cranker.model.events import Audited, Stopping
+from cranker.model.reasons import Reason
+from cranker.model.records import Booking, LossHistory, Outcome, Recovered
 from tests.engine.makers import address, order, signed
 from tests.engine.player import Cranker
 from tests.engine.world import Rival, World

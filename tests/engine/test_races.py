@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from cranker.engine.policy import Selection
-from cranker.engine.reasons import Reason
+from cranker.model.reasons import Reason
 from tests.engine.makers import address
 from tests.engine.player import Cranker
 from tests.engine.world import BASE_FEE, Rival, World

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Outcome, Route
+from cranker.model.reasons import Reason
+from cranker.model.records import Outcome, Route
 from tests.engine.player import Cranker
 from tests.engine.world import World
 

@@ -3,10 +3,10 @@
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.engine.records import Booking, Order, Outcome, Route, RunKey, Signed
 from cranker.ledger import rollup
 from cranker.ledger.audit import Auditor
 from cranker.ledger.ledger import Ledger
+from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 
 HOUR = 3600
 DAY = 24 * HOUR

@@ -5,11 +5,11 @@ import pytest
 
 from cranker.chain.errors import BadReply, RpcError, Unavailable
 from cranker.chain.replies import Failure, LandedTransaction, SignatureInfo
-from cranker.engine.events import Audited
-from cranker.engine.records import Correction, Outcome
 from cranker.ledger.audit import MAX_CALLS, MAX_REFUSED_CHECKS, Auditor
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import read_report
+from cranker.model.events import Audited
+from cranker.model.records import Correction, Outcome
 from tests.ledger.samples import OTHER_WALLET, WALLET, booked, enter, open_ledger, signature, signed
 
 START = 10_000_000

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from cranker.chain.node import Node
-from cranker.engine.records import Outcome
 from cranker.ledger.audit import Auditor
 from cranker.ledger.reports import read_report
+from cranker.model.records import Outcome
 from tests.ledger.samples import booked, enter, open_ledger
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from solders.hash import Hash
 
-from cranker.engine.records import LossHistory, Outcome, Recovered, Route, RunKey
 from cranker.ledger import schema
 from cranker.ledger.audit import Auditor
 from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import Grouping, read_report
+from cranker.model.records import LossHistory, Outcome, Recovered, Route, RunKey
 from tests.ledger.samples import NOON, U64_MAX, WALLET, address, open_ledger, signed
 
 FORMAT_1 = Path(__file__).with_name("format_1.sql")

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from solders.hash import Hash
 
-from cranker.engine.records import Outcome, Recovered, Route, RunKey
 from cranker.ledger import ledger as ledger_module
 from cranker.ledger import writer
 from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import Grouping, read_report
+from cranker.model.records import Outcome, Recovered, Route, RunKey
 from tests.ledger.samples import U64_MAX, address, booked, enter, open_ledger, signed
 from tests.support.waiting import until
 

@@ -7,11 +7,11 @@ import typer
 from typer.testing import CliRunner
 
 from cranker.cli.report import parse_since, report
-from cranker.engine.records import Outcome
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.reports import read_report
 from cranker.ledger.rollup import Retention
+from cranker.model.records import Outcome
 from tests.ledger.samples import (
     DAY,
     HOUR,

@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from cranker.engine.events import Audited
-from cranker.engine.records import Outcome, RunKey
 from cranker.ledger import anchors, rollup
 from cranker.ledger.anchors import Transfer
 from cranker.ledger.reports import OLDER_RUNS, Grouping, read_report
 from cranker.ledger.rollup import Retention
+from cranker.model.events import Audited
+from cranker.model.records import Outcome, RunKey
 from tests.ledger.samples import (
     DAY,
     HOUR,

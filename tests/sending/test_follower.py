@@ -4,7 +4,7 @@ import pytest
 
 from cranker.chain.errors import Behind, RpcError, Unavailable
 from cranker.chain.replies import AtSlot, Position, Status
-from cranker.engine.events import Lapsed, StatusesRead
+from cranker.model.events import Lapsed, StatusesRead
 from cranker.sending.follower import Follower
 from tests.ledger.samples import signed
 from tests.support.waiting import until

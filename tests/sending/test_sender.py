@@ -7,9 +7,9 @@ from solders.transaction import Transaction
 
 from cranker.chain.errors import RateLimited
 from cranker.chain.replies import Blockhash
-from cranker.engine.actions import Draft, Resend, Send
-from cranker.engine.events import SendRefused, Withdrawn
-from cranker.engine.records import Shape
+from cranker.model.actions import Draft, Resend, Send
+from cranker.model.events import SendRefused, Withdrawn
+from cranker.model.records import Shape
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.sender import Sender

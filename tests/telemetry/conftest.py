@@ -9,8 +9,8 @@ from solders.pubkey import Pubkey
 from structlog.testing import capture_logs
 
 from cranker.chain.replies import EndpointView
-from cranker.engine.events import Scanned
-from cranker.engine.snapshot import Snapshot, WalletView
+from cranker.model.events import Scanned
+from cranker.model.snapshot import Snapshot, WalletView
 from cranker.telemetry.observer import Telemetry
 from tests.support.waiting import until
 

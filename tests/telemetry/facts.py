@@ -6,7 +6,7 @@ import time
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.engine.records import Booking, Order, Route, RunKey, Signed
+from cranker.model.records import Booking, Order, Route, RunKey, Signed
 
 _nonces = itertools.count()
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cranker.engine.reasons import Reason
+from cranker.model.reasons import Reason
 
 PAGE = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
 

@@ -8,9 +8,9 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.errors import Unavailable
 from cranker.chain.streaks import Streak
-from cranker.engine.events import Stopping, Tick
-from cranker.engine.reasons import MEANING, Reason
-from cranker.engine.snapshot import WalletView
+from cranker.model.events import Stopping, Tick
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.snapshot import WalletView
 from cranker.telemetry.health import SILENCE_LIMIT_S
 from cranker.telemetry.server import MetricsError
 from tests.support.waiting import until

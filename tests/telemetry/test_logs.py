@@ -68,7 +68,7 @@ def test_our_types_are_rendered_plainly():
     [line] = logged("""
 from solders.pubkey import Pubkey
 from cranker.curta import RunState
-from cranker.engine.records import Outcome, RunKey
+from cranker.model.records import Outcome, RunKey
 log.info("x", run=RunKey(Pubkey.default(), 4), outcome=Outcome.WON, state=RunState.STARVED,
          ratio=float("nan"), long="x" * 10**6)
 """)

@@ -9,11 +9,11 @@ from prometheus_client import generate_latest
 
 import cranker.chain.node
 from cranker.chain.replies import CallMade
-from cranker.engine.actions import Book, RunChanged
-from cranker.engine.events import Audited, Landing, Planned, RehearsalChanged, StatusesRead
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Correction, Footprint, Outcome, PlannedTurn, Route
-from cranker.engine.snapshot import WalletView
+from cranker.model.actions import Book, RunChanged
+from cranker.model.events import Audited, Landing, Planned, RehearsalChanged, StatusesRead
+from cranker.model.reasons import Reason
+from cranker.model.records import Correction, Footprint, Outcome, PlannedTurn, Route
+from cranker.model.snapshot import WalletView
 from cranker.telemetry.endpoints import METHODS
 from cranker.telemetry.tallies import MAX_LANDINGS_REMEMBERED
 from tests.support.tools import ROOT, needs, output_of

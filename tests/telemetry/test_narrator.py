@@ -1,9 +1,9 @@
 import pytest
 
-from cranker.engine.actions import Book, HaltChanged, RunChanged, WalletChanged
-from cranker.engine.events import Audited, LedgerChanged, RehearsalChanged, Tick
-from cranker.engine.reasons import MEANING, Reason
-from cranker.engine.records import Correction, Outcome
+from cranker.model.actions import Book, HaltChanged, RunChanged, WalletChanged
+from cranker.model.events import Audited, LedgerChanged, RehearsalChanged, Tick
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.records import Correction, Outcome
 from cranker.telemetry import observer
 from cranker.telemetry.narrator import LINES_PER_TOPIC
 from tests.support.waiting import until

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cranker.engine.events import Stopping, Tick
+from cranker.model.events import Stopping, Tick
 from cranker.telemetry.health import SILENCE_LIMIT_S
 from cranker.telemetry.systemd import Notifier
 from tests.support.notify import NotifySocket

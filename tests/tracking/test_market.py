@@ -5,7 +5,7 @@ from solders.system_program import transfer
 
 from cranker.chain.replies import Failure
 from cranker.curta import settle_instruction, turn_instruction
-from cranker.engine.events import Winner
+from cranker.model.events import Winner
 from cranker.tracking.market import winner_of
 from tests.ledger.samples import address
 

@@ -2,7 +2,7 @@ import asyncio
 
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
-from cranker.engine.events import Scanned
+from cranker.model.events import Scanned
 from cranker.tracking.scanner import Scanner
 from tests.support.waiting import until
 

@@ -4,11 +4,11 @@ from solders.compute_budget import set_compute_unit_limit
 
 from cranker import curta
 from cranker.chain.node import Node
-from cranker.engine.actions import WantPlan
-from cranker.engine.events import Planned
-from cranker.engine.records import RunKey
 from cranker.localnet.standin.models import standin_model
-from cranker.sections.planner import Sections
+from cranker.model.actions import WantPlan
+from cranker.model.events import Planned
+from cranker.model.records import RunKey
+from cranker.rehearsal.planner import Sections
 from tests.support.waiting import until
 
 LIMIT_INSTRUCTION_UNITS = 150

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cranker.curta import Run
-from cranker.engine.actions import Action, Book
-from cranker.engine.events import Event
-from cranker.engine.records import Outcome
+from cranker.model.actions import Action, Book
+from cranker.model.events import Event
+from cranker.model.records import Outcome
 
 _RATE_WINDOW_S = 4.0
 

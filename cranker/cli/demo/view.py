@@ -15,7 +15,7 @@ from rich.text import Text
 from cranker.cli.demo.score import FinalBooks, Progress, Score
 from cranker.cli.printing import columns
 from cranker.curta import RunState
-from cranker.engine.records import Outcome
+from cranker.model.records import Outcome
 from cranker.telemetry.text import inert
 
 View = Callable[[Score], None]

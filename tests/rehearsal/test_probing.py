@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cranker.chain.replies import Failure, Simulation
-from cranker.engine.actions import Doubt
-from cranker.engine.events import PlanEnd
 from cranker.localnet.standin.models import standin_model
-from cranker.sections import job
-from cranker.sections.search import Guesser, Trail
-from cranker.sections.trials import Calibration
-from tests.sections.chain import MIB, workers
+from cranker.model.actions import Doubt
+from cranker.model.events import PlanEnd
+from cranker.rehearsal import job
+from cranker.rehearsal.search import Guesser, Trail
+from cranker.rehearsal.trials import Calibration
+from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until
 
 HEAVY = replace(standin_model("quick"), name="heavy", matrix_bytes=(5_000_000,) * 2)

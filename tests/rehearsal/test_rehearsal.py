@@ -6,14 +6,14 @@ from solders.account import Account
 from solders.keypair import Keypair
 
 from cranker.chain.errors import Behind, RateLimited, Unavailable
-from cranker.engine.actions import Doubt
-from cranker.engine.events import PlanEnd
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.localnet.standin.runs import turn_cost
-from cranker.sections import downloads, retries, stage
-from cranker.sections.compare import CannotCompare, compare_next_turn
-from tests.sections.chain import MIB
+from cranker.model.actions import Doubt
+from cranker.model.events import PlanEnd
+from cranker.rehearsal import downloads, retries, stage
+from cranker.rehearsal.compare import CannotCompare, compare_next_turn
+from tests.rehearsal.chain import MIB
 
 QUICK = standin_model("quick")
 WIDE = replace(standin_model("sections63"), name="wide", turn_units=50_000)

@@ -5,9 +5,9 @@ from solders.account import Account
 
 from cranker import curta
 from cranker.chain.errors import RpcError, Unavailable
-from cranker.engine.events import PlanEnd
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
-from cranker.sections import job, retries
+from cranker.model.events import PlanEnd
+from cranker.rehearsal import job, retries
 
 
 @pytest.fixture(autouse=True)

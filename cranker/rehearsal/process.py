@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from cranker.sections.messages import LENGTH, Crashed, Request, frame
+from cranker.rehearsal.messages import LENGTH, Crashed, Request, frame
 
 _REPLY_DEADLINE_S = 60.0
 # The rest of the environment may hold keys and secret URLs.
@@ -110,7 +110,7 @@ async def _spawn() -> asyncio.subprocess.Process:
         sys.executable,
         "-P",
         "-m",
-        "cranker.sections.worker",
+        "cranker.rehearsal.worker",
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,  # it would break up the daemon's JSON log

@@ -22,11 +22,11 @@ from cranker.curta import (
     decode_run_head,
     decode_weights,
 )
-from cranker.engine.records import PlannedTurn
-from cranker.sections.cache import WeightsCache
-from cranker.sections.messages import Advanced, OpenStage, Piece, RunCopy, plan_end
-from cranker.sections.search import Choice, Guesser, Trail
-from cranker.sections.trials import WRONG_SECTIONS, Trial, trial_transaction
+from cranker.model.records import PlannedTurn
+from cranker.rehearsal.cache import WeightsCache
+from cranker.rehearsal.messages import Advanced, OpenStage, Piece, RunCopy, plan_end
+from cranker.rehearsal.search import Choice, Guesser, Trail
+from cranker.rehearsal.trials import WRONG_SECTIONS, Trial, trial_transaction
 
 _DEPOSIT_LAMPORTS = 10**9
 _PLENTY_LAMPORTS = 10**15

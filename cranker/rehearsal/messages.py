@@ -8,9 +8,9 @@ from pathlib import Path
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.events import PlanEnd
-from cranker.engine.records import PlannedTurn, RunKey
-from cranker.sections.trials import Subject, Trial
+from cranker.model.events import PlanEnd
+from cranker.model.records import PlannedTurn, RunKey
+from cranker.rehearsal.trials import Subject, Trial
 
 LENGTH = struct.Struct("<I")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.reasons import Reason
+from cranker.model.reasons import Reason
 
 
 @dataclass(frozen=True, slots=True)

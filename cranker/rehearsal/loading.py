@@ -9,9 +9,9 @@ import structlog
 
 from cranker.chain.errors import ChainError
 from cranker.curta import DecodeError
-from cranker.sections.downloads import Downloads, Survey, batches, slices
-from cranker.sections.messages import LoadCached, LoadPieces, OpenStage
-from cranker.sections.process import Worker
+from cranker.rehearsal.downloads import Downloads, Survey, batches, slices
+from cranker.rehearsal.messages import LoadCached, LoadPieces, OpenStage
+from cranker.rehearsal.process import Worker
 
 log = structlog.get_logger()
 

@@ -7,14 +7,14 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.node import Node
 from cranker.curta import DecodeError, RunHead
-from cranker.engine.records import Footprint, RunKey
-from cranker.sections.downloads import Downloads, Survey, Unsettled
-from cranker.sections.loading import CannotRehearse, Loader
-from cranker.sections.pool import Pool
-from cranker.sections.process import WorkerDied
-from cranker.sections.rehearsal import Closed, Rehearsal
-from cranker.sections.simulator import NoPayer, Simulator
-from cranker.sections.trials import Trial
+from cranker.model.records import Footprint, RunKey
+from cranker.rehearsal.downloads import Downloads, Survey, Unsettled
+from cranker.rehearsal.loading import CannotRehearse, Loader
+from cranker.rehearsal.pool import Pool
+from cranker.rehearsal.process import WorkerDied
+from cranker.rehearsal.rehearsal import Closed, Rehearsal
+from cranker.rehearsal.simulator import NoPayer, Simulator
+from cranker.rehearsal.trials import Trial
 
 _TRIES = 5
 

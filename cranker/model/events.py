@@ -7,7 +7,7 @@ from enum import StrEnum
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.engine.records import Correction, Footprint, PlannedTurn, RunKey, Shape, Signed
+from cranker.model.records import Correction, Footprint, PlannedTurn, RunKey, Shape, Signed
 
 
 @dataclass(frozen=True, slots=True)

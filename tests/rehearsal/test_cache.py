@@ -4,7 +4,7 @@ import pytest
 from solders.hash import Hash
 
 from cranker.localnet.standin.models import standin_model
-from cranker.sections.cache import WeightsCache
+from cranker.rehearsal.cache import WeightsCache
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from enum import StrEnum
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.engine.reasons import Reason
-from cranker.engine.records import Booking, Order, RunKey, Shape
+from cranker.model.reasons import Reason
+from cranker.model.records import Booking, Order, RunKey, Shape
 
 
 @dataclass(frozen=True, slots=True)

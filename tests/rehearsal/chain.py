@@ -17,13 +17,13 @@ from solders.transaction_metadata import FailedTransactionMetadata
 
 from cranker import curta
 from cranker.chain.replies import Account, AtSlot, Failure, Simulation
-from cranker.engine.actions import WantPlan
-from cranker.engine.events import Planned, RehearsalChanged
-from cranker.engine.records import RunKey
 from cranker.localnet.standin.models import config_accounts, standin_model
 from cranker.localnet.standin.oracle import upcoming_sections
 from cranker.localnet.standin.program import PROGRAM_ID, program_accounts
 from cranker.localnet.standin.runs import run_account
+from cranker.model.actions import WantPlan
+from cranker.model.events import Planned, RehearsalChanged
+from cranker.model.records import RunKey
 
 MIB = 1 << 20
 
@@ -216,7 +216,7 @@ def workers(parent=None):
     found = []
     for child in psutil.Process(parent).children():
         try:
-            if "cranker.sections.worker" in child.cmdline():
+            if "cranker.rehearsal.worker" in child.cmdline():
                 found.append(child)
         except psutil.Error:
             continue

@@ -14,8 +14,8 @@ from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, error_name, turn_instruction
 from cranker.engine.fees import MAX_COMPUTE_UNITS
-from cranker.engine.records import Footprint
-from cranker.sections.search import Choice
+from cranker.model.records import Footprint
+from cranker.rehearsal.search import Choice
 
 TURN_POSITION = 3  # among the trial's instructions
 _OVERHEAD_UNITS = 150 * TURN_POSITION  # each instruction before the turn is a builtin's

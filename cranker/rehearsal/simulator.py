@@ -11,13 +11,13 @@ from solders.pubkey import Pubkey
 from cranker.chain.node import Node
 from cranker.chain.replies import Failure
 from cranker.curta import ProgramError, RunHead, error_name
-from cranker.engine.records import RunKey
-from cranker.sections.downloads import Downloads, Survey
-from cranker.sections.messages import plan_end
-from cranker.sections.recent import Recent
-from cranker.sections.retries import patiently
-from cranker.sections.search import Choice
-from cranker.sections.trials import TURN_POSITION, Trial, trial_transaction
+from cranker.model.records import RunKey
+from cranker.rehearsal.downloads import Downloads, Survey
+from cranker.rehearsal.messages import plan_end
+from cranker.rehearsal.recent import Recent
+from cranker.rehearsal.retries import patiently
+from cranker.rehearsal.search import Choice
+from cranker.rehearsal.trials import TURN_POSITION, Trial, trial_transaction
 
 STALE = error_name(ProgramError.STALE_TURN)
 

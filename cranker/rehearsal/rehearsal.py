@@ -3,11 +3,11 @@
 import time
 
 from cranker.curta import RunHead
-from cranker.engine.records import RunKey
-from cranker.sections.downloads import Downloads
-from cranker.sections.messages import Advance, Advanced, LoadRun
-from cranker.sections.process import Worker
-from cranker.sections.trials import Subject
+from cranker.model.records import RunKey
+from cranker.rehearsal.downloads import Downloads
+from cranker.rehearsal.messages import Advance, Advanced, LoadRun
+from cranker.rehearsal.process import Worker
+from cranker.rehearsal.trials import Subject
 
 _TIME_SLICE_S = 0.025
 _LEAST_RELOAD_S = 0.1  # a reload is also a paid call, however near the node is

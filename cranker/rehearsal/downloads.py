@@ -15,10 +15,10 @@ from cranker import curta
 from cranker.chain.node import Node
 from cranker.chain.programs import ELF_OFFSET, deployed_slot, program_data_address
 from cranker.chain.replies import Account, AtSlot
-from cranker.engine.records import Footprint, RunKey
-from cranker.sections.messages import Copied, Piece, RunCopy
-from cranker.sections.retries import patiently
-from cranker.sections.trials import Subject
+from cranker.model.records import Footprint, RunKey
+from cranker.rehearsal.messages import Copied, Piece, RunCopy
+from cranker.rehearsal.retries import patiently
+from cranker.rehearsal.trials import Subject
 
 SLICE_BYTES = 768 * 1024  # a mebibyte in base64
 

@@ -12,9 +12,9 @@ from enum import IntEnum
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.records import RunKey
-from cranker.sections.recent import Recent
-from cranker.sections.trials import Subject
+from cranker.model.records import RunKey
+from cranker.rehearsal.recent import Recent
+from cranker.rehearsal.trials import Subject
 
 _MAX_MODELS = 1024
 _MAX_RUNS_A_MODEL = 64

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import psutil
 
-from cranker.engine.actions import Doubt
-from cranker.engine.events import PlanEnd
 from cranker.localnet.standin.models import standin_model
-from cranker.sections import pool, rehearsal
-from tests.sections.chain import MIB, workers
+from cranker.model.actions import Doubt
+from cranker.model.events import PlanEnd
+from cranker.rehearsal import pool, rehearsal
+from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until
 
 DAEMON = """
 import asyncio
-from cranker.sections.messages import CloseStage
-from cranker.sections.process import Worker
+from cranker.rehearsal.messages import CloseStage
+from cranker.rehearsal.process import Worker
 
 async def main():
     worker = Worker(print)

@@ -4,8 +4,8 @@ from contextlib import suppress
 import pytest
 
 from cranker.localnet.standin.program import PROGRAM_ID
-from cranker.sections.planner import Sections
-from tests.sections.chain import MIB, Asker, StillChain
+from cranker.rehearsal.planner import Sections
+from tests.rehearsal.chain import MIB, Asker, StillChain
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import sys
 from typing import BinaryIO
 
 from cranker.curta import DecodeError
-from cranker.sections import messages
-from cranker.sections.stage import Stage
-from cranker.sections.trials import Subject
+from cranker.rehearsal import messages
+from cranker.rehearsal.stage import Stage
+from cranker.rehearsal.trials import Subject
 
 _NICENESS = 5  # a late send costs more than a late plan, which has a long lead
 

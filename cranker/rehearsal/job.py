@@ -11,22 +11,22 @@ import structlog
 
 from cranker.chain.errors import ChainError
 from cranker.curta import DecodeError, ProgramError, RunHead, error_name
-from cranker.engine.actions import Doubt, WantPlan
-from cranker.engine.events import PlanEnd, Planned
-from cranker.engine.records import Footprint, PlannedTurn, RunKey
-from cranker.sections.downloads import Downloads, Survey, Unsettled
-from cranker.sections.loading import MIB, CannotRehearse, ProgramRefused
-from cranker.sections.messages import Advanced, plan_end
-from cranker.sections.pool import Pool
-from cranker.sections.probing import Allowance, search
-from cranker.sections.process import WorkerDied
-from cranker.sections.recent import Recent
-from cranker.sections.rehearsal import Closed, Rehearsal
-from cranker.sections.retries import pause_s
-from cranker.sections.search import Choice, Guesser, Trail
-from cranker.sections.simulator import NoPayer, Simulator
-from cranker.sections.trials import Calibration, Subject, Trial
-from cranker.sections.trust import Fault, Trust
+from cranker.model.actions import Doubt, WantPlan
+from cranker.model.events import PlanEnd, Planned
+from cranker.model.records import Footprint, PlannedTurn, RunKey
+from cranker.rehearsal.downloads import Downloads, Survey, Unsettled
+from cranker.rehearsal.loading import MIB, CannotRehearse, ProgramRefused
+from cranker.rehearsal.messages import Advanced, plan_end
+from cranker.rehearsal.pool import Pool
+from cranker.rehearsal.probing import Allowance, search
+from cranker.rehearsal.process import WorkerDied
+from cranker.rehearsal.recent import Recent
+from cranker.rehearsal.rehearsal import Closed, Rehearsal
+from cranker.rehearsal.retries import pause_s
+from cranker.rehearsal.search import Choice, Guesser, Trail
+from cranker.rehearsal.simulator import NoPayer, Simulator
+from cranker.rehearsal.trials import Calibration, Subject, Trial
+from cranker.rehearsal.trust import Fault, Trust
 
 log = structlog.get_logger()
 

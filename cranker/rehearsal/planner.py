@@ -7,16 +7,16 @@ from pathlib import Path
 from solders.pubkey import Pubkey
 
 from cranker.chain.node import Node
-from cranker.engine.actions import WantPlan
-from cranker.engine.events import Planned, RehearsalChanged
-from cranker.engine.records import RunKey
-from cranker.sections.downloads import Downloads
-from cranker.sections.job import Job, Shared
-from cranker.sections.loading import Loader
-from cranker.sections.pool import Pool
-from cranker.sections.simulator import Simulator
-from cranker.sections.trials import Subject
-from cranker.sections.trust import Fault, Trust
+from cranker.model.actions import WantPlan
+from cranker.model.events import Planned, RehearsalChanged
+from cranker.model.records import RunKey
+from cranker.rehearsal.downloads import Downloads
+from cranker.rehearsal.job import Job, Shared
+from cranker.rehearsal.loading import Loader
+from cranker.rehearsal.pool import Pool
+from cranker.rehearsal.simulator import Simulator
+from cranker.rehearsal.trials import Subject
+from cranker.rehearsal.trust import Fault, Trust
 
 
 class Sections:

@@ -3,10 +3,10 @@
 import pytest
 
 from cranker.chain.node import Node
-from cranker.engine.actions import Doubt, WantPlan
-from cranker.engine.records import RunKey
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.oracle import upcoming_sections
+from cranker.model.actions import Doubt, WantPlan
+from cranker.model.records import RunKey
 
 
 async def check_plan(localnet, asker, address, *, turns, version=1, doubt=None):

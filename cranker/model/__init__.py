@@ -1,0 +1,1 @@
+"""The frozen events, actions and records that the parts exchange."""
