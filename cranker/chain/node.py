@@ -15,7 +15,7 @@ from solders.transaction import Transaction, VersionedTransaction
 
 from cranker.chain import parsing
 from cranker.chain.endpoint import SEND_METHOD, Endpoint
-from cranker.chain.errors import ChainError, RateLimited, Unavailable
+from cranker.chain.errors import Behind, ChainError, RateLimited, Unavailable
 from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.filters import memcmp_filters
 from cranker.chain.pool import Pool
@@ -43,6 +43,7 @@ MAX_BULK_REPLY_BYTES = 128 * 2**20
 
 _SEND_TIMEOUT_S = 3.0
 _HOT_READ_BYTES = 128 * 2**10
+_TRIES_FOR_ONE_SLOT = 5
 
 
 class Node:
@@ -101,23 +102,35 @@ class Node:
         offset: int = 0,
         commitment: str = "processed",
         min_slot: int | None = None,
+        one_slot: bool = False,
     ) -> AtSlot[list[Account | None]]:
-        """More than MAX_ADDRESSES take several calls, and the slot is then the lowest of theirs."""
-        options = _account_options(commitment, length, offset, min_slot)
-        slots, found = [], []
-        for start in range(0, max(1, len(addresses)), MAX_ADDRESSES):
-            keys = [str(address) for address in addresses[start : start + MAX_ADDRESSES]]
-            small = length is not None and length * len(keys) <= _HOT_READ_BYTES
+        """More addresses than a node takes in one call are read in parts, all at once.
+
+        The slot is then the lowest of theirs. With `one_slot` they are all of that slot, or
+        Behind is raised.
+        """
+        keys = [str(address) for address in addresses]
+        parts = [keys[at : at + MAX_ADDRESSES] for at in range(0, len(keys) or 1, MAX_ADDRESSES)]
+
+        async def read(part: list[str]) -> AtSlot[list[Account | None]]:
+            small = length is not None and length * len(part) <= _HOT_READ_BYTES
             request = Request(
                 "getMultipleAccounts",
-                [keys, options],
-                partial(parsing.accounts, count=len(keys), length=length, offset=offset),
+                [part, _account_options(commitment, length, offset, min_slot)],
+                partial(parsing.accounts, count=len(part), length=length, offset=offset),
                 MAX_REPLY_BYTES if small else MAX_BULK_REPLY_BYTES,
             )
-            read = await self._read(request, HOT if small else BULK, min_slot)
-            slots.append(read.slot)
-            found += read.value
-        return AtSlot(min(slots), found)
+            return await self._read(request, HOT if small else BULK, min_slot)
+
+        if len(parts) == 1:
+            return await read(parts[0])
+        for _ in range(_TRIES_FOR_ONE_SLOT):
+            reads = await asyncio.gather(*map(read, parts))
+            slots = {each.slot for each in reads}
+            if len(slots) == 1 or not one_slot:
+                return AtSlot(min(slots), [account for each in reads for account in each.value])
+            min_slot = max(slots)
+        raise Behind("getMultipleAccounts: the parts of one read keep coming from different slots")
 
     async def program_accounts(
         self,

@@ -283,6 +283,19 @@ async def test_a_long_list_of_addresses_is_split(alone, first):
     assert (len(read.value), first.count(READ)) == (250, 3)
 
 
+async def test_the_parts_of_a_read_can_be_held_to_one_slot(alone, first):
+    first.once(READ, lambda params: in_context([None] * len(params[0]), slot=99))
+    assert (await alone.accounts([ADDRESS] * 101, length=8, one_slot=True)).slot == 100
+
+    def a_slot_each(params):
+        first.slot += 1
+        return in_context([None] * len(params[0]), first.slot)
+
+    first.script[READ] = a_slot_each
+    with pytest.raises(Behind):
+        await alone.accounts([ADDRESS] * 101, length=8, one_slot=True)
+
+
 async def test_the_largest_account_can_be_downloaded(alone, first):
     data = bytes(range(256)) * 40_960
     first.script[READ] = lambda _: in_context([account_json(data)])
