@@ -14,6 +14,11 @@ class EndpointFaults:
     request_rate: float | None = None  # 429 above this many a second
     send_rate: float | None = None
     retry_after_s: int | None = None  # the header on a 429
+    throttled_methods: Collection[str] = ()  # always 429
+    quota_spent: bool = False
+    key_cap: int | None = None  # the most addresses or signatures in one call
+    key_cap_unnamed: bool = False  # the refusal does not say that there is a cap
+    key_header: str | None = None  # "Name: key", without which the answer is 401
     server_errors: float = 0.0
     html: float = 0.0
     truncated: float = 0.0
@@ -28,16 +33,21 @@ class EndpointFaults:
     other_genesis: bool = False
     lag_slots: int = 0
     lag_share: float = 1.0
+    stuck: bool = False  # HTTP is answered from one block for good
+    blockhash_lag_slots: int = 0  # the reply names the present slot all the same
+    wrong_slot_by: int = 0  # in the next reply or notification of each kind
     ws_quiet: bool = False
     ws_refuse: bool = False
     ws_drop_after_s: float | None = None  # each connection is cut at this age
 
     def __post_init__(self) -> None:
         _check_shares(self)
-        if not 0 <= self.lag_slots <= MAX_LAG_SLOTS:
-            raise ValueError(f"lag_slots is 0 to {MAX_LAG_SLOTS}, not {self.lag_slots}")
-        if isinstance(self.disabled_methods, str):
-            raise ValueError("disabled_methods is a list of names")
+        for name in ("lag_slots", "blockhash_lag_slots"):
+            if not 0 <= (slots := getattr(self, name)) <= MAX_LAG_SLOTS:
+                raise ValueError(f"{name} is 0 to {MAX_LAG_SLOTS}, not {slots}")
+        for name in ("disabled_methods", "throttled_methods"):
+            if isinstance(getattr(self, name), str):
+                raise ValueError(f"{name} is a list of names")
 
 
 @dataclass(frozen=True, slots=True)

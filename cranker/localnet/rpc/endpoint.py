@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aiohttp import web
@@ -13,17 +13,17 @@ from solders.signature import Signature
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.faults import EndpointFaults, RateLimit
-from cranker.localnet.rpc import listening, reads, sends
+from cranker.localnet.rpc import listening, plans, reads, sends
 from cranker.localnet.rpc.node import (
     Node,
     answer,
     decode_body,
     encode_body,
-    error_reply,
     methods_in,
 )
 from cranker.localnet.rpc.params import Refusal
 from cranker.localnet.rpc.pubsub import PubSub
+from cranker.localnet.rpc.slips import Slips, kind_of
 from cranker.localnet.transactions import Parsed
 
 _METHODS = reads.METHODS | sends.METHODS
@@ -52,6 +52,8 @@ class Endpoint:
         self._random = cluster.random(f"endpoint {index}")
         self._requests, self._sends = RateLimit(), RateLimit()
         self._resending: dict[Signature, _Resending] = {}
+        self._slips = Slips()
+        self._stuck_at: Block | None = None
         self._listeners = listening.listen_on_pair(port)
         self.rpc_url = f"http://{listening.HOST}:{listening.port_of(self._listeners[0])}"
         self.ws_url = f"ws://{listening.HOST}:{listening.port_of(self._listeners[1])}"
@@ -63,6 +65,8 @@ class Endpoint:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if self.faults.down:
             return listening.cut(request)
+        if plans.lacks_key(self.faults, request.headers):
+            return web.Response(status=401, text="Missing API key")
         if request.headers.get("Upgrade", "").lower() == "websocket":
             return await self.pubsub.serve(request)
         if request.method == "GET" and request.path == "/health":
@@ -76,7 +80,9 @@ class Endpoint:
         self.calls.update(name if name in _METHODS else "unknown" for name in methods)
         delay_s = self._cluster.profile.client_delay_s
         await asyncio.sleep(delay_s)
-        response = await self._turn_away(methods)
+        response = plans.outside_plan(self.faults, calls)
+        if response is None:
+            response = await self._turn_away(methods)
         if response is None:
             response = self._answer(calls)
         await asyncio.sleep(delay_s)
@@ -93,12 +99,7 @@ class Endpoint:
         sent = methods.count("sendTransaction")
         if not (allowed and self._sends.allows(sent, faults.send_rate, now_s)):
             self.counts["rate_limited"] += 1
-            response = web.json_response(
-                error_reply(Refusal(429, "Too many requests"), None), status=429
-            )
-            if faults.retry_after_s is not None:
-                response.headers["Retry-After"] = str(faults.retry_after_s)
-            return response
+            return plans.too_many_requests(faults)
         if self._happens("hangs"):
             await asyncio.sleep(_HANG_S)
             return web.Response(status=504)
@@ -111,6 +112,9 @@ class Endpoint:
     def _answer(self, calls: Any) -> web.Response:
         lags = self.faults.lag_slots and self._random.random() < self.faults.lag_share
         node = self._node(self.faults.lag_slots if lags else 0)
+        self._stuck_at = (self._stuck_at or node.head) if self.faults.stuck else None
+        if self._stuck_at:
+            node = replace(node, head=self._stuck_at)
         reply = answer(calls, lambda method, params: self._dispatch(node, method, params))
         text = "" if reply is None else encode_body(reply) + "\n"
         self.counts["http_bytes"] += len(text)
@@ -130,7 +134,8 @@ class Endpoint:
                     Refusal(-32016, "Minimum context slot has not been reached"),
                 )
             )
-        return _METHODS[method](node, params)
+        result = _METHODS[method](node, params)
+        return self._slips.applied(self.faults, kind_of(method, params), result)
 
     async def _truncate(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         """Half the time the length is honest, and half the time the connection ends early."""

@@ -16,6 +16,7 @@ from cranker.localnet.cluster import Cluster
 from cranker.localnet.rpc import listening
 from cranker.localnet.rpc.node import Node, answer, decode_body, encode_body
 from cranker.localnet.rpc.params import Refusal, invalid, required
+from cranker.localnet.rpc.slips import Slips
 from cranker.localnet.rpc.subscriptions import KINDS, Subscription, subscribe
 
 _MAX_MESSAGE_BYTES = 4_096
@@ -42,6 +43,7 @@ class PubSub:
         self._counts = counts
         self._delay_s = cluster.profile.client_delay_s
         self._ids = count()
+        self._slips = Slips()
         cluster.on_block.append(self._notify)
 
     def subscriptions(self) -> Counter[str]:
@@ -117,6 +119,7 @@ class PubSub:
                 if news and subscription.kind == "signature":
                     del connection.subscriptions[key]
                 for result in [] if node.faults.ws_quiet else news:
+                    result = self._slips.applied(node.faults, key, result)
                     notification = {
                         "jsonrpc": "2.0",
                         "method": f"{subscription.kind}Notification",

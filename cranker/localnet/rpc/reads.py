@@ -80,7 +80,7 @@ def blockhash_of(node: Node, view: Block) -> Json:
 
 def latest_blockhash(node: Node, params: list[Any]) -> Json:
     view = node.view(read.config_at(params, 0))
-    return in_context(view, blockhash_of(node, view))
+    return in_context(view, blockhash_of(node, view.ancestor(node.faults.blockhash_lag_slots)))
 
 
 def is_blockhash_valid(node: Node, params: list[Any]) -> Json:
