@@ -24,7 +24,9 @@ _RIVAL_PRICE = 1_000
 
 
 def localnet(
-    profile: Annotated[str, typer.Option(help="classic, today or fast.")] = "classic",
+    profile: Annotated[
+        str, typer.Option(help="classic, today, fast, public, or a public-* variation.")
+    ] = "classic",
     port: Annotated[
         int,
         typer.Option(min=0, max=65_534, help="For RPC; the websocket takes the next. 0: any free."),
@@ -38,8 +40,8 @@ def localnet(
     rival: Annotated[
         list[str] | None,
         typer.Option(
-            help="eager, pipelining, escalating or front-runner, with a price in micro-lamports; "
-            "repeat for more.",
+            help="eager, pipelining, streaming, escalating or front-runner, with a price in "
+            "micro-lamports; repeat for more.",
             metavar="KIND[:PRICE]",
         ),
     ] = None,

@@ -8,11 +8,13 @@ from solders.pubkey import Pubkey
 from cranker.curta import RUN_TURNS_OFFSET
 from cranker.localnet.accounts import Lookup, Stored, Writes, overlaid
 from cranker.localnet.blocks import Block, Chain, Landed
-from cranker.localnet.books import Entry, entry_for, turn_calls
+from cranker.localnet.books import Entry, entry_for, ties_of, turn_calls
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.leader import BlockSpace
-from cranker.localnet.runtime import Execution, Runtime
-from cranker.localnet.transactions import Parsed
+from cranker.localnet.runtime import Execution, Runtime, debited, payer_refusal, payer_rent_error
+from cranker.localnet.transactions import Parsed, TransactionError
+
+_NEGATIVE_LAMPORTS = 1  # the System program's error for a transfer that is too large
 
 
 class Bank:
@@ -27,9 +29,17 @@ class Bank:
         self.parent = parent
         self.committed: list[Parsed] = []
         self.entries: list[Entry] = []
+        self.ties: set[tuple[Pubkey, Pubkey]] = set()
         self.may_die = True  # False once the handle has been promised something in it
         self._chain = chain
         self._runtime = runtime
+
+    def accepts(self, parsed: Parsed, faults: ClusterFaults) -> bool:
+        """A leader's check on arrival. Fees and credits that still wait do not count."""
+        if self._chain.find(parsed.signature, self.block):
+            return False
+        fee = parsed.terms.fee_lamports(faults.resource_fee)
+        return payer_refusal(self.block.account(parsed.payer), fee) is None
 
     def execute(self, parsed: Parsed, faults: ClusterFaults, above: Writes) -> Execution:
         if not self._chain.is_recent(parsed.blockhash, self.parent):
@@ -44,20 +54,16 @@ class Bank:
         writes: Writes = {}
         executions = []
         for parsed in bundle:
-            execution = self.execute(parsed, faults, writes)
+            execution = self._execute_as_leader(parsed, faults, writes)
             if execution.error:
                 return []
-            if faults.withhold_rewards:
-                execution = _unpaid(parsed, execution, overlaid(writes, self.block.account))
             writes.update(execution.writes)
             executions.append(execution)
         return executions
 
     def process(self, parsed: Parsed, faults: ClusterFaults, space: BlockSpace) -> None:
         """Commit one transaction, even if it fails, unless it cannot enter a block."""
-        execution = self.execute(parsed, faults, {})
-        if faults.withhold_rewards and not execution.error:
-            execution = _unpaid(parsed, execution, self.block.account)
+        execution = self._execute_as_leader(parsed, faults, {})
         if execution.fee_lamports is not None:
             self.commit(parsed, execution, space)
 
@@ -88,8 +94,17 @@ class Bank:
         if space:
             space.charge(landed.cost, parsed.writable)
             block.note_price(parsed)
-        if entry := entry_for(parsed, landed, max(0, self._turns(runs) - turns_before)):
+        turns_won = max(0, self._turns(runs) - turns_before)
+        ties = ties_of(parsed) if space else set()  # the handle's transfers are nobody's costs
+        self.ties |= ties
+        if entry := entry_for(parsed, landed, turns_won, moves_funds=bool(ties)):
             self.entries.append(entry)
+
+    def _execute_as_leader(self, parsed: Parsed, faults: ClusterFaults, above: Writes) -> Execution:
+        execution = self.execute(parsed, faults, above)
+        if faults.withhold_rewards and not execution.error:
+            return _unpaid(parsed, execution, overlaid(above, self.block.account))
+        return execution
 
     def _turns(self, runs: set[Pubkey]) -> int:
         accounts = filter(None, map(self.block.account, runs))
@@ -97,13 +112,27 @@ class Bank:
 
 
 def _unpaid(parsed: Parsed, execution: Execution, before: Lookup) -> Execution:
-    """Burn what the runs paid out, as if it had gone to someone else."""
+    """Burn what the runs paid out. A transfer that needed it fails the transaction."""
     nothing = Stored(0)
     paid = sum(
         (before(run) or nothing).lamports - (execution.writes.get(run) or nothing).lamports
         for run in {call.accounts[1] for call in turn_calls(parsed)}
     )
-    payer = execution.writes.get(parsed.payer)
-    if payer is None or not 0 < paid < payer.lamports:
+    if paid <= 0:
         return execution
-    return replace(execution, writes=execution.writes | {parsed.payer: payer.credited(-paid)})
+    payer, fee = before(parsed.payer) or nothing, execution.fee_lamports or 0
+    if error := _transfer_error(parsed, payer.lamports - fee):
+        return replace(execution, error=error, writes={parsed.payer: debited(payer, fee)})
+    left = debited(execution.writes.get(parsed.payer) or nothing, paid)
+    return replace(execution, writes=execution.writes | {parsed.payer: left})
+
+
+def _transfer_error(parsed: Parsed, lamports: int) -> TransactionError | None:
+    """How the transfers fail, if the payer starts with `lamports` and earns nothing."""
+    for index, call in enumerate(parsed.calls):
+        if transfer := call.transfer():
+            source, to, amount = transfer
+            if source == parsed.payer and amount > lamports:
+                return {"InstructionError": [index, {"Custom": _NEGATIVE_LAMPORTS}]}
+            lamports += amount * ((to == parsed.payer) - (source == parsed.payer))
+    return payer_rent_error(lamports)

@@ -1,4 +1,7 @@
-"""The true books: what each signer's turns earned and cost, from the lamports that moved."""
+"""The true books: what each operator's turns earned and cost, from the lamports that moved.
+
+An operator is a wallet with every account that its own transactions move lamports to or from.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -10,11 +13,12 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import DecodeError, Settle, Turn, decode_instruction
 from cranker.localnet.blocks import Landed
-from cranker.localnet.standin.program import PROGRAM_ID
+from cranker.localnet.standin.program import PROGRAM_ID, known_keypair
 from cranker.localnet.transactions import Call, Parsed, TransactionError
 
 MAX_ENTRIES = 100_000
 TIP_ACCOUNTS = tuple(Pubkey(bytes(Hash.hash(b"localnet tip %d" % n))) for n in range(8))
+_FAUCET = known_keypair("faucet").pubkey()
 
 
 class Entry(NamedTuple):
@@ -29,6 +33,7 @@ class Entry(NamedTuple):
     fee_lamports: int
     tip_lamports: int
     failure: int | str | None  # the program's error code, or the runtime's name for the error
+    funding: bool = False  # it only moves an operator's own lamports: a funding or a sweep
 
 
 @dataclass(slots=True)
@@ -37,9 +42,10 @@ class Books:
     rewards_lamports: int = 0
     fees_lamports: int = 0
     tips_lamports: int = 0
-    landed: int = 0  # transactions, the failed ones among them
+    landed: int = 0  # transactions, the failed ones among them, but no funding
     failed: int = 0
-    wasted_lamports: int = 0  # fees and tips of transactions that failed
+    wasted_lamports: int = 0  # fees and tips of transactions that failed, and of funding
+    funding_lamports: int = 0  # that last part alone
     failures: Counter[int | str] = field(default_factory=Counter)
     entries: list[Entry] = field(default_factory=list)  # oldest first
 
@@ -63,6 +69,10 @@ class Books:
         self.rewards_lamports += times * (entry.net_lamports + spent)
         self.fees_lamports += times * entry.fee_lamports
         self.tips_lamports += times * entry.tip_lamports
+        if entry.funding:
+            self.wasted_lamports += times * spent
+            self.funding_lamports += times * spent
+            return
         self.landed += times
         if entry.failure is not None:
             self.failed += times
@@ -77,6 +87,7 @@ class Books:
         self.landed += other.landed
         self.failed += other.failed
         self.wasted_lamports += other.wasted_lamports
+        self.funding_lamports += other.funding_lamports
         self.failures += other.failures
 
 
@@ -86,8 +97,13 @@ class Bookkeeper:
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque(maxlen=MAX_ENTRIES)
         self._by_signer: dict[Pubkey, Books] = {}
+        self._operators: dict[Pubkey, set[Pubkey]] = {}  # each account's, with itself
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[Entry], ties: Iterable[tuple[Pubkey, Pubkey]]) -> None:
+        for one, other in ties:
+            if other not in self._operator(one):
+                joined = self._operator(one) | self._operator(other)
+                self._operators.update(dict.fromkeys(joined, joined))
         for entry in entries:
             self.entries.append(entry)
             self._by_signer.setdefault(entry.signer, Books()).count(entry, 1)
@@ -98,13 +114,17 @@ class Bookkeeper:
             self._by_signer[entry.signer].count(entry, -1)
 
     def books(self, signers: Iterable[Pubkey] | None, with_entries: bool) -> Books:
-        wanted = set(self._by_signer if signers is None else signers)
+        asked = self._by_signer if signers is None else signers
+        wanted = {account for signer in asked for account in self._operator(signer)}
         books = Books()
         for signer in wanted & self._by_signer.keys():
             books.absorb(self._by_signer[signer])
         if with_entries:
             books.entries = [entry for entry in self.entries if entry.signer in wanted]
         return books
+
+    def _operator(self, account: Pubkey) -> set[Pubkey]:
+        return self._operators.get(account) or {account}
 
 
 def turn_calls(parsed: Parsed) -> list[Call]:
@@ -115,11 +135,17 @@ def tip_lamports(parsed: Parsed) -> int:
     return sum(lamports for _, to, lamports in parsed.transfers() if to in TIP_ACCOUNTS)
 
 
-def entry_for(parsed: Parsed, landed: Landed, turns_won: int) -> Entry | None:
+def ties_of(parsed: Parsed) -> set[tuple[Pubkey, Pubkey]]:
+    """The accounts between which it moves lamports, tips and airdrops aside."""
+    pairs = {(source, to) for source, to, _ in parsed.transfers() if to not in TIP_ACCOUNTS}
+    return {pair for pair in pairs if _FAUCET not in pair}
+
+
+def entry_for(parsed: Parsed, landed: Landed, turns_won: int, *, moves_funds: bool) -> Entry | None:
     """None for what is no part of cranking: deposits, withdrawals, opening a run."""
     work = [call for call in parsed.calls if _is_a(call, Turn) or _is_a(call, Settle)]
     tip = tip_lamports(parsed)
-    if not work and not tip:
+    if not work and not tip and not moves_funds:
         return None
     net = landed.balances_after[0] - landed.balances_before[0]
     if landed.error is None:
@@ -136,6 +162,7 @@ def entry_for(parsed: Parsed, landed: Landed, turns_won: int) -> Entry | None:
         fee_lamports=landed.fee_lamports,
         tip_lamports=0 if landed.error else tip,
         failure=_failure(landed.error) if landed.error else None,
+        funding=not work and not tip,
     )
 
 

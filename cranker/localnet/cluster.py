@@ -16,14 +16,16 @@ from cranker.localnet.blocks import Block, Chain
 from cranker.localnet.books import Bookkeeper, tip_lamports
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.leader import TAKES_PER_SLOT, BlockSpace, Offer, Queue
+from cranker.localnet.links import SLOTS_PER_LEADER, Leader
+from cranker.localnet.network import Network
 from cranker.localnet.profiles import Profile
 from cranker.localnet.runtime import Runtime
 from cranker.localnet.transactions import Parsed
 
 MAX_SAMPLES = 720
 SAMPLE_PERIOD_S = 60
-_SLOTS_PER_LEADER = 4
 _BUNDLE_LIFE_BLOCKS = 2
+_BUNDLE_RANK_SCALE = 1_000  # a bundle's rank is finer than a transaction's
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,17 +49,16 @@ class Cluster:
         self.bookkeeper = Bookkeeper()
         self.counts: Counter[str] = Counter()
         self.fork_orders: list[ForkOrder] = []
-        self.transactions: Queue[Parsed] = Queue(self.random("ties"))
         self.on_block: list[Callable[[Block], None]] = []
         self.on_take: list[Callable[[], None]] = []
         self.before_execution: list[Callable[[Parsed, BlockSpace], None]] = []
         self._bundles: Queue[Sequence[Parsed]] = Queue(self.random("bundle ties"))
-        self._link = self.random("link")
         self._schedule = self.random("schedule")
         self._block_ended = asyncio.Event()
         self._forwarded = asyncio.Event()
         self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
         self._first_slot = self.bank.block.slot
+        self.network = Network(profile, seed, self._accepts, self._first_slot, time.monotonic())
         # The newest slot, and the slots and transactions of the period that it ended. The first
         # stands for the time before the start.
         self._sample_slots = round(SAMPLE_PERIOD_S / profile.slot_s)
@@ -71,8 +72,13 @@ class Cluster:
     def simulator(self, view: Block) -> Bank:
         return Bank(self.chain, self.runtime, view, view)
 
-    def forward(self, parsed: Parsed, sent_s: float | None = None) -> None:
-        """Send a verified transaction from a node to the leader, now or at a monotonic time."""
+    def forward(
+        self, parsed: Parsed, sent_s: float | None = None, *, to: Leader | None = None
+    ) -> None:
+        """Send a verified transaction as a node does, or `to` one leader of `network.schedule`.
+
+        It leaves now, or at a monotonic time.
+        """
         head, terms = self.chain.head, parsed.terms
         hashed_at = self.chain.hash_height(parsed.blockhash, head)
         if hashed_at is None:
@@ -88,7 +94,11 @@ class Cluster:
             parsed.writable,
             last_height,
         )
-        self.transactions.send(offer, self._arrival_s(sent_s))
+        sent_s = time.monotonic() if sent_s is None else sent_s
+        if to:
+            self.network.send_to(to, offer, sent_s)
+        else:
+            self.network.send(offer, sent_s)
         self._forwarded.set()
 
     def forward_bundle(self, bundle: Sequence[Parsed]) -> None:
@@ -98,13 +108,14 @@ class Cluster:
         offer = Offer(
             key=tuple(parsed.signature for parsed in bundle),
             item=bundle,
-            rank=tip * 10**9 // units,
+            rank=tip * 10**6 * _BUNDLE_RANK_SCALE // units,
             price=(tip + priority) * 10**6 // units,
             requested_cost=sum(parsed.terms.requested_cost for parsed in bundle),
             writable={key for parsed in bundle for key in parsed.writable},
             last_height=self.bank.block.height + _BUNDLE_LIFE_BLOCKS,
         )
-        self._bundles.send(offer, self._arrival_s())
+        travel_s = self.network.links.travel_s(self.network.leader)
+        self._bundles.send(offer, time.monotonic() + travel_s)
 
     async def next_block(self) -> Block:
         await self._block_ended.wait()
@@ -122,11 +133,11 @@ class Cluster:
         started_s = time.monotonic()
         while True:
             start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
-            space = BlockSpace(self.profile.block_limit, self.profile.account_limit)
+            space = self.network.space
             for take in range(1, TAKES_PER_SLOT + 1):
                 await self._take_bundles(space)
                 await self._take_transactions(space)
-                while await self._arrival_before(start_s + take * slot_s / TAKES_PER_SLOT):
+                while await self._work_before(start_s + take * slot_s / TAKES_PER_SLOT):
                     await self._take_transactions(space)
             # A starved process skips the slots that it missed, rather than rush through them.
             missed = max(0, int((time.monotonic() - start_s) / slot_s) - 1)
@@ -136,21 +147,22 @@ class Cluster:
                 slot += 1
             self._end_block(slot)
 
-    async def _arrival_before(self, end_s: float) -> bool:
-        """Wait until a transaction reaches the leader, or until `end_s`."""
+    async def _work_before(self, end_s: float) -> bool:
+        """Wait until the leader has something new to take, or until `end_s`."""
         await asyncio.sleep(0)  # a leader that is behind must still let the nodes answer
         while (now_s := time.monotonic()) < end_s:
-            if self.transactions.next_arrival_s <= now_s:
+            if self.network.deliver(now_s):
                 return True
             self._forwarded.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(end_s, self.transactions.next_arrival_s) - now_s):
+                async with asyncio.timeout(min(end_s, self.network.next_event_s) - now_s):
                     await self._forwarded.wait()
         return False
 
     async def _take_bundles(self, space: BlockSpace) -> None:
         now_s, floor = time.monotonic(), self.faults.price_floor
-        for bundle in self._bundles.take(now_s, self.bank.block.height, space, floor):
+        rank_floor = self.network.leader.rank_floor * _BUNDLE_RANK_SCALE
+        for bundle in self._bundles.take(now_s, self.bank.block.height, space, floor, rank_floor):
             if self._leader_takes_bundles():
                 self._process_bundle(bundle, space)
                 await asyncio.sleep(0)
@@ -159,7 +171,7 @@ class Cluster:
         for listener in self.on_take:
             listener()
         bank, now_s, floor = self.bank, time.monotonic(), self.faults.price_floor
-        for parsed in self.transactions.take(now_s, bank.block.height, space, floor):
+        for parsed in self.network.take(now_s, bank.block.height, floor):
             self._announce(parsed, space)
             bank.process(parsed, self.faults, space)
             await asyncio.sleep(0)  # a full take is long enough to hold up replies
@@ -172,12 +184,15 @@ class Cluster:
         for parsed, execution in zip(bundle, executions, strict=False):
             self.bank.commit(parsed, execution, space)
 
+    def _accepts(self, parsed: Parsed) -> bool:
+        return self.bank.accepts(parsed, self.faults)
+
     def _announce(self, parsed: Parsed, space: BlockSpace) -> None:
         for listener in self.before_execution:
             listener(parsed, space)
 
     def _leader_takes_bundles(self) -> bool:
-        leader = self.random(f"leader {self.bank.block.slot // _SLOTS_PER_LEADER}")
+        leader = self.random(f"leader {self.bank.block.slot // SLOTS_PER_LEADER}")
         return leader.random() >= self.faults.bundleless_leaders
 
     def _end_block(self, next_slot: int) -> None:
@@ -186,10 +201,11 @@ class Cluster:
             block.least_price = min(floor, block.least_price or floor)
         if bank.parent is not self.chain.head:
             self.bookkeeper.undo(self.chain.head.slot)
-        self.bookkeeper.add(bank.entries)
+        self.bookkeeper.add(bank.entries, bank.ties)
         self.chain.publish(block)
         self._sample(block)
         self.bank = self._begin(bank.parent if self._abandon(bank) else block, next_slot)
+        self.network.begin(next_slot, time.monotonic())
         for listener in self.on_block:
             listener(block)
         self._block_ended.set()
@@ -224,7 +240,3 @@ class Cluster:
     def _begin(self, parent: Block, slot: int) -> Bank:
         block = self.chain.begin(parent, slot, int(time.time()))
         return Bank(self.chain, self.runtime, block, parent)
-
-    def _arrival_s(self, sent_s: float | None = None) -> float:
-        delay_s = self.profile.leader_delay_s + self._link.random() * self.profile.jitter_s
-        return (time.monotonic() if sent_s is None else sent_s) + delay_s

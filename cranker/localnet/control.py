@@ -18,13 +18,14 @@ from cranker.localnet.books import Books
 from cranker.localnet.cluster import Cluster, ForkOrder
 from cranker.localnet.faults import ClusterFaults, EndpointFaults, switch
 from cranker.localnet.openers import Baiter, SteadyOpener
-from cranker.localnet.rivals import KINDS, FrontRunner, Racer, pipeline_depth
+from cranker.localnet.rivals import KINDS, FrontRunner, Racer
 from cranker.localnet.rpc.bundles import BundleEngine
 from cranker.localnet.rpc.endpoint import Endpoint
 from cranker.localnet.stage import LocalnetError, RunOrder, Stage, head_bytes, run_head
 from cranker.localnet.standin.models import StandinModel
 from cranker.localnet.standin.oracle import upcoming_turns
 from cranker.localnet.standin.runs import run_bytes
+from cranker.localnet.tactics import tactics_of
 
 _RIVAL_LAMPORTS = 10**13
 
@@ -169,15 +170,8 @@ class Control:
         if kind == "front-runner":
             rival = FrontRunner(cluster, key, runs)
         else:
-            rival = Racer(
-                cluster,
-                self._stage,
-                key,
-                runs,
-                price=price,
-                max_price=max(price, max_price) if kind == "escalating" else price,
-                depth=pipeline_depth(cluster) if kind == "pipelining" else 1,
-            )
+            tactics = tactics_of(kind, cluster.profile, price, max_price)
+            rival = Racer(cluster, self._stage, key, runs, tactics)
         rival.start()
         self._rivals[key.pubkey()] = rival
         return key.pubkey()

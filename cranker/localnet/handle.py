@@ -218,7 +218,7 @@ class Localnet:
     async def books(
         self, wallets: Wallet | Iterable[Wallet] | None = None, *, entries: bool = True
     ) -> Books:
-        """The sum over these signers, or over all."""
+        """The sum over these wallets and their fuses, or over everyone."""
         if isinstance(wallets, Pubkey | Keypair):
             wallets = [wallets]
         signers = None if wallets is None else [_address(wallet) for wallet in wallets]

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from random import Random
 from typing import Generic, TypeVar
 
@@ -14,6 +15,7 @@ MAX_WAITING = 10_000
 # Agave hands a worker this much at a time: a quarter of 60M units, shared among four workers.
 _BATCH_COST = 3_750_000
 _BATCH_OFFERS = 64
+_PACING_STEP_S = 0.0001  # far below the 4 ms in which a full turn's space is released
 
 T = TypeVar("T")
 
@@ -30,13 +32,28 @@ class Offer(Generic[T]):
 
 
 class BlockSpace:
-    """The cost that one block has used, in all and on each writable account."""
+    """The cost that one block has used, in all and on each writable account.
 
-    def __init__(self, block_limit: int, account_limit: int) -> None:
+    Its space is released evenly over `pacing_s` from `opened_s`.
+    """
+
+    def __init__(
+        self, block_limit: int, account_limit: int, opened_s: float = 0.0, pacing_s: float = 0.0
+    ) -> None:
         self.refused: set[Hashable] = set()  # offers that must wait for the next block
-        self._block_left = block_limit
+        self.resume_s = math.inf  # when an offer that pacing holds back may go
+        self._block_limit = self._block_left = block_limit
         self._account_limit = account_limit
+        self._opened_s = opened_s
+        self._pacing_s = pacing_s
         self._used: Counter[Hashable] = Counter()
+
+    def released_s(self, reserved_cost: int = 0) -> float:
+        """From when more has been released than used. Any budget at all admits one more offer."""
+        if not self._pacing_s:
+            return -math.inf
+        used_share = 1 - (self._block_left - reserved_cost) / self._block_limit
+        return self._opened_s + self._pacing_s * used_share + _PACING_STEP_S
 
     def fits(self, cost: int, writable: Collection[Hashable]) -> bool:
         most_used = self._account_limit - cost
@@ -55,16 +72,12 @@ class Queue(Generic[T]):
         self._random = random
         self._capacity = capacity
         self._travelling: list[tuple[float, float, Offer[T]]] = []
-        self._waiting: dict[Hashable, tuple[float, Offer[T]]] = {}
+        self._waiting: dict[Hashable, tuple[tuple[int, float], Offer[T]]] = {}
 
     def send(self, offer: Offer[T], arrival_s: float) -> None:
         if len(self._travelling) < self._capacity:
             # The draw settles ties of rank, so that arriving first is no help.
             heapq.heappush(self._travelling, (arrival_s, self._random.random(), offer))
-
-    @property
-    def next_arrival_s(self) -> float:
-        return self._travelling[0][0] if self._travelling else math.inf
 
     def pending(self) -> list[Offer[T]]:
         """Every offer, whether it has arrived or not."""
@@ -75,26 +88,35 @@ class Queue(Generic[T]):
         """What has arrived, best first. Beyond the capacity, the worst are dropped."""
         while self._travelling and self._travelling[0][0] <= now_s:
             _, draw, offer = heapq.heappop(self._travelling)
-            self._waiting.setdefault(offer.key, (draw, offer))
-        ranked = sorted(self._waiting.values(), key=lambda pair: (-pair[1].rank, pair[0]))
+            self._waiting.setdefault(offer.key, ((-offer.rank, draw), offer))
+        ranked = sorted(self._waiting.values(), key=itemgetter(0))
         for _, offer in ranked[self._capacity :]:
             del self._waiting[offer.key]
         return [offer for _, offer in ranked[: self._capacity]]
 
-    def take(self, now_s: float, height: int, space: BlockSpace, floor: int = 0) -> Iterator[T]:
+    def take(
+        self, now_s: float, height: int, space: BlockSpace, floor: int = 0, rank_floor: int = 0
+    ) -> Iterator[T]:
         """Yield what fits at its requested cost; the rest waits for the next block.
 
         The caller charges `space` with what each one really used before asking for the next.
         """
         batch: list[Offer[T]] = []
         batch_cost = 0
+        space.resume_s = math.inf
         for offer in self.waiting(now_s):
             if height > offer.last_height:
                 del self._waiting[offer.key]
-            elif offer.price >= floor and offer.key not in space.refused:
+            elif (
+                offer.price >= floor and offer.rank >= rank_floor and offer.key not in space.refused
+            ):
+                if space.released_s() > now_s:
+                    space.resume_s = space.released_s()
+                    return
                 batch.append(offer)
                 batch_cost += offer.requested_cost
-                if batch_cost >= _BATCH_COST or len(batch) == _BATCH_OFFERS:
+                full = batch_cost >= _BATCH_COST or len(batch) == _BATCH_OFFERS
+                if full or space.released_s(batch_cost) > now_s:
                     yield from self._admit(batch, space)
                     batch, batch_cost = [], 0
         yield from self._admit(batch, space)

@@ -28,7 +28,7 @@ class Baiter:
     def _look(self) -> None:
         if not self.thresholds:
             return
-        offers = self._cluster.transactions.pending()
+        offers = self._cluster.network.pending()
         waiting = Counter(call.accounts[1] for each in offers for call in turn_calls(each.item))
         for run, threshold in list(self.thresholds.items()):
             if waiting[run] >= threshold:

@@ -18,11 +18,24 @@ class Profile:
     blockhash_life_blocks: int = 150
     skipped_share: float = 0.0  # of slots, which then have no block
     history_transactions: int = 30_000
+    # A new leader every four slots, which holds, wipes, filters repeats and paces its blocks.
+    leaders_rotate: bool = False
+    leader_spread_s: float = 0.0  # each leader is up to this much further than `leader_delay_s`
+    rank_floors: tuple[int, ...] = (0,)  # dealt evenly among the leaders
+    lost_share: float = 0.0  # of copies, each on its way to one leader
+    late_share: float = 0.0
+    late_s: float = 0.1  # a late copy takes up to this much longer
+    outage_share: float = 0.0  # of 50 ms spans, in which all sends to a leader are lost
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if getattr(self, field.name) < 0:
+            value = getattr(self, field.name)
+            if field.name != "rank_floors" and value < 0:
                 raise ValueError(f"{field.name} cannot be negative")
+            if field.name.endswith("_share") and value > 1:
+                raise ValueError(f"{field.name} is a share from 0 to 1, not {value}")
+        if not self.rank_floors:
+            raise ValueError("rank_floors holds at least one rank")
         if self.slot_s < 0.01:
             raise ValueError("slot_s is at least 0.01")
         if self.finalized_slots < 1:
@@ -31,9 +44,25 @@ class Profile:
             raise ValueError("skipped_share is below 1")
 
 
+_TODAY = Profile(0.2, 20_000_000, 50_000_000, 0.03, 0.01, 0.02, 1, True)
+_PUBLIC = replace(
+    _TODAY,
+    leaders_rotate=True,
+    leader_delay_s=0.005,
+    leader_spread_s=0.105,
+    jitter_s=0.012,
+    late_share=0.02,
+    lost_share=0.03,
+)
+
 PROFILES = {
     "classic": Profile(0.4, 12_000_000, 60_000_000, 0.04, 0.04, 0.02, 32, False),
-    "today": Profile(0.2, 20_000_000, 50_000_000, 0.03, 0.01, 0.02, 1, True),
+    "today": _TODAY,
+    "public": _PUBLIC,
+    "public-lossy": replace(_PUBLIC, lost_share=0.2),
+    "public-outages": replace(_PUBLIC, lost_share=0.01, outage_share=0.03),
+    "public-jitter": replace(_PUBLIC, jitter_s=0.07, late_share=0.0, lost_share=0.0),
+    "public-busy": replace(_PUBLIC, rank_floors=(0, 0, 4_000, 40_000)),
     # Classic's limits at five times the speed, for tests.
     "fast": Profile(0.08, 12_000_000, 60_000_000, 0.008, 0.008, 0.002, 2, False),
 }

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from functools import partial
 
 from solders.compute_budget import set_compute_unit_limit, set_compute_unit_price
 from solders.instruction import AccountMeta, Instruction
@@ -17,33 +17,14 @@ from cranker.localnet.leader import BlockSpace
 from cranker.localnet.stage import Stage, head_bytes, run_head
 from cranker.localnet.standin.oracle import upcoming_turns
 from cranker.localnet.standin.program import PROGRAM_ID
+from cranker.localnet.tactics import Contender, Fate, Race, Tactics
 from cranker.localnet.transactions import MAX_COMPUTE_UNITS, Parsed, sign
 
-KINDS = ("eager", "pipelining", "escalating", "front-runner")
-
-# Two micro-lamports are the least step that always changes a full turn's rank.
-_LADDER_STEP = 2
-_LADDER_RUNGS = 200
-_LEAST_RAISE = 100
-
-
-@dataclass(slots=True)
-class _Race:
-    """One rival's state on one run."""
-
-    in_flight: list[tuple[int, Parsed]] = field(default_factory=list)  # with each one's turn
-    next_turn: int = 0
-    rung: int = 0
-    next_send_s: float = 0.0
-    draining: bool = False
+KINDS = ("eager", "pipelining", "streaming", "escalating", "front-runner")
 
 
 class Racer:
-    """Sees each slot as it ends, and keeps `depth` turns in flight beyond the head that it saw.
-
-    Above a depth of one, its price falls a little with each turn so that the leader keeps its
-    order; at the foot of that ladder, or after a turn that came early, it lets all land first.
-    """
+    """Sees each slot as it ends, and signs and sends what its tactics call for."""
 
     def __init__(
         self,
@@ -51,21 +32,17 @@ class Racer:
         stage: Stage,
         key: Keypair,
         runs: Collection[Pubkey] | None,
-        *,
-        price: int,
-        max_price: int,
-        depth: int,
+        tactics: Tactics,
     ) -> None:
         self._cluster = cluster
         self._stage = stage
         self._key = key
-        self._price = price
-        self._max_price = max_price
-        self._depth = depth
+        self._depth = tactics.depth
+        self._contender = Contender(tactics, cluster.profile)
         self._joins_new_runs = runs is None
         if runs is None:
             runs = [at for at in cluster.bank.block.accounts() if run_head(cluster.bank.block, at)]
-        self._races = {run: _Race() for run in runs}
+        self._races: dict[Pubkey, Race[Parsed]] = {run: Race() for run in runs}
         self._nonce = 0
 
     def start(self) -> None:
@@ -78,34 +55,25 @@ class Racer:
         if self._joins_new_runs:
             for address in block.writes.keys() - self._races.keys():
                 if head_bytes(block, address):
-                    self._races[address] = _Race()
+                    self._races[address] = Race()
         for run, race in list(self._races.items()):
             head = run_head(block, run)
             if head and head.state is RunState.RUNNING and head.model in self._stage.models:
-                self._review(race, block, head)
+                fate = partial(self._fate, block)
+                self._contender.review(race, time.monotonic(), head.turns, fate)
                 self._send(race, block, run, head)
             elif self._joins_new_runs and run not in block.writes:
                 # Not in the block that ended the run, which may yet be abandoned.
                 del self._races[run]
 
-    def _review(self, race: _Race, block: Block, head: RunHead) -> None:
-        chain, unresolved, lost = self._cluster.chain, [], False
-        for turn, parsed in race.in_flight:
-            landed = chain.find(parsed.signature, block)
-            if landed is None and chain.is_recent(parsed.blockhash, block):
-                unresolved.append((turn, parsed))
-            elif landed is None or landed.error:
-                race.draining |= turn >= head.turns
-                lost |= turn < head.turns
-        if lost:
-            self._price = min(self._max_price, max(2 * self._price, _LEAST_RAISE))
-        race.in_flight = unresolved
-        if all(turn < head.turns for turn, _ in unresolved):
-            race.next_turn, race.rung, race.draining = head.turns, 0, False
-        race.next_turn = max(race.next_turn, head.turns)
+    def _fate(self, block: Block, parsed: Parsed) -> Fate:
+        chain = self._cluster.chain
+        if landed := chain.find(parsed.signature, block):
+            return Fate.FAILED if landed.error else Fate.WON
+        return Fate.PENDING if chain.is_recent(parsed.blockhash, block) else Fate.FAILED
 
-    def _send(self, race: _Race, block: Block, run: Pubkey, head: RunHead) -> None:
-        model, profile = self._stage.models[head.model], self._cluster.profile
+    def _send(self, race: Race[Parsed], block: Block, run: Pubkey, head: RunHead) -> None:
+        model = self._stage.models[head.model]
         affordable = head.budget_remaining // max(1, head.next_turn_cost)
         self._nonce += 1
         turns = upcoming_turns(
@@ -117,24 +85,14 @@ class Racer:
             nonce=self._nonce,
             version=self._stage.program_version,
         )
-        # The news takes one delay to reach it, and its transaction another to reach a node.
-        race.next_send_s = max(race.next_send_s, time.monotonic() + 2 * profile.client_delay_s)
-        for instruction in turns[race.next_turn - head.turns :]:
-            if race.draining or race.rung > _LADDER_RUNGS:
-                return
-            budget = _budget(self._price_at(race.rung))
-            parsed = sign([*budget, instruction], [self._key], block.ancestor(1).hash)
-            self._cluster.forward(parsed, race.next_send_s)
-            race.in_flight.append((race.next_turn, parsed))
-            race.next_turn += 1
-            if self._depth > 1:
-                race.rung += 1
-                race.next_send_s += 1.05 * profile.jitter_s  # so that none overtakes another
 
-    def _price_at(self, rung: int) -> int:
-        if self._depth == 1:
-            return self._price
-        return max(self._price, _LADDER_RUNGS * _LADDER_STEP) - rung * _LADDER_STEP
+        def send(turn: int, price: int, at_s: float) -> Parsed:
+            instructions = [*_budget(price), turns[turn - head.turns]]
+            parsed = sign(instructions, [self._key], block.ancestor(1).hash)
+            self._cluster.forward(parsed, at_s)
+            return parsed
+
+        self._contender.send(race, time.monotonic(), head.turns, len(turns), send)
 
 
 class FrontRunner:
@@ -164,11 +122,6 @@ class FrontRunner:
         parsed = sign([*budget, *copies], [self._key], bank.parent.ancestor(1).hash)
         for execution in bank.execute_all([parsed], self._cluster.faults):
             bank.commit(parsed, execution, space)
-
-
-def pipeline_depth(cluster: Cluster) -> int:
-    """Two slots of full turns, and two for the time that news and sends take."""
-    return 2 * (cluster.profile.account_limit // MAX_COMPUTE_UNITS) + 2
 
 
 def _budget(price: int) -> list[Instruction]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from solders.account import Account
 from solders.clock import Clock
 from solders.litesvm import LiteSVM
+from solders.message import MessageV1
 from solders.pubkey import Pubkey
 from solders.rent import Rent
 from solders.system_program import ID as SYSTEM_PROGRAM
@@ -69,11 +70,10 @@ class Runtime:
         accounts = {key: lookup(key) for key in parsed.keys}
         fee = parsed.terms.fee_lamports(resource_fee)
         payer = accounts[parsed.payer]
-        if payer is None:
-            return Execution("AccountNotFound")
-        if refusal := _payer_refusal(payer, fee):
+        refusal = payer_refusal(payer, fee)
+        if refusal or payer is None:
             return Execution(refusal)
-        fee_only: Writes = {parsed.payer: payer.credited(-fee) if payer.lamports > fee else None}
+        fee_only: Writes = {parsed.payer: debited(payer, fee)}
 
         code = {key: _program_data(account, lookup) for key, account in accounts.items()}
         loaded = accounts | dict(pair for pair in code.values() if pair)
@@ -89,6 +89,9 @@ class Runtime:
                 unusable = {"InstructionError": [index, "UnsupportedProgramId"]}
                 return Execution(unusable, fee, fee_only, loaded_bytes)
 
+        # Settled first, so that the instructions see what the real fee leaves.
+        if difference := fee - _litesvm_fee(parsed):
+            accounts[parsed.payer] = payer.credited(-difference)
         for key, account in accounts.items():
             if account and (pair := code[key]):
                 self._deploy(key, account, *pair)
@@ -111,12 +114,6 @@ class Runtime:
             for key, account in result.post_accounts()
             if key in parsed.writable
         }
-        # LiteSVM charges by its own schedule, which knows no resource fee.
-        if shortfall := fee - meta.fee():
-            paid = writes[parsed.payer] or Stored(0)
-            if paid.lamports < shortfall:
-                return Execution("InsufficientFundsForFee")
-            writes[parsed.payer] = paid.credited(-shortfall)
         return Execution(None, fee, writes, loaded_bytes, meta)
 
     def _deploy(self, address: Pubkey, program: Stored, data_address: Pubkey, data: Stored) -> None:
@@ -141,14 +138,31 @@ class Runtime:
             self._hold(next(iter(self._held)), None)
 
 
-def _payer_refusal(payer: Stored, fee_lamports: int) -> TransactionError | None:
+def debited(account: Stored, lamports: int) -> Stored | None:
+    return account.credited(-lamports) if account.lamports > lamports else None
+
+
+def payer_refusal(payer: Stored | None, fee_lamports: int) -> TransactionError | None:
+    """Why a transaction is dropped, free, on arrival or before its first instruction."""
+    if payer is None:
+        return "AccountNotFound"
     if payer.owner != SYSTEM_PROGRAM or payer.size:
         return "InvalidAccountForFee"
     if payer.lamports < fee_lamports:
         return "InsufficientFundsForFee"
-    if 0 < payer.lamports - fee_lamports < rent_exempt_lamports(0):
+    return payer_rent_error(payer.lamports - fee_lamports)
+
+
+def payer_rent_error(left_lamports: int) -> TransactionError | None:
+    if 0 < left_lamports < rent_exempt_lamports(0):
         return {"InsufficientFundsForRent": {"account_index": 0}}
     return None
+
+
+def _litesvm_fee(parsed: Parsed) -> int:
+    """It knows no resource fee, nor the priority fee of a version 1 message."""
+    terms, is_v1 = parsed.terms, isinstance(parsed.transaction.message, MessageV1)
+    return terms.fee_lamports() - is_v1 * terms.priority_lamports
 
 
 def _deployed_slot(program_data: Stored) -> int:

@@ -68,6 +68,13 @@ class Call:
     accounts: tuple[Pubkey, ...]
     data: bytes
 
+    def transfer(self) -> tuple[Pubkey, Pubkey, int] | None:
+        """Source, destination and lamports, if this is a System transfer."""
+        is_transfer = self.program == SYSTEM_PROGRAM and self.data[:4] == _TRANSFER_TAG
+        if not is_transfer or len(self.accounts) < 2:
+            return None
+        return self.accounts[0], self.accounts[1], int.from_bytes(self.data[4:12], "little")
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Parsed:
@@ -88,10 +95,7 @@ class Parsed:
 
     def transfers(self) -> Iterator[tuple[Pubkey, Pubkey, int]]:
         """Source, destination and lamports of each top-level System transfer."""
-        for call in self.calls:
-            is_transfer = call.program == SYSTEM_PROGRAM and call.data[:4] == _TRANSFER_TAG
-            if is_transfer and len(call.accounts) >= 2:
-                yield call.accounts[0], call.accounts[1], int.from_bytes(call.data[4:12], "little")
+        return filter(None, (call.transfer() for call in self.calls))
 
 
 def parse(transaction: VersionedTransaction) -> Parsed:

@@ -1,6 +1,10 @@
-"""A seeded cluster with no sockets and no clock: minutes of it take a second."""
+"""A seeded cluster with no sockets and no clock: minutes of it take a second.
+
+Its leaders, links and rivals are the localnet's. Only accounts and the program are modelled here.
+"""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -9,32 +13,45 @@ from random import Random
 from solders.pubkey import Pubkey
 
 from cranker.curta import ProgramError, RunState
+from cranker.localnet.leader import Offer
+from cranker.localnet.network import Network
 from cranker.localnet.profiles import profile_named
+from cranker.localnet.tactics import Contender, Fate, Race, Tactics, tactics_of
 from tests.engine.makers import FULL_TURN_UNITS, address, head
 
 BASE_FEE = 5_000
 FAILURE_UNITS = 3_000
-BATCH = 3
+TRANSFER_UNITS = 150
+RENT = 650_240
 
 
 @dataclass(eq=False)
 class Transaction:
     signer: Pubkey
-    run: Pubkey
+    run: Pubkey | None  # None, with no turns: funding
     first_turn: int
     turn_count: int
     price: int
     last_height: int
     compute_limit: int = 1_400_000
     tip: int = 0
+    transfers: tuple[tuple[Pubkey, int], ...] = ()  # from the signer, after its turns
+    owner: Pubkey | None = None  # whose books it counts in; the signer's unless given
     slot: int | None = None
-    error: int | None = None
+    error: int | str | None = None
     fee: int = 0
-    net: int = 0
+    net: int = 0  # rewards less fee and tip; transfers stay with the owner
+
+    def __post_init__(self):
+        self.owner = self.owner or self.signer
 
     @property
     def cost(self):
         return self.compute_limit + 7_000
+
+    @property
+    def writable(self):
+        return {self.signer, self.run, *(to for to, _ in self.transfers)} - {None}
 
 
 @dataclass
@@ -72,8 +89,8 @@ class Books:
     turns: int = 0
     profit: int = 0
     spent: int = 0
-    wasted: int = 0
-    failures: int = 0
+    wasted: int = 0  # on turns that failed, and on funding
+    failures: int = 0  # of turns
     entries: list = field(default_factory=list)
 
     @property
@@ -101,13 +118,16 @@ class World:
         self.slot = 1_000  # the last that ended
         self.runs = {}
         self.heads = {}  # as of the last slot that ended
+        self.rent = RENT
+        self.lamports = {}  # the working state; a signer that is not here can pay anything
+        self.balances = {}  # the same, as of the last slot that ended
         self.books = defaultdict(Books)
         self.turns_by_slot = defaultdict(Counter)
         self.on_slot = []
-        self._waiting = {}  # at the leader, each with its rank
+        self.network = Network(self.profile, seed, self._accepts, self.slot + 1, self.now)
+        self._skipped_s = 0.0  # the network's time stands still in a skip
         self._agenda = []
         self._order = count()
-        self._used = Counter()  # of this slot, by writable account, and under None in all
         self.after(self.profile.slot_s, self._end_slot)
 
     def open_run(self, reward=20_000, length=10**6, units=FULL_TURN_UNITS, opener=None, **traits):
@@ -122,77 +142,95 @@ class World:
     def play(self, slots):
         end = self.slot + slots
         while self.slot < end:
-            self.now, _, call, arguments = heapq.heappop(self._agenda)
-            call(*arguments)
+            network_s = self.network.next_event_s
+            if network_s + self._skipped_s < self._agenda[0][0]:
+                self.now = max(self.now, network_s + self._skipped_s)
+                if self.network.deliver(network_s):
+                    self._take(network_s)
+            else:
+                self.now, _, call, arguments = heapq.heappop(self._agenda)
+                call(*arguments)
 
     def skip(self, seconds):
         """Let time pass with no slots, as if the cluster stood still."""
         self._agenda = [(at + seconds, *rest) for at, *rest in self._agenda]
         self.now += seconds
+        self._skipped_s += seconds
 
     def rate(self, *signers):
-        """Turns a slot, from these signers' first turn until now."""
+        """Turns a slot, from these owners' first turn until now."""
         won = {s: sum(t[each] for each in signers) for s, t in self.turns_by_slot.items()}
         slots = [slot for slot, turns in won.items() if turns and slot <= self.slot]
         return sum(won[slot] for slot in slots) / (self.slot - min(slots) + 1) if slots else 0
 
-    def forward(self, transaction):
+    def forward(self, transaction, to=None):
+        """One copy, through a node or `to` one leader of `network.schedule`."""
         lost, self.drop_next = self.drop_next or self.random.random() < self.drop, False
-        if not lost:
-            self.after(self._travel_s(), self._arrive, transaction)
+        if lost:
+            return
+        sent = transaction
+        rank = (self._priority_fee(sent) + 2_500) * 10**6 // sent.cost
+        offer = Offer(sent, sent, rank, sent.price, sent.cost, sent.writable, sent.last_height)
+        if to:
+            self.network.send_to(to, offer, self.now - self._skipped_s)
+        else:
+            self.network.send(offer, self.now - self._skipped_s)
 
     def forward_bundle(self, transactions):
         if self.heads[transactions[0].run].turns == transactions[0].first_turn:
-            self.after(self._travel_s(), self._bundle_arrives, transactions)
+            travel_s = self.network.links.travel_s(self.network.leader)
+            self.after(travel_s, self._bundle_arrives, transactions)
 
-    def _travel_s(self):
-        return self.profile.leader_delay_s + self.random.random() * self.profile.jitter_s
+    def _accepts(self, transaction):
+        if run := self.runs.get(transaction.run):
+            run.cancelled |= run.cancels_at_first_turn
+        return self._can_run(transaction)
 
-    def _arrive(self, transaction):
-        if transaction.slot is None and transaction not in self._waiting:
-            rank = (self._priority_fee(transaction) + 2_500) * 10**6 // transaction.cost
-            self.runs[transaction.run].cancelled |= self.runs[transaction.run].cancels_at_first_turn
-            self._waiting[transaction] = rank, self.random.random()
-            self._run_batch([transaction])
+    def _can_run(self, transaction):
+        left = self.lamports.get(transaction.signer, math.inf) - self._fee(transaction)
+        return transaction.slot is None and (left == 0 or left >= self.rent)
 
     def _bundle_arrives(self, bundle):
-        if self.takes_bundles and self._error(bundle[0]) is None and self._fits(bundle):
+        cost = sum(each.cost for each in bundle)
+        fits = self.network.space.fits(cost, set().union(*(each.writable for each in bundle)))
+        rank = sum(each.tip for each in bundle) * 10**6 // cost
+        taken = self.takes_bundles and fits and rank >= self.network.leader.rank_floor
+        if taken and self._error(bundle[0]) is None and self._all_can_pay(bundle):
             for transaction in bundle:
                 self._execute(transaction)
+
+    def _all_can_pay(self, bundle):
+        lamports = dict(self.lamports)
+        for transaction in bundle:
+            left = lamports.get(transaction.signer, math.inf) - self._fee(transaction)
+            after, error = self._moves(transaction, lamports)
+            if error or (left != 0 and left < self.rent):
+                return False
+            lamports.update(after)
+        return True
 
     def _end_slot(self):
         self.slot += 1
         self.heads = {at: run.head() for at, run in self.runs.items()}
+        self.balances = dict(self.lamports)
         for listener in list(self.on_slot):
             listener()
-        self._used.clear()
-        self._waiting = {t: r for t, r in self._waiting.items() if t.last_height > self.slot}
-        ranked = sorted(self._waiting, key=self._waiting.get, reverse=True)
-        for start in range(0, len(ranked), BATCH):
-            self._run_batch(ranked[start : start + BATCH])
+        self.network.begin(self.slot + 1, self.now - self._skipped_s)
+        self._take(self.now - self._skipped_s)
         self.after(self.profile.slot_s, self._end_slot)
 
-    def _run_batch(self, offered):
-        """As on Agave: reserved together at their requested cost; the rest wait for a slot."""
-        batch = []
-        for transaction in offered:
-            if transaction.price >= self.floor and self._fits([*batch, transaction]):
-                batch.append(transaction)
-        for transaction in batch:
-            del self._waiting[transaction]
-            if self.runs[transaction.run].front_run and self._error(transaction) is None:
-                price = transaction.price + 1
-                self._execute(replace(transaction, signer=address("front-runner"), price=price))
+    def _take(self, network_s):
+        for transaction in self.network.take(network_s, self.slot + 1, self.floor):
+            run = self.runs.get(transaction.run)
+            if run and run.front_run and self._error(transaction) is None:
+                thief = address("front-runner")
+                copy = replace(transaction, signer=thief, owner=thief, transfers=())
+                self._execute(replace(copy, price=transaction.price + 1))
             self._execute(transaction)
 
-    def _fits(self, batch):
-        last, limit = batch[-1], self.profile.account_limit
-        return self._used[None] + sum(t.cost for t in batch) <= self.profile.block_limit and all(
-            self._used[key] + sum(t.cost for t in batch if key in (t.signer, t.run)) <= limit
-            for key in (last.signer, last.run)
-        )
-
     def _error(self, transaction):
+        if transaction.run is None:
+            return None
         run = self.runs[transaction.run]
         if run.cancelled or run.turns >= run.length:
             return ProgramError.INVALID_STATE
@@ -203,25 +241,54 @@ class World:
     def _priority_fee(self, transaction):
         return -(-transaction.price * transaction.compute_limit // 10**6)
 
+    def _fee(self, transaction):
+        return self.base_fee + self._priority_fee(transaction)
+
+    def _reward(self, transaction):
+        run = self.runs.get(transaction.run)
+        return run.reward * transaction.turn_count * self.pays if run else 0
+
+    def _moves(self, transaction, lamports):
+        """The balances that it leaves if its turns succeed, or else why its transfers fail."""
+        signer, after = transaction.signer, {}
+        paid = transaction.tip + sum(amount for _, amount in transaction.transfers)
+        if signer in lamports:
+            earned = self._reward(transaction)
+            after[signer] = lamports[signer] - self._fee(transaction) + earned - paid
+            if after[signer] < 0:
+                return {}, "InsufficientFunds"
+        for to, amount in transaction.transfers:
+            after[to] = after.get(to, lamports.get(to, 0)) + amount
+        if any(0 < left < self.rent for left in after.values()):
+            return {}, "InsufficientFundsForRent"
+        return after, None
+
     def _execute(self, transaction):
-        if transaction.slot is not None:
+        if not self._can_run(transaction):
             return
-        run, books = self.runs[transaction.run], self.books[transaction.signer]
-        transaction.slot, transaction.error = self.slot + 1, self._error(transaction)
-        spent = transaction.fee = self.base_fee + self._priority_fee(transaction)
-        units, earned = FAILURE_UNITS, 0
-        if transaction.error is None:
-            spent += transaction.tip
-            units = sum(run.units_of(run.turns + n) for n in range(transaction.turn_count))
-            earned = run.reward * transaction.turn_count * self.pays
-            run.turns, run.last_slot = run.turns + transaction.turn_count, transaction.slot
-            books.turns += transaction.turn_count
-            self.turns_by_slot[transaction.slot][transaction.signer] += transaction.turn_count
+        run, books = self.runs.get(transaction.run), self.books[transaction.owner]
+        turns, error = transaction.turn_count, self._error(transaction)
+        units, after = FAILURE_UNITS, {}
+        if error is None:
+            units = sum(run.units_of(run.turns + n) for n in range(turns))
+            units += TRANSFER_UNITS * len(transaction.transfers)
+            after, error = self._moves(transaction, self.lamports)
+        self.network.space.charge(units + 2_000, transaction.writable)
+        transaction.slot, transaction.error = self.slot + 1, error
+        spent = transaction.fee = self._fee(transaction)
+        earned = 0
+        if error is None:
+            spent, earned = spent + transaction.tip, self._reward(transaction)
+            self.lamports.update(after)
+        elif transaction.signer in self.lamports:
+            self.lamports[transaction.signer] -= spent
+        if run and error is None:
+            run.turns, run.last_slot = run.turns + turns, transaction.slot
+            books.turns += turns
+            self.turns_by_slot[transaction.slot][transaction.owner] += turns
         else:
             books.wasted += spent
-            books.failures += 1
-        for key in (None, transaction.signer, transaction.run):
-            self._used[key] += units + 2_000
+            books.failures += run is not None
         transaction.net = earned - spent
         books.spent += spent
         books.profit += transaction.net
@@ -232,34 +299,39 @@ class Rival:
     """Keeps `depth` turns in flight beyond the head that it last saw. At a depth of 1 it is eager.
 
     With `falling` prices it can keep a backlog at the leader; with flat ones it must pace itself.
+    Or it is a `kind` of the localnet's: "streaming" keeps ten turns out, 30 ms apart.
     """
 
-    def __init__(self, world, run, price, depth=1, *, falling=True):
+    def __init__(self, world, run, price, depth=1, *, falling=True, kind=None, max_price=0):
         self.wallet = address(f"rival {len(world.on_slot)}")
-        self._world, self._run, self._price, self._depth = world, run, price, depth
-        self._step = 2 if falling and depth > 1 else 0
-        self._gap_s = 1.05 * world.profile.jitter_s if falling else world.profile.slot_s / 8
-        self._sent, self._next_turn, self._rung, self._send_at = [], 0, 0, 0.0
-        self._draining = False
+        self._world, self._run, self._race = world, run, Race()
+        profile = world.profile
+        if kind:
+            tactics = tactics_of(kind, profile, price, max_price)
+        else:
+            gap_s = 1.05 * profile.jitter_s if falling else profile.slot_s / 8
+            falls = falling and depth > 1
+            tactics = Tactics(price, max_price, depth, gap_s, falls, profile.leaders_rotate)
+        self._contender = Contender(tactics, profile)
         world.on_slot.append(self._see)
 
     def leave(self):
         self._world.on_slot.remove(self._see)
 
     def _see(self):
-        world = self._world
+        world, run = self._world, self._world.runs[self._run]
         turns = world.heads[self._run].turns
-        self._draining |= any(t.error and t.first_turn >= turns for t in self._sent)
-        self._sent = [t for t in self._sent if t.slot is None and t.first_turn >= turns]
-        if not self._sent:
-            self._next_turn, self._rung, self._draining = turns, 0, False
-        self._next_turn = max(self._next_turn, turns)
-        self._send_at = max(self._send_at, world.now + 2 * world.profile.client_delay_s)
-        while self._next_turn < turns + self._depth and not self._draining and self._rung < 200:
-            price = self._price - self._rung * self._step
-            sent = Transaction(self.wallet, self._run, self._next_turn, 1, price, world.slot + 150)
-            world.after(self._send_at - world.now, world.forward, sent)
-            self._sent.append(sent)
-            self._next_turn += 1
-            self._rung += bool(self._step)
-            self._send_at += self._gap_s
+        left = 0 if run.cancelled else run.length - turns
+        self._contender.review(self._race, world.now, turns, self._fate)
+        self._contender.send(self._race, world.now, turns, left, self._send)
+
+    def _fate(self, sent):
+        if sent.slot is None:
+            return Fate.PENDING if self._world.slot < sent.last_height else Fate.FAILED
+        return Fate.FAILED if sent.error else Fate.WON
+
+    def _send(self, turn, price, at_s):
+        world = self._world
+        sent = Transaction(self.wallet, self._run, turn, 1, price, world.slot + 150)
+        world.after(at_s - world.now, world.forward, sent)
+        return sent

@@ -58,7 +58,7 @@ def test_a_small_request_passes_a_better_one_that_does_not_fit():
 
 
 def test_a_turn_refused_beside_a_small_one_is_overtaken_by_those_behind_it():
-    queue = queue_of(offer(n, rank=-n) for n in range(12))
+    queue = queue_of(offer(n, rank=12 - n) for n in range(12))
     space, taken = BlockSpace(60_000_000, 12_000_000), []
     for name, writable in queue.take(1.0, 1, space):
         space.charge(100_000 if name == 7 else USED, writable)

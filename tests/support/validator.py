@@ -12,6 +12,7 @@ from solders.instruction import AccountMeta, Instruction
 from solders.keypair import Keypair
 from solders.message import Message, MessageV0
 from solders.pubkey import Pubkey
+from solders.system_program import ID as SYSTEM_ID
 from solders.system_program import CreateAccountParams, TransferParams, create_account, transfer
 from solders.sysvar import CLOCK, RENT
 from solders.transaction import VersionedTransaction
@@ -27,6 +28,7 @@ from cranker.localnet.standin.program import (
     PROGRAM_ID,
     program_elf,
 )
+from cranker.localnet.transactions import Call
 from tests.support.validator_process import ValidatorProcess
 from tests.support.validator_rpc import PlainRpc
 
@@ -51,6 +53,14 @@ class Paid(NamedTuple):
         calls = (curta.decode_instruction(each.data) for each in self.calls_to(PROGRAM_ID))
         return [call for call in calls if isinstance(call, curta.Turn)]
 
+    def transfers(self):
+        keys = self.message.account_keys
+        calls = (
+            Call(SYSTEM_ID, tuple(keys[index] for index in each.accounts), each.data)
+            for each in self.calls_to(SYSTEM_ID)
+        )
+        return list(filter(None, map(Call.transfer, calls)))
+
     def entry(self):
         keys, meta, calls = self.message.account_keys, self.meta, self.calls_to(PROGRAM_ID)
         prices = [each.data[1:] for each in self.calls_to(COMPUTE_BUDGET_ID) if each.data[0] == 3]
@@ -59,9 +69,13 @@ class Paid(NamedTuple):
                 pass
             case error:
                 failure = error and str(error)
+        moved = sum(
+            lamports * ((source == keys[0]) - (to == keys[0]))
+            for source, to, lamports in ([] if meta["err"] else self.transfers())
+        )
         return Entry(
             slot=self.slot,
-            net_lamports=meta["postBalances"][0] - meta["preBalances"][0],
+            net_lamports=meta["postBalances"][0] - meta["preBalances"][0] + moved,
             run=keys[calls[0].accounts[1]] if calls else None,
             price=int.from_bytes(b"".join(prices), "little"),
             signer=keys[0],
@@ -69,6 +83,7 @@ class Paid(NamedTuple):
             fee_lamports=meta["fee"],
             tip_lamports=0,
             failure=failure,
+            funding=not calls,
         )
 
 
@@ -192,17 +207,23 @@ class Validator:
         return await self.slot()
 
     async def paid_by(self, wallet):
-        """The confirmed transactions whose fee the wallet paid, oldest first."""
-        found = []
-        for entry in reversed(await self.rpc.history(_address(wallet))):
-            wire = base64.b64decode(entry["transaction"][0])
-            message = VersionedTransaction.from_bytes(wire).message
-            if message.account_keys[0] == _address(wallet):
-                found.append(Paid(message, entry["slot"], entry["meta"]))
-        return found
+        """The confirmed transactions whose fee the wallet or its fuses paid, oldest first.
+
+        A fuse is any account that such a transaction moves lamports to or from.
+        """
+        found, payers = [], [_address(wallet)]
+        for payer in payers:  # grows as fuses come to light
+            for entry in reversed(await self.rpc.history(payer)):
+                wire = base64.b64decode(entry["transaction"][0])
+                message = VersionedTransaction.from_bytes(wire).message
+                if message.account_keys[0] == payer:
+                    found.append(Paid(message, entry["slot"], entry["meta"]))
+                    tied = {account for each in found[-1].transfers() for account in each[:2]}
+                    payers += tied - {*payers, AUTHORITY.pubkey()}
+        return sorted(found, key=lambda paid: paid.slot)
 
     async def books(self, wallets):
-        """The sum over these signers, from the validator's own record of their transactions."""
+        """The sum over these wallets and their fuses, from the validator's own record."""
         books = Books()
         for wallet in [wallets] if isinstance(wallets, Pubkey | Keypair) else wallets:
             books.entries += [paid.entry() for paid in await self.paid_by(wallet)]
