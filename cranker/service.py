@@ -249,6 +249,8 @@ class _Service:
                 self._sender.submit(action)
             case actions.Book(booking):
                 self._ledger.book(booking)
+            case actions.Remember():
+                pass
             case actions.Watch(addresses):
                 self._tracker.watch(addresses)
             case actions.WantPlan():

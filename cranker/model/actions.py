@@ -7,7 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
 from cranker.model.reasons import Reason
-from cranker.model.records import Booking, Order, RunKey, Shape
+from cranker.model.records import Backoff, Booking, Order, RunKey, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +97,13 @@ class Book:
 
 
 @dataclass(frozen=True, slots=True)
+class Remember:
+    """Keep this for the next start, in place of any earlier one of its run or opener."""
+
+    backoff: Backoff
+
+
+@dataclass(frozen=True, slots=True)
 class RunChanged:
     """A run is now turned (no reason), or skipped for this reason."""
 
@@ -130,6 +137,7 @@ Action = (
     | Send
     | Resend
     | Book
+    | Remember
     | RunChanged
     | HaltChanged
     | WalletChanged

@@ -1,7 +1,7 @@
 """Facts that the engine is told. Telemetry sees the same ones."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from solders.pubkey import Pubkey
@@ -133,6 +133,7 @@ class Landing:
     succeeded: bool
     error_code: int | None
     confirmed: bool
+    failed_transfer: bool = False  # its turns ran, and then the payer was short of lamports
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,15 +155,17 @@ class Lapsed:
 
 @dataclass(frozen=True, slots=True)
 class Audited:
-    """A wallet's balance at a confirmed slot has been compared with the books."""
+    """A wallet and its fuses, at one confirmed slot, have been compared with the books."""
 
     wallet: Pubkey
     slot: int
-    balance_lamports: int
+    balance_lamports: int  # of the wallet alone
     corrections: tuple[Correction, ...] = ()
     transferred_lamports: int = 0  # deposits less withdrawals found this time
     unexplained_lamports: int = 0  # what the wallet holds beyond the books, found this time
     unpaid_lamports: int = 0  # an unexplained shortfall that looks like rewards never paid
+    fuses: Mapping[Pubkey, int] = field(default_factory=dict)  # balances; a missing one is empty
+    fuses_shared: bool = False  # one has signed something that our journal lacks
 
 
 @dataclass(frozen=True, slots=True)

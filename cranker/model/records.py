@@ -15,6 +15,10 @@ class RunKey(NamedTuple):
     opened_slot: int
 
 
+# Stands for the run, and its address for the model and opener, where fuses are funded or swept.
+NO_RUN = RunKey(Pubkey.default(), 0)
+
+
 class Outcome(StrEnum):
     WON = "won"
     LOST = "lost"
@@ -67,13 +71,20 @@ class Order:
     opener: Pubkey
     wallet: Pubkey
     first_turn: int
-    turn_count: int  # zero for a `settle`
+    turn_count: int  # zero for a `settle`, and with NO_RUN
     price_microlamports: int
     fee_lamports: int
     tip_lamports: int  # paid only on success
     reward_lamports: int  # for all its turns together
     route: Route
     sponsored: bool
+    fuse: Pubkey | None = None  # signs and pays in the wallet's place
+    # What the payer sends to the wallet and its fuses at the end, if all before it succeeds.
+    transfers: tuple[tuple[Pubkey, int], ...] = ()
+
+    @property
+    def payer(self) -> Pubkey:
+        return self.fuse or self.wallet
 
     @property
     def end_turn(self) -> int:
@@ -136,9 +147,22 @@ class LossHistory:
 
 
 @dataclass(frozen=True, slots=True)
+class Backoff:
+    """What a run or an opener has lately earned or cost us, and how long it is left alone."""
+
+    address: Pubkey
+    opened_slot: int | None  # None for an opener
+    net_lamports: int = 0
+    strikes: int = 0
+    struck_at: float = 0.0  # Unix seconds
+    until: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class Recovered:
     """What the ledger hands to a starting daemon."""
 
     unsettled: tuple[Signed, ...] = ()
     own: LossHistory = LossHistory()
     sponsored: LossHistory = LossHistory()
+    backoffs: tuple[Backoff, ...] = ()
