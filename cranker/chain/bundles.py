@@ -11,7 +11,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain import parsing
 from cranker.chain.errors import BadReply, ChainError, RateLimited, Unavailable
-from cranker.chain.rates import RateLimit
+from cranker.chain.rates import RateLimit, paced_interval_s
 from cranker.chain.replies import CallMade
 from cranker.chain.secrets import endpoint_label, hide, hide_url
 from cranker.chain.transport import Request, open_session, post, result_name
@@ -51,6 +51,11 @@ class BundleEngine:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    @property
+    def interval_s(self) -> float:
+        """The least gap between calls that the engine accepts."""
+        return paced_interval_s(self._limit.rate) if self._limit.rate else 0.0
 
     async def send(self, wires: Sequence[bytes]) -> None:
         """Returning means only that the engine has the bundle."""

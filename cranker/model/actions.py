@@ -58,7 +58,9 @@ class SampleWinners:
 
 @dataclass(frozen=True, slots=True)
 class SampleFloor:
-    pass
+    """Find what it took to get into the block of this slot, which has just ended."""
+
+    slot: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,9 +96,11 @@ class WinnersSampled:
 
 @dataclass(frozen=True, slots=True)
 class FloorSampled:
-    """The lowest price that recent blocks took, typically."""
+    """What it takes to get into a block."""
 
-    price_microlamports: int
+    price_microlamports: int  # the lowest that recent blocks took, typically
+    slot: int = 0  # the one that was asked about
+    rank: int = 0  # that cleared its block; zero if the block was not full, or was not read
 
 
 @dataclass(frozen=True, slots=True)

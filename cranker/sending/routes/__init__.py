@@ -1,0 +1,1 @@
+"""The ways a signed transaction can reach a leader, behind one interface."""
