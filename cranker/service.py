@@ -156,7 +156,7 @@ class _Service:
         self._reconciler = Reconciler(
             node,
             Auditor(self._ledger, node),
-            self._wallets,
+            self._keys,
             booked_up_to=self._follower.caught_up,
             emit=emit,
         )
@@ -249,8 +249,8 @@ class _Service:
                 self._sender.submit(action)
             case actions.Book(booking):
                 self._ledger.book(booking)
-            case actions.Remember():
-                pass
+            case actions.Remember(backoff):
+                self._ledger.remember(backoff)
             case actions.Watch(addresses):
                 self._tracker.watch(addresses)
             case actions.WantPlan():

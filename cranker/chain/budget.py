@@ -9,6 +9,7 @@ from solders.instruction import Instruction
 from cranker.chain.replies import LandedInstruction
 
 MAX_COMPUTE_UNITS = 1_400_000
+BUDGET_INSTRUCTIONS = 3
 
 _DEFAULT_UNITS_PER_INSTRUCTION = 200_000
 _SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"

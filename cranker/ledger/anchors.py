@@ -1,7 +1,8 @@
 """What an audit reads and writes. Each function runs inside the writer's transaction."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,9 +10,13 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.ledger import entries, losses
-from cranker.ledger.rows import fit, marks, read_booking
+from cranker.ledger.moves import moves
+from cranker.ledger.rows import fit, marks, pack, read_booking, read_signed, unpack
+from cranker.ledger.shortfalls import Exposure
 from cranker.model.events import Audited
-from cranker.model.records import Booking
+from cranker.model.records import Booking, Outcome
+
+_BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 
 
 class TransferKind(StrEnum):
@@ -22,43 +27,56 @@ class TransferKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Transfer:
-    """A change in a wallet's balance by a transaction that is not in the ledger."""
+    """A change in what a wallet and its fuses hold, by a transaction not in the ledger."""
 
-    signature: Signature
+    signature: Signature | None  # None for what fuses held before the books covered them
     slot: int
     lamports: int  # negative for a withdrawal
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    anchor_slot: int
-    balance_lamports: int
+    """What the books say that a wallet and its fuses hold at the end of some slots."""
+
+    slots: range  # those since the anchor; empty if the anchor is not behind their end
+    balances: Counter[Pubkey]
+    knows_fuses: bool  # an anchor from format 1 is of the wallet alone
 
 
 def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | None:
-    """The wallet's balance at `slot` according to the books; None if it has no anchor yet."""
+    """None if the wallet has no anchor yet."""
     anchor = db.execute("SELECT * FROM anchors WHERE wallet = ?", (bytes(wallet),)).fetchone()
     if anchor is None:
         return None
-    rewards, fees, tips = (
-        int(total or 0)
-        for total in db.execute(
-            """SELECT exact_sum(reward), exact_sum(fee), exact_sum(tip) FROM bookings
-            WHERE wallet = ? AND slot > ? AND slot <= ?""",
-            (bytes(wallet), anchor["slot"], fit(slot)),
-        ).fetchone()
-    )
-    return Expectation(int(anchor["slot"]), int(anchor["balance"]) + rewards - fees - tips)
+    slots = range(int(anchor["slot"]) + 1, slot + 1)
+    balances = Counter({wallet: int(anchor["balance"]), **dict(unpack(anchor["fuses"]))})
+    for booking in landed(db, wallet, slots):
+        balances.update(moves(booking))
+    return Expectation(slots, balances, knows_fuses=anchor["fuses"] is not None)
 
 
-def wins(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> list[tuple[int, int]]:
-    """The reward and the number of turns of each transaction booked as paid in these slots."""
+def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Booking]:
     found = db.execute(
-        """SELECT reward, turn_count FROM bookings
-        WHERE wallet = ? AND slot >= ? AND slot < ? AND reward != 0 AND turn_count > 0""",
+        "SELECT * FROM bookings WHERE wallet = ? AND slot >= ? AND slot < ?",
         (bytes(wallet), fit(slots.start), fit(slots.stop)),
     )
-    return [(int(reward), turns) for reward, turns in found]
+    return map(read_booking, found)
+
+
+def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Exposure:
+    """What our transactions could have taken in these slots, beyond what the books say."""
+    found = Exposure(wallet)
+    for booking in landed(db, wallet, slots):
+        found.add_landed(booking)
+    for row in db.execute("SELECT * FROM journal WHERE wallet = ?", (bytes(wallet),)):
+        found.add_unseen(read_signed(row).order, counted=False)
+    for row in db.execute(
+        """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
+        AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap""",
+        {"w": bytes(wallet), "overlap": _BOOKING_OVERLAP_S},
+    ):
+        found.add_unseen(read_signed(row).order, counted=row["outcome"] == Outcome.UNKNOWN)
+    return found
 
 
 def look_up(
@@ -91,11 +109,13 @@ def record(
         entries.correct(db, correction, now)
     for transfer in transfers:
         kind = TransferKind.DEPOSIT if transfer.lamports > 0 else TransferKind.WITHDRAWAL
-        add(kind, abs(transfer.lamports), transfer.slot, bytes(transfer.signature))
+        signature = None if transfer.signature is None else bytes(transfer.signature)
+        add(kind, abs(transfer.lamports), transfer.slot, signature)
     if audited.unexplained_lamports:
         add(TransferKind.UNEXPLAINED, audited.unexplained_lamports, audited.slot, None)
-    losses.count(db, False, now, -audited.unpaid_lamports)
+    losses.count(db, False, now, -audited.unpaid_lamports - audited.short_lamports)
+    fuses = pack(audited.fuses.items())
     db.execute(
-        "REPLACE INTO anchors VALUES (?, ?, ?, ?)",
-        (bytes(audited.wallet), fit(audited.slot), fit(audited.balance_lamports), now),
+        "REPLACE INTO anchors VALUES (?, ?, ?, ?, ?)",
+        (bytes(audited.wallet), fit(audited.slot), fit(audited.balance_lamports), now, fuses),
     )

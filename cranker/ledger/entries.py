@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from cranker.ledger import losses, rows
+from cranker.ledger import backoffs, losses, rows
 from cranker.model.records import Booking, Correction, Recovered, Signed
 
 ROLLED_UNTIL = "rolled_until"  # the latest signing time among the rows that were rolled up
@@ -65,4 +65,5 @@ def recover(db: sqlite3.Connection, now: float) -> Recovered:
         unsettled=tuple(map(rows.read_signed, db.execute("SELECT * FROM journal ORDER BY id"))),
         own=losses.history(db, False, now),
         sponsored=losses.history(db, True, now),
+        backoffs=backoffs.recall(db),
     )

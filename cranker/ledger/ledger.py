@@ -10,12 +10,12 @@ from typing import Self, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.ledger import entries, rollup
+from cranker.ledger import backoffs, entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
 from cranker.ledger.writer import Work, Writer
 from cranker.model.events import LedgerChanged
-from cranker.model.records import Booking, Recovered, Signed
+from cranker.model.records import Backoff, Booking, Recovered, Signed
 
 __all__ = ["Ledger", "LedgerError"]
 
@@ -102,6 +102,10 @@ class Ledger:
     def book(self, booking: Booking) -> None:
         """Never blocks or fails: what cannot be written now is kept until it can."""
         self._writer.post(lambda db: entries.book(db, booking))
+
+    def remember(self, backoff: Backoff) -> None:
+        """Never blocks or fails. It is dropped only if thousands of writes are waiting."""
+        self._writer.offer(lambda db: backoffs.remember(db, backoff))
 
     async def transact(self, work: Work[T]) -> T:
         """Run `work` on the writer's connection, all of it or none, after all earlier calls."""

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from math import inf
+from time import monotonic
 
 import structlog
+from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
+from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
@@ -20,6 +24,7 @@ _INTERVAL_S = 60.0
 _FIRST_RETRY_S = 0.5
 _MAX_RETRY_S = 10.0
 _CATCH_UP_S = 30.0
+_RESERVE_LIFE_S = 600.0  # clusters lower their rent from time to time
 
 
 class Reconciler:
@@ -27,18 +32,19 @@ class Reconciler:
         self,
         node: Node,
         auditor: Auditor,
-        wallets: Sequence[Pubkey],
+        wallets: Sequence[Keypair],
         *,
         booked_up_to: Callable[[int], Awaitable[None]],
         emit: Emit,
     ) -> None:
         """`booked_up_to(slot)` returns once all that landed by then has been booked."""
-        self._node, self._auditor, self._wallets = node, auditor, wallets
+        self._node, self._auditor = node, auditor
+        self._fuses = {key.pubkey(): [fuse.pubkey() for fuse in fuse_keys(key)] for key in wallets}
         self._booked_up_to, self._emit = booked_up_to, emit
         self.streak = Streak("reading balances")
         self._alarm = Alarm()
         self._slot = 0
-        self._reserve_known = False
+        self._reserve_read_at = -inf
 
     def hurry(self) -> None:
         self._alarm.ring()
@@ -54,34 +60,44 @@ class Reconciler:
                 retry_s = min(_MAX_RETRY_S, retry_s * 2)
 
     async def reconcile(self) -> bool:
-        try:
-            if not self._reserve_known:
+        return await self._quote_reserve() and all(
+            await asyncio.gather(*map(self._audit, self._fuses))
+        )
+
+    async def _quote_reserve(self) -> bool:
+        if monotonic() - self._reserve_read_at > _RESERVE_LIFE_S:
+            try:
                 self._emit(ReserveQuoted(await self._node.rent_exempt_lamports(0)))
-                self._reserve_known = True
-            read = await self._node.accounts(
-                self._wallets, length=0, commitment="confirmed", min_slot=self._slot
-            )
+            except ChainError as error:
+                self.streak.failed(error)
+                return False
+            self._reserve_read_at = monotonic()
+        return True
+
+    async def _audit(self, wallet: Pubkey) -> bool:
+        fuses = self._fuses[wallet]
+        try:
+            try:
+                read = await self._node.accounts(
+                    [wallet, *fuses],
+                    length=0,
+                    commitment="confirmed",
+                    min_slot=self._slot,
+                    one_slot=True,
+                )
+            except ChainError as error:
+                self.streak.failed(error)
+                raise
             self._slot = read.slot
             self.streak.worked()
             async with asyncio.timeout(_CATCH_UP_S):
                 await self._booked_up_to(read.slot)
-        except ChainError as error:
-            self.streak.failed(error)
-            log.info("audit_postponed", cause=str(error))
-            return False
-        except TimeoutError:
-            log.info("audit_postponed", cause="statuses cannot be read")
-            return False
-        checked = [
-            await self._check(wallet, read.slot, account.lamports if account else 0)
-            for wallet, account in zip(self._wallets, read.value, strict=True)
-        ]
-        return all(checked)
-
-    async def _check(self, wallet: Pubkey, slot: int, balance_lamports: int) -> bool:
-        try:
-            self._emit(await self._auditor.check(wallet, slot, balance_lamports))
-        except (ChainError, LedgerError) as error:
-            log.info("audit_postponed", wallet=wallet, cause=str(error))
+            balance, *others = (account.lamports if account else 0 for account in read.value)
+            held = dict(zip(fuses, others, strict=True))
+            self._emit(await self._auditor.check(wallet, read.slot, balance, held))
+        except (ChainError, LedgerError, TimeoutError) as error:
+            log.info(
+                "audit_postponed", wallet=wallet, cause=str(error) or "statuses cannot be read"
+            )
             return False
         return True

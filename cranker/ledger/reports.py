@@ -14,9 +14,10 @@ from cranker.ledger import database
 from cranker.ledger.anchors import TransferKind
 from cranker.ledger.errors import explain
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
-from cranker.model.records import Outcome
+from cranker.model.records import NO_RUN, Outcome
 
 OLDER_RUNS = "older runs"  # the group of what is no longer kept by run
+FUSES = "fuses"  # the group, by run and by model, of what funding and sweeping them cost
 
 
 class Grouping(StrEnum):
@@ -115,11 +116,12 @@ class _Reading:
 
     def _add_entries(self, db: sqlite3.Connection, source: str) -> None:
         for row in db.execute(
-            f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle, outcome, min(first_at) AS first_at,
+            f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle AND model != :none AS settled,
+                outcome, min(first_at) AS first_at,
                 sum(transactions) AS transactions, sum(turns) AS turns, exact_sum(fee) AS fee,
                 exact_sum(tip) AS tip, exact_sum(reward) AS reward, exact_sum(stake) AS stake
-            FROM ({source}) WHERE last_at >= ? GROUP BY 1, 2, 3, 4, 5""",
-            (self._since,),
+            FROM ({source}) WHERE last_at >= :since GROUP BY 1, 2, 3, 4, 5""",
+            {"since": self._since, "none": bytes(NO_RUN.address)},
         ):
             outcome = Outcome(row["outcome"])
             parts = self._parts(row, self._by)
@@ -128,7 +130,7 @@ class _Reading:
             for totals in parts:
                 totals.turns[outcome] += row["turns"]
                 totals.transactions += row["transactions"]
-                if row["settle"] and outcome is Outcome.WON:
+                if row["settled"] and outcome is Outcome.WON:
                     totals.settles += row["transactions"]
                 totals.rewards_lamports += int(row["reward"])
                 totals.fees_lamports += int(row["fee"])
@@ -165,6 +167,8 @@ class _Reading:
 def _label(by: Grouping, key: Any, opened_slot: Any) -> str:
     if by is Grouping.DAY:
         return datetime.fromtimestamp(key * DAY_S, UTC).date().isoformat()
+    if by is not Grouping.WALLET and key == bytes(NO_RUN.address):
+        return FUSES
     if by is Grouping.RUN:
         return OLDER_RUNS if key is None else f"{Pubkey(key)}@{opened_slot}"
     return str(Pubkey(key))

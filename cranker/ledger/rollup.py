@@ -3,7 +3,7 @@
 import sqlite3
 from dataclasses import dataclass
 
-from cranker.ledger import entries, losses
+from cranker.ledger import backoffs, entries, losses
 from cranker.ledger.losses import HOUR_S
 from cranker.ledger.rows import marks
 
@@ -33,11 +33,13 @@ class Retention:
     bookings: int = 100_000  # the newest stay whole, however old
     transfers: int = 10_000
     run_days: int = 14
+    backoffs: int = 10_000
 
 
 def step(db: sqlite3.Connection, retention: Retention, now: float) -> bool:
     """Roll up a little. True if there may be more to do."""
     losses.forget_old(db, now)
+    backoffs.forget_surplus(db, retention.backoffs)
     rolled = (
         _roll_bookings(db, retention.bookings, now),
         _roll_hours(db, now - retention.run_days * DAY_S),

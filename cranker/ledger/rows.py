@@ -1,7 +1,7 @@
 """Records as SQLite rows, and arithmetic that is exact past SQLite's signed 64 bits."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from solders.pubkey import Pubkey
@@ -11,9 +11,12 @@ from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 
 SIGNED_COLUMNS = """signature, nonce, run, opened_slot, model, opener, wallet, first_turn,
     turn_count, price_microlamports, quoted_fee, offered_tip, expected_reward, route, sponsored,
-    blockhash_slot, last_valid_height, signed_at"""
+    blockhash_slot, last_valid_height, signed_at, fuse, transfers"""
 RESULT_COLUMNS = "outcome, slot, fee, tip, reward, booked_at"
 BOOKING_COLUMNS = f"{SIGNED_COLUMNS}, {RESULT_COLUMNS}"
+
+_ADDRESS_BYTES = 32
+_PAIR_BYTES = _ADDRESS_BYTES + 9  # 64 bits and a sign
 
 
 def fit(number: int) -> int | str:
@@ -23,6 +26,20 @@ def fit(number: int) -> int | str:
 
 def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
+
+
+def pack(amounts: Iterable[tuple[Pubkey, int]]) -> bytes:
+    size = _PAIR_BYTES - _ADDRESS_BYTES
+    return b"".join(bytes(key) + lamports.to_bytes(size, signed=True) for key, lamports in amounts)
+
+
+def unpack(packed: bytes | None) -> tuple[tuple[Pubkey, int], ...]:
+    packed = packed or b""
+    pairs = (packed[at : at + _PAIR_BYTES] for at in range(0, len(packed), _PAIR_BYTES))
+    return tuple(
+        (Pubkey(pair[:_ADDRESS_BYTES]), int.from_bytes(pair[_ADDRESS_BYTES:], signed=True))
+        for pair in pairs
+    )
 
 
 class _ExactSum:
@@ -62,6 +79,8 @@ def signed_row(signed: Signed) -> tuple[object, ...]:
         fit(signed.blockhash_slot),
         fit(signed.last_valid_height),
         signed.signed_at,
+        None if order.fuse is None else bytes(order.fuse),
+        pack(order.transfers),
     )
 
 
@@ -91,6 +110,8 @@ def read_signed(row: sqlite3.Row) -> Signed:
         reward_lamports=int(row["expected_reward"]),
         route=Route(row["route"]),
         sponsored=bool(row["sponsored"]),
+        fuse=None if row["fuse"] is None else Pubkey(row["fuse"]),
+        transfers=unpack(row["transfers"]),
     )
     return Signed(
         order=order,

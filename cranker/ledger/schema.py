@@ -42,8 +42,19 @@ _FORMAT_1 = (
     PRIMARY KEY (sponsored, second)) WITHOUT ROWID""",
 )
 
+# `transfers` and `fuses` hold `rows.pack`ed amounts. An anchor from format 1 has no `fuses`.
+_FORMAT_2 = (
+    "ALTER TABLE journal ADD COLUMN fuse BLOB",
+    "ALTER TABLE journal ADD COLUMN transfers BLOB",
+    "ALTER TABLE bookings ADD COLUMN fuse BLOB",
+    "ALTER TABLE bookings ADD COLUMN transfers BLOB",
+    "ALTER TABLE anchors ADD COLUMN fuses BLOB",
+    """CREATE TABLE backoffs (id INTEGER PRIMARY KEY, address BLOB, opened_slot, net,
+    strikes INTEGER, struck_at REAL, until REAL, UNIQUE (address, opened_slot))""",
+)
+
 # Step n leads from format n to n + 1. A released step never changes: add another.
-STEPS: list[tuple[str, ...]] = [_FORMAT_1]
+STEPS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2]
 
 
 def stored_format(db: sqlite3.Connection, path: Path) -> int:

@@ -30,6 +30,7 @@ PROBE_BYTES = 256 * 1024  # a disk with less room than this would fail again at 
 class _Job:
     work: Work[Any]
     result: Future[Any] | None  # None: nobody waits, so it is kept until it is written
+    counted: bool = False  # in `unwritten`
 
 
 class Writer:
@@ -73,9 +74,16 @@ class Writer:
     def post(self, work: Work[None]) -> None:
         """Never refused, so post only what an accepted `submit` has made room for."""
         with self._changed:
-            self._jobs.append(_Job(work, None))
+            self._jobs.append(_Job(work, None, counted=True))
             self.unwritten += 1
             self._changed.notify()
+
+    def offer(self, work: Work[None]) -> None:
+        """Like `post`, for work that can be spared: it is dropped if the queue is half full."""
+        with self._changed:
+            if len(self._jobs) < MAX_WAITING // 2:
+                self._jobs.append(_Job(work, None))
+                self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
@@ -138,7 +146,7 @@ class Writer:
         if group:
             values = self._commit(db, [job.work for job in group])
             with self._changed:
-                self.unwritten -= sum(job.result is None for job in group)
+                self.unwritten -= sum(job.counted for job in group)
             for job, value in zip(group, values, strict=True):
                 if job.result is not None:
                     job.result.set_result(value)

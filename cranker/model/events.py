@@ -166,6 +166,8 @@ class Audited:
     transferred_lamports: int = 0  # deposits less withdrawals found this time
     unexplained_lamports: int = 0  # what the wallet holds beyond the books, found this time
     unpaid_lamports: int = 0  # an unexplained shortfall that looks like rewards never paid
+    short_lamports: int = 0  # another one that our transactions could have caused: also a loss
+    withdrawn_lamports: int = 0  # what left, explained or not, by no transaction of ours
     fuses: Mapping[Pubkey, int] = field(default_factory=dict)  # balances; a missing one is empty
     fuses_shared: bool = False  # one has signed something that our journal lacks
 

@@ -8,12 +8,14 @@ from time import monotonic
 
 from solders.signature import Signature
 
+from cranker.chain.budget import BUDGET_INSTRUCTIONS
 from cranker.chain.errors import ChainError
 from cranker.chain.node import MAX_SIGNATURES, Node
+from cranker.chain.replies import Failure, Status
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.model.events import Emit, Landing, Lapsed, StatusesRead
-from cranker.model.records import Signed
+from cranker.model.records import NO_RUN, Order, Signed
 from cranker.sending.lookups import Lookup, Lookups
 
 _POLL_S = 0.6
@@ -159,11 +161,7 @@ class Follower:
                     if lookup.first_slot <= pending.absent_slot + 1:
                         pending.absent_slot = max(lookup.slot, pending.absent_slot)
                 continue
-            failure = status.failure
-            code = failure.code if failure else None
-            landings.append(
-                Landing(pending.signed, status.slot, failure is None, code, status.confirmed)
-            )
+            landings.append(_landing(pending.signed, status))
             pending.landed_slot, pending.searched = status.slot, False
             if status.confirmed:
                 del self._pending[nonce]
@@ -191,6 +189,25 @@ class Follower:
                 if status is None:
                     del self._pending[pending.signed.order.nonce]
                     self._emit(Lapsed(pending.signed, proved=pending.absent_slot >= position.slot))
+
+
+def _landing(signed: Signed, status: Status) -> Landing:
+    failure = status.failure
+    if failure is None:
+        return Landing(signed, status.slot, True, None, status.confirmed)
+    if _failed_at_transfer(signed.order, failure):
+        return Landing(signed, status.slot, False, None, status.confirmed, failed_transfer=True)
+    return Landing(signed, status.slot, False, failure.code, status.confirmed)
+
+
+def _failed_at_transfer(order: Order, failure: Failure) -> bool:
+    if not order.transfers:
+        return False
+    if failure.instruction is None:
+        # Rent is checked after the last instruction, so this is how a small shortfall shows.
+        return failure.name == "InsufficientFundsForRent"
+    own_instructions = 0 if order.run == NO_RUN else max(1, order.turn_count)
+    return failure.instruction >= BUDGET_INSTRUCTIONS + own_instructions
 
 
 def _signatures(pendings: Sequence[_Pending]) -> list[Signature]:

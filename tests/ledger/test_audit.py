@@ -4,61 +4,17 @@ from dataclasses import replace
 import pytest
 
 from cranker.chain.errors import BadReply, RpcError, Unavailable
-from cranker.chain.replies import Failure, LandedTransaction, SignatureInfo
-from cranker.ledger.audit import MAX_CALLS, MAX_REFUSED_CHECKS, Auditor
+from cranker.chain.replies import Failure
+from cranker.ledger.audit import MAX_REFUSED_CHECKS, Auditor
+from cranker.ledger.inquiry import MAX_CALLS
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import read_report
 from cranker.model.events import Audited
 from cranker.model.records import Correction, Outcome
+from tests.ledger.history import START, History
 from tests.ledger.samples import OTHER_WALLET, WALLET, booked, enter, open_ledger, signature, signed
 
-START = 10_000_000
 STALE, WEIGHTS = Failure("Custom", 3, 6015), Failure("Custom", 3, 6010)
-
-
-class History:
-    """A node that knows one wallet's transactions."""
-
-    def __init__(self):
-        self.landed = {}
-        self.balance = START
-        self.pages = 0
-        self.fetched = []
-        self.lagging_pages = 0
-        self.list_error = self.fetch_error = None
-
-    def land(self, number, change, *, slot=101, fee=5_000, failure=None):
-        self.balance += change
-        self.landed[signature(number)] = LandedTransaction(
-            slot=slot,
-            failure=failure,
-            fee_lamports=fee,
-            signer=WALLET,
-            account_keys=(WALLET,),
-            balance_changes={WALLET: change},
-            instructions=(),
-            compute_limit=200_000,
-            priority_fee_lamports=0,
-        )
-
-    async def signatures_for(self, address, *, limit, before=None):
-        self.pages += 1
-        if self.list_error:
-            raise self.list_error
-        if self.pages <= self.lagging_pages:
-            return []
-        newest_first = list(reversed(self.landed))
-        start = newest_first.index(before) + 1 if before else 0
-        return [
-            SignatureInfo(key, self.landed[key].slot, self.landed[key].failure is not None)
-            for key in newest_first[start : start + limit]
-        ]
-
-    async def transaction(self, key):
-        self.fetched.append(key)
-        if self.fetch_error:
-            raise self.fetch_error
-        return self.landed[key]
 
 
 @pytest.fixture
@@ -105,7 +61,9 @@ async def test_deposits_and_withdrawals_are_never_profit(ledger, auditor, chain,
     await enter(ledger, *(booked(nonce, slot=102) for nonce in range(2_500)))
 
     first, again = await asyncio.gather(*(auditor.check(WALLET, 110, balance) for _ in range(2)))
-    assert first == Audited(WALLET, 110, balance, transferred_lamports=500_000)
+    assert first == Audited(
+        WALLET, 110, balance, transferred_lamports=500_000, withdrawn_lamports=200_000
+    )
     assert again == Audited(WALLET, 110, balance)
     assert (chain.pages, len(chain.fetched)) == (3, 2)
     total = read_report(tmp_path).total
@@ -211,11 +169,19 @@ async def test_without_history_a_difference_is_unexplained_once(auditor, chain, 
 
 
 @pytest.mark.parametrize(
-    ("shortfall", "unpaid"),
-    [(20_000, True), (60_000, True), (80_000, False), (25_000, False), (-20_000, False)],
+    ("shortfall", "kind"),
+    [
+        (20_000, "unpaid"),
+        (60_000, "unpaid"),
+        (59_993, "unpaid"),
+        (80_000, "short"),
+        (25_000, "short"),
+        (5_000_000, "withdrawn"),
+        (-20_000, None),
+    ],
 )
-async def test_without_history_missing_rewards_count_as_a_loss_after_a_restart(
-    chain, tmp_path, shortfall, unpaid
+async def test_without_history_a_fall_that_could_be_ours_counts_as_a_loss_after_a_restart(
+    chain, tmp_path, shortfall, kind
 ):
     chain.list_error = RpcError("no history", -32011)
     async with open_ledger(tmp_path) as ledger:
@@ -226,7 +192,9 @@ async def test_without_history_missing_rewards_count_as_a_loss_after_a_restart(
     async with open_ledger(tmp_path) as ledger:
         counted = ledger.recovered.own.below_peak_lamports
     assert audited.unexplained_lamports == -shortfall
-    assert audited.unpaid_lamports == counted == shortfall * unpaid
+    for name in ("unpaid", "short", "withdrawn"):
+        assert getattr(audited, f"{name}_lamports") == shortfall * (kind == name)
+    assert counted == shortfall * (kind in ("unpaid", "short"))
 
 
 @pytest.mark.parametrize("error", [Unavailable("down"), RpcError("storage is down", -32019)])

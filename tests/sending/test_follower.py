@@ -3,10 +3,11 @@ import asyncio
 import pytest
 
 from cranker.chain.errors import Behind, RpcError, Unavailable
-from cranker.chain.replies import AtSlot, Position, Status
+from cranker.chain.replies import AtSlot, Failure, Position, Status
 from cranker.model.events import Lapsed, StatusesRead
+from cranker.model.records import NO_RUN
 from cranker.sending.follower import Follower
-from tests.ledger.samples import signed
+from tests.ledger.samples import WALLET, signed
 from tests.support.waiting import until
 
 SENT = signed(1)  # its blockhash is of slot 90, and valid to height 240
@@ -19,7 +20,7 @@ class Chain:
     def __init__(self, slot, *, landed_slot=None, first_slot=0, history_error=None):
         self.slot, self.landed_slot, self.first_slot = slot, landed_slot, first_slot
         self.history_error = history_error
-        self.error = None
+        self.error = self.failure = None
         self.confirmed = True
         self.lag_slots = self.looks = 0
 
@@ -32,7 +33,7 @@ class Chain:
             raise Behind("not there yet")
         oldest = min(self.first_slot, slot - 300) if history else slot - 300
         seen = self.landed_slot is not None and oldest <= self.landed_slot <= slot
-        status = Status(self.landed_slot, None, self.confirmed) if seen else None
+        status = Status(self.landed_slot, self.failure, self.confirmed) if seen else None
         return AtSlot(slot, [status] * len(signatures))
 
     async def position(self):
@@ -43,9 +44,9 @@ class Chain:
 
 
 class Following:
-    def __init__(self, chain):
+    def __init__(self, chain, sent):
         self.chain, self.events = chain, []
-        self.follower = Follower(chain, [SENT], emit=self.events.append)
+        self.follower = Follower(chain, [sent], emit=self.events.append)
 
     def ending(self):
         self.follower.nudge()
@@ -66,8 +67,8 @@ async def follow(monkeypatch):
     monkeypatch.setattr("cranker.sending.follower._DORMANT_POLL_S", 0.01)
     tasks = []
 
-    def start(chain):
-        following = Following(chain)
+    def start(chain, sent=SENT):
+        following = Following(chain, sent)
         tasks.append(asyncio.create_task(following.follower.run()))
         return following
 
@@ -138,3 +139,29 @@ async def test_an_audit_waits_for_what_has_landed_but_may_yet_die_with_its_fork(
     await waiting
     chain.slot = 241
     assert await until(following.ending) == "expired"
+
+
+@pytest.mark.parametrize(
+    ("order", "failure", "failed_transfer", "code"),
+    [
+        ({}, Failure("InsufficientFundsForRent"), True, None),
+        ({}, Failure("Custom", 4, 1), True, None),
+        ({}, Failure("Custom", 3, 6015), False, 6015),
+        ({}, Failure("MaxLoadedAccountsDataSizeExceeded"), False, None),
+        ({"turn_count": 3}, Failure("Custom", 5, 6015), False, 6015),
+        ({"turn_count": 3}, Failure("Custom", 6, 1), True, None),
+        ({"turn_count": 0}, Failure("Custom", 3, 6001), False, 6001),
+        ({"turn_count": 0, "run": NO_RUN}, Failure("Custom", 3, 1), True, None),
+        ({"transfers": ()}, Failure("InsufficientFundsForRent"), False, None),
+    ],
+)
+async def test_a_failed_transfer_is_told_from_a_failed_turn(
+    follow, order, failure, failed_transfer, code
+):
+    chain = Chain(101, landed_slot=100)
+    chain.failure = failure
+    following = follow(chain, signed(1, **{"transfers": ((WALLET, 15_000),)} | order))
+    await until(following.ending)
+    [landing] = following.events[0].landings
+    assert not landing.succeeded
+    assert (landing.failed_transfer, landing.error_code) == (failed_transfer, code)

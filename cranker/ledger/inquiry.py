@@ -1,0 +1,167 @@
+"""One search of history for why a wallet or its fuses differ from the books. It writes nothing."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from solders.pubkey import Pubkey
+from solders.signature import Signature
+
+from cranker.chain.errors import ChainError, RpcError, Unavailable
+from cranker.chain.node import Node
+from cranker.chain.replies import SignatureInfo
+from cranker.ledger import anchors
+from cranker.ledger.anchors import Expectation, Transfer
+from cranker.ledger.ledger import Ledger
+from cranker.ledger.moves import as_landed, moves
+from cranker.model.events import Audited
+from cranker.model.records import Booking, Correction, Outcome
+
+T = TypeVar("T")
+
+MAX_CALLS = 100  # for one check, our own apart: anyone can fill a wallet's history with dust
+MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
+PAGE_SIGNATURES = 1_000
+LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
+NO_HISTORY_CODES = frozenset({-32011, -32601})  # the node keeps none; the method is disabled
+
+
+class Inquiry:
+    def __init__(
+        self,
+        ledger: Ledger,
+        node: Node,
+        seen: Audited,
+        expected: Expectation,
+        differences: Counter[Pubkey],
+        *,
+        patient: bool,
+    ) -> None:
+        self.differences = differences  # as far as they are still unexplained
+        self.transfers: list[Transfer] = []
+        self.corrections: list[Correction] = []
+        self.other_signer_slot = 0  # where a fuse last paid for what the ledger lacks
+        self._ledger = ledger
+        self._node = node
+        self._seen = seen
+        self._accounts = (seen.wallet, *seen.fuses)
+        self._searched = self._accounts if expected.knows_fuses else (seen.wallet,)
+        self._patient = patient  # whether a refusal may pass by the next check
+        self._slots = expected.slots
+        self._calls_left = MAX_CALLS
+        self._listed: defaultdict[Pubkey, set[Signature]] = defaultdict(set)
+        self._noted: set[Signature] = set()
+        self._unfetched: dict[Signature, SignatureInfo] = {}
+        self._ours: dict[Signature, Booking | None] = {}
+
+    async def run(self, lag_waits_s: Sequence[float]) -> None:
+        # History may lag the balance, and looking again is cheaper than fetching all of ours.
+        for wait_s in (0.0, *lag_waits_s):
+            if self._explained or not self._calls_left:
+                break
+            await asyncio.sleep(wait_s)
+            for account in self._searched:
+                if self.differences[account]:
+                    await self._list_history(account)
+                    for info in self._surprises():
+                        await self._fetch(info)
+        for info in list(self._unfetched.values()):
+            if self._explained:
+                break
+            await self._fetch(info)
+        self._admit_fuses()
+
+    @property
+    def _explained(self) -> bool:
+        return not any(self.differences[account] for account in self._searched)
+
+    def _admit_fuses(self) -> None:
+        """What fuses held before the books covered them comes into the books as a deposit."""
+        fuses = [account for account in self._accounts if account not in self._searched]
+        if (held := sum(self.differences.pop(fuse, 0) for fuse in fuses)) != 0:
+            self.transfers.append(Transfer(None, self._seen.slot, held))
+
+    async def _list_history(self, account: Pubkey) -> None:
+        """Page back to the anchor, or to what an earlier walk has listed."""
+        before, listed = None, self._listed[account]
+        for _ in range(MAX_PAGES):
+            page = await self._ask(
+                partial(self._node.signatures_for, account, limit=PAGE_SIGNATURES, before=before)
+            )
+            if not page:
+                return
+            fresh = [info for info in page if info.signature not in listed]
+            listed.update(info.signature for info in fresh)
+            await self._note(fresh)
+            if len(fresh) < PAGE_SIGNATURES or page[-1].slot < self._slots.start:
+                return
+            before = page[-1].signature
+
+    async def _note(self, listed: Sequence[SignatureInfo]) -> None:
+        infos = {
+            info.signature: info
+            for info in listed
+            if info.slot in self._slots and info.signature not in self._noted
+        }
+        self._noted.update(infos)
+        self._unfetched |= infos
+        signatures = list(infos)
+        for start in range(0, len(signatures), LOOKUP_SIGNATURES):
+            await self._look_up(signatures[start : start + LOOKUP_SIGNATURES])
+
+    async def _look_up(self, signatures: Sequence[Signature]) -> None:
+        self._ours |= await self._ledger.transact(partial(anchors.look_up, signatures=signatures))
+
+    def _surprises(self) -> Iterable[SignatureInfo]:
+        """What the books lack or contradict: ours first, then others' that may have paid us."""
+        found = []
+        for info in self._unfetched.values():
+            booking = self._ours.get(info.signature)
+            if (
+                booking is None
+                or booking.slot != info.slot
+                or info.failed == (booking.outcome is Outcome.WON)
+            ):
+                found.append(info)
+        return sorted(found, key=lambda info: (info.signature not in self._ours, info.failed))
+
+    async def _fetch(self, info: SignatureInfo) -> None:
+        landed = await self._ask(partial(self._node.transaction, info.signature))
+        if landed is None:
+            return
+        del self._unfetched[info.signature]
+        changes = {account: landed.balance_changes.get(account, 0) for account in self._accounts}
+        self.differences.subtract(changes)
+        booking = self._ours.get(info.signature)
+        if booking is not None and booking.signed.order.wallet == self._seen.wallet:
+            after = as_landed(booking, landed, self._accounts)
+            if after != booking:
+                self.corrections.append(Correction(booking, after))
+                # The loss limits need every one, and no stranger can add to their number.
+                self._calls_left += 1
+            if booking.slot is not None and booking.slot in self._slots:
+                self.differences.update(moves(booking))
+        elif info.signature not in self._ours:
+            if change := sum(changes.values()):
+                self.transfers.append(Transfer(info.signature, landed.slot, change))
+            if landed.signer in self._seen.fuses:
+                self.other_signer_slot = max(self.other_signer_slot, landed.slot)
+        # One that is only journalled explains its share now, and is booked in its own time.
+
+    async def _ask(self, call: Callable[[], Awaitable[T]]) -> T | None:
+        """The node's answer, or None if the calls are spent or it will never give one."""
+        if not self._calls_left:
+            return None
+        self._calls_left -= 1
+        try:
+            return await call()
+        except ChainError as error:
+            if isinstance(error, RpcError) and error.code in NO_HISTORY_CODES:
+                self._calls_left = 0
+            elif self._patient:
+                raise
+            elif isinstance(error, Unavailable):
+                self._calls_left = 0  # each further call could take its whole deadline
+            return None

@@ -1,0 +1,48 @@
+"""What a transaction of ours moved: by the books, and by the chain."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+from solders.pubkey import Pubkey
+
+from cranker.chain.replies import LandedTransaction
+from cranker.curta import ProgramError
+from cranker.model.records import Booking, Outcome
+
+_PAID_FAILURES = frozenset({Outcome.LOST, Outcome.EARLY, Outcome.DUPLICATE, Outcome.FAILED})
+
+
+def moves(booking: Booking) -> Counter[Pubkey]:
+    """The change in the wallet and in each fuse. Together they make the booking's profit."""
+    order = booking.signed.order
+    changes = Counter({order.payer: booking.profit_lamports})
+    if booking.outcome is Outcome.WON:
+        for receiver, lamports in order.transfers:
+            changes[order.payer] -= lamports
+            changes[receiver] += lamports
+    return changes
+
+
+def as_landed(booking: Booking, landed: LandedTransaction, accounts: Collection[Pubkey]) -> Booking:
+    """A booking as the chain has it. Its profit is exactly the change in these accounts."""
+    order = booking.signed.order
+    change = sum(landed.balance_changes.get(account, 0) for account in accounts)
+    tip = 0 if landed.failure else order.tip_lamports
+    reward = max(0, change + landed.fee_lamports + tip)
+    if landed.failure is None:
+        outcome = Outcome.WON if reward or not order.turn_count else Outcome.FAILED
+    elif booking.outcome in _PAID_FAILURES:
+        outcome = booking.outcome
+    elif landed.failure.code == ProgramError.STALE_TURN:
+        outcome = Outcome.LOST
+    else:
+        outcome = Outcome.FAILED
+    return replace(
+        booking,
+        outcome=outcome,
+        slot=landed.slot,
+        fee_lamports=reward - tip - change,  # with anything else that the transaction took
+        tip_lamports=tip,
+        reward_lamports=reward,
+    )
