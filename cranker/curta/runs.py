@@ -1,5 +1,6 @@
 """A run account: its head, its output and its size."""
 
+import codecs
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
@@ -66,6 +67,10 @@ class RunHead:
     def account_bytes(self) -> int:
         return RUN_HEADER_BYTES + self.core_length
 
+    @property
+    def ended(self) -> bool:
+        return self.state in (RunState.COMPLETE, RunState.CANCELLED)
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -96,17 +101,31 @@ def decode_run(
     if len(data) != head.account_bytes or not head.core:
         expected = max(head.account_bytes, RUN_HEAD_BYTES)
         raise DecodeError(f"not a whole Run account: its length is {len(data)}, not {expected}")
+    return decode_output(head, data)
+
+
+def output_bytes(head: RunHead) -> int:
+    """How much of the account holds the prompt and the output: the rest is activations."""
+    return RUN_HEADER_BYTES + _regions(head.prompt_length, head.max_tokens)[2]
+
+
+def decode_output(head: RunHead, data: bytes, *, whole_characters: bool = False) -> Run:
+    """Decode a run's first `output_bytes`, or more.
+
+    With `whole_characters`, one that a later token will finish is left out of the text.
+    """
     tag, prompt_bytes, max_tokens, generated, text_bytes = _CORE.unpack_from(head.core)
     if tag != CORE_TAG:
         raise DecodeError(f"a run's working state has the tag {tag!r}, not {CORE_TAG!r}")
     output, text, end = (RUN_HEADER_BYTES + at for at in _regions(prompt_bytes, max_tokens))
     if end > len(data) or generated > max_tokens or text + text_bytes > end:
         raise DecodeError("a run's prompt and output do not fit its working state")
+    utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
     return Run(
         head,
         prompt=data[RUN_HEAD_BYTES : RUN_HEAD_BYTES + prompt_bytes].decode(errors="replace"),
         tokens=struct.unpack_from(f"<{generated}I", data, output),
-        text=data[text : text + text_bytes].decode(errors="replace"),
+        text=utf8.decode(data[text : text + text_bytes], final=not whole_characters),
     )
 
 
