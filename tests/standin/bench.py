@@ -19,6 +19,10 @@ def code_of(result):
     return result.err().err.code if isinstance(result, FailedTransactionMetadata) else None
 
 
+def event_of(result):
+    return curta.decode_event(result.inner_instructions()[-1][-1].instruction().data)
+
+
 class Bench:
     def __init__(self, model):
         self.model = standin_model(model) if isinstance(model, str) else model

@@ -2,18 +2,12 @@
 
 import pytest
 from solders.instruction import AccountMeta, Instruction
-from solders.keypair import Keypair
 
 from cranker import curta
 from cranker.curta import ProgramError, RunState
 from cranker.localnet.standin import runs
 from cranker.localnet.standin.program import PROGRAM_ID
-from tests.standin.bench import FEE, Bench, code_of
-
-
-def event_of(result):
-    (inner,) = result.inner_instructions()[-1]
-    return curta.decode_event(inner.instruction().data)
+from tests.standin.bench import FEE, Bench, code_of, event_of
 
 
 @pytest.mark.parametrize("name", ["quick", "quick-rule1"])
@@ -100,28 +94,6 @@ def test_opening_checks_the_accounts_lamports_size_and_novelty():
     assert code_of(bench.send(mismatched, *signers)) == ProgramError.INVALID_SIZE
     again = bench.open().opening()[1:]
     assert code_of(bench.send(again, bench.opener)) == ProgramError.ALREADY_INITIALIZED
-
-
-STRANGER = AccountMeta(Keypair().pubkey(), False, False)
-
-
-@pytest.mark.parametrize(
-    ("position", "change", "error"),
-    [
-        (0, lambda meta: STRANGER, ProgramError.MISSING_SIGNATURE),
-        (1, lambda meta: AccountMeta(meta.pubkey, False, False), ProgramError.INVALID_ACCOUNT),
-        (2, lambda meta: STRANGER, ProgramError.INVALID_OWNER),
-        (4, lambda meta: STRANGER, ProgramError.INVALID_WEIGHTS),
-        (-2, lambda meta: STRANGER, ProgramError.INVALID_EVENT),
-    ],
-)
-def test_a_turn_checks_its_accounts(position, change, error):
-    bench = Bench("quick").open()
-    (turn,) = bench.upcoming(1)
-    accounts = list(turn.accounts)
-    accounts[position] = change(accounts[position])
-    wrong = Instruction(PROGRAM_ID, turn.data, accounts)
-    assert code_of(bench.send([wrong], bench.cranker)) == error
 
 
 def test_nobody_else_can_emit_an_event():

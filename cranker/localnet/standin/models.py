@@ -1,6 +1,5 @@
 """Config and sealed stand-in models, as accounts ready to be placed on a cluster."""
 
-import hashlib
 import random
 import struct
 from dataclasses import astuple, dataclass, replace
@@ -12,6 +11,7 @@ from solders.pubkey import Pubkey
 from cranker import curta
 from cranker.curta import ModelConfig
 from cranker.localnet.standin.program import AUTHORITY, PROGRAM_ID, exempt_account, known_keypair
+from cranker.localnet.standin.weights import ModelWeights
 
 REFERENCE_REWARD = 20_000
 PROTOCOL_SHARE_BPS = 500
@@ -76,25 +76,29 @@ class StandinModel:
     def metadata(self) -> Pubkey:
         return self.sections[0]
 
-    def accounts(self) -> dict[Pubkey, Account]:
-        """The Model, its vault and its weight accounts."""
+    def weights(self) -> ModelWeights:
+        """What a publisher would upload: the recipe, and noise seeded by the name."""
         noise = random.Random(self.name)
         contents = [noise.randbytes(length) for length in self.section_bytes]
         recipe = self._recipe()
         contents[0] = recipe + contents[0][len(recipe) :]
+        return ModelWeights(self.config, tuple(contents))
+
+    def accounts(self) -> dict[Pubkey, Account]:
+        """The Model, its vault and its weight accounts."""
+        weights = self.weights()
         vault, bump = _derive(b"model-vault", bytes(self.address))
-        weights_hash = hashlib.sha256(b"".join(contents)).digest()
         return {
-            self.address: exempt_account(self._model_data(vault, bump, weights_hash)),
+            self.address: exempt_account(self._model_data(vault, bump, weights.weights_hash)),
             vault: exempt_account(curta.MODEL_VAULT_TAG),
             **{
-                address: exempt_account(self._weights_data(number, contents[number]))
+                address: exempt_account(self._weights_data(number, weights.sections[number]))
                 for number, address in enumerate(self.sections)
             },
         }
 
     def _recipe(self) -> bytes:
-        """The `Recipe` of source/core.h."""
+        """The `Recipe` of source/synthetic.h."""
         behaviour = (self.turn_units, self.small_one_in, self.failing_turn, self.pays)
         phrases = (struct.pack("24p", phrase.encode()) for row in _PHRASES for phrase in row)
         return struct.pack("<6I", self.rule, self.turns_per_token, *behaviour) + b"".join(phrases)

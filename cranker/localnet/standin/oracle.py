@@ -1,4 +1,4 @@
-"""The stand-in's private walk (source/core.h) in Python, for rivals and tests, never the daemon."""
+"""The synthetic walk (source/synthetic.h) in Python, for rivals and tests, never the daemon."""
 
 import struct
 from typing import NamedTuple

@@ -8,9 +8,14 @@ enum {
     INVALID_WEIGHTS, INVALID_OFFSET, HASH_MISMATCH, ARITHMETIC_OVERFLOW, INSUFFICIENT_BUDGET,
     STALE_TURN, CORE_ERROR, NOT_SETTLED, INVALID_EVENT, INSUFFICIENT_FUNDS,
 };
-enum { OPEN_RUN = 7, TURN, FUND, CANCEL, SETTLE, CLOSE_RUN };
+enum {
+    INIT_CONFIG, SET_CONFIG, CREATE_MODEL, WRITE_WEIGHTS, SEAL_MODEL, SET_ROYALTY, CLAIM_ROYALTIES,
+    OPEN_RUN, TURN, FUND, CANCEL, SETTLE, CLOSE_RUN,
+};
 enum { RUNNING, STARVED, COMPLETE, CANCELLED };
 enum { MAX_PROMPT = 1024, MAX_TOKEN_TEXT = 128, CORE_HEADER = 128, WHOLE_BPS = 10000 };
+enum { MAX_NAME = 64, MAX_SECTIONS = 64, MAX_SECTION_BYTES = 10483712 };
+enum { CHUNK_BYTES = 800, SEAL_BYTES = 65536, SEAL_ENTRIES = 512 };
 
 #define TAG(a, b, c) (0x4154525543ull | (u64)(a) << 40 | (u64)(b) << 48 | (u64)(c) << 56)
 #define CONFIG_TAG TAG('C', 'F', 'G')
@@ -27,7 +32,7 @@ typedef struct {
     Address authority, fee_vault;
     u64 turn_reward;
     u16 protocol_share_bps;
-    u8 rest[46];
+    u8 bump, fee_bump, rest[44];
 } Config;
 
 typedef struct { Address address; u64 length, written; } Section;
@@ -36,16 +41,27 @@ typedef struct {
     u64 tag;
     Address publisher, vault;
     u32 dim, hidden_dim, layers, heads, kv_heads, vocab_size, context_length, section_count;
-    u8 sealed, sealing_progress[15];
-    u64 royalty;
-    u8 hashes[64];
-    u64 weight_bytes, runs_opened, tokens_settled, royalties_settled;
-    u8 naming[288];
-    Section sections[64];
+    u8 sealed, vault_bump, sealing;
+    u32 seal_section;
+    u64 seal_offset, royalty;
+    u8 weights_hash[32], running_hash[32];
+    u64 weight_bytes, runs_opened, tokens_settled, royalties_settled, created_slot;
+    u32 name_length;
+    u8 name[MAX_NAME], unused[4];
+    u32 tokenizer_cursor;
+    u64 seal_step;
+    u8 zero[192];
+    Section sections[MAX_SECTIONS];
     u8 rest[512];
 } Model;
 
-typedef struct { u64 tag; Address model; u32 section; u8 upload[2004]; u8 bytes[]; } Weights;
+typedef struct {
+    u64 tag;
+    Address model;
+    u32 section;
+    u8 zero[20], bitmap[1984];
+    u8 bytes[];
+} Weights;
 
 typedef struct {
     u64 tag;
@@ -65,6 +81,8 @@ _Static_assert(sizeof(Config) == 128, "Config");
 _Static_assert(sizeof(Model) == 4096, "Model");
 _Static_assert(sizeof(Weights) == 2048, "weights header");
 _Static_assert(sizeof(Run) == 256, "run header");
+
+INLINE const u8 *bytes_of(const Account *weights) { return ((const Weights *)weights->data)->bytes; }
 
 /* Offsets in the working state. */
 INLINE u64 output_offset(u64 prompt) {
@@ -89,13 +107,12 @@ typedef struct {
     u32 token_count, token;
 } Event;
 
+enum { EVENT_BYTES = 157 }; /* before the tokens */
 static const char EVENT_SEED[] = "__event_authority";
 
 static u64 check_event_authority(const Call *call, const Account *account, u8 *bump) {
     Slice seed = {EVENT_SEED, sizeof EVENT_SEED - 1};
-    Address expected;
-    sol_try_find_program_address(&seed, 1, call->program, &expected, bump);
-    return same(&account->address, &expected) ? 0 : INVALID_EVENT;
+    return is_derived(account, &seed, 1, call->program, bump) ? 0 : INVALID_EVENT;
 }
 
 static u64 emit(const Call *call, const Event *event) {
@@ -106,7 +123,7 @@ static u64 emit(const Call *call, const Event *event) {
     REQUIRE(same(&program->address, call->program), INVALID_ACCOUNT);
 
     u64 tag = EVENT_TAG;
-    u8 data[161];
+    u8 data[EVENT_BYTES + 4];
     sol_memcpy_(data, &tag, 8);
     data[8] = call->data[0];
     sol_memcpy_(data + 9, event->subject, 32);
@@ -115,7 +132,7 @@ static u64 emit(const Call *call, const Event *event) {
     sol_memcpy_(data + 105, event->values, 56); /* with the token count and the token */
 
     CallMeta meta = {&authority->address, 0, 1};
-    InnerCall inner = {&program->address, &meta, 1, data, 157 + 4 * event->token_count};
+    InnerCall inner = {&program->address, &meta, 1, data, EVENT_BYTES + 4 * event->token_count};
     Slice seeds[2] = {{EVENT_SEED, sizeof EVENT_SEED - 1}, {&bump, 1}};
     Slice signer = {seeds, 2};
     AccountInfo infos[2];
@@ -128,5 +145,6 @@ static u64 emit(const Call *call, const Event *event) {
 static u64 accept_event(const Call *call) {
     u8 bump;
     REQUIRE(call->account_count == 1 && call->accounts[0]->signer, INVALID_EVENT);
+    REQUIRE(call->data_length >= EVENT_BYTES, INVALID_EVENT);
     return check_event_authority(call, call->accounts[0], &bump);
 }

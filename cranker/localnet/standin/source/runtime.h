@@ -53,6 +53,7 @@ typedef struct {
 extern u64 sol_get_clock_sysvar(void *clock);
 extern u64 sol_get_rent_sysvar(void *rent);
 extern u64 sol_invoke_signed_c(const InnerCall *, const AccountInfo *, u64, const Slice *, u64);
+extern void sol_memcmp_(const void *a, const void *b, u64 length, int *order);
 extern void sol_memcpy_(void *to, const void *from, u64 length);
 extern u64 sol_sha256(const Slice *parts, u64 count, void *digest);
 extern u64 sol_try_find_program_address(const Slice *, u64, const Address *, Address *, u8 *bump);
@@ -70,6 +71,20 @@ INLINE int same(const Address *a, const Address *b) {
 
 INLINE void copy_address(Address *to, const Address *from) {
     for (int i = 0; i < 4; i++) to->words[i] = from->words[i];
+}
+
+INLINE int compare(const void *a, const void *b, u64 length) {
+    int order;
+    sol_memcmp_(a, b, length, &order);
+    return order;
+}
+
+INLINE int is_derived(
+    const Account *account, const Slice *seeds, u64 count, const Address *program, u8 *bump
+) {
+    Address expected;
+    sol_try_find_program_address(seeds, count, program, &expected, bump);
+    return same(&account->address, &expected);
 }
 
 /* Instruction arguments follow a one-byte tag, so they are never aligned. */
@@ -135,4 +150,26 @@ static u64 system_transfer(Account *from, Account *to, Account *system, u64 lamp
     describe(&infos[1], to);
     describe(&infos[2], system);
     return sol_invoke_signed_c(&transfer, infos, 3, 0, 0);
+}
+
+/* Makes the account at a derived address, paid for by the first of the call's accounts. `signer`
+ * holds the seeds and the bump. Not CreateAccount, which a gift to the address would block. */
+static u64 create_derived(
+    const Call *call, Account *account, Account *system, const Slice *signer, u64 length
+) {
+    u64 rent = rent_lamports(length);
+    if (account->lamports < rent)
+        TRY(system_transfer(call->accounts[0], account, system, rent - account->lamports));
+    u32 allocate[3] = {8, length, 0}, assign[9];
+    assign[0] = 1;
+    sol_memcpy_(assign + 1, call->program, 32);
+    CallMeta meta = {&account->address, 1, 1};
+    InnerCall inner = {&system->address, &meta, 1, allocate, sizeof allocate};
+    AccountInfo infos[2];
+    describe(&infos[0], account);
+    describe(&infos[1], system);
+    TRY(sol_invoke_signed_c(&inner, infos, 2, signer, 1));
+    inner.data = assign;
+    inner.data_length = sizeof assign;
+    return sol_invoke_signed_c(&inner, infos, 2, signer, 1);
 }

@@ -14,6 +14,8 @@ typedef struct {
     struct { u8 length, text[23]; } phrases[PHRASES][CHOICES];
 } Recipe;
 
+INLINE const Recipe *recipe_in(const Account *metadata) { return (const Recipe *)bytes_of(metadata); }
+
 typedef struct { u64 pass, step, token; } Cursor;
 typedef struct { u64 count, first, second; } Needed;
 
@@ -88,9 +90,19 @@ static u64 units_to_spend(const Run *run, const Recipe *recipe) {
     return units - units / 200 + scramble(dice) % (units / 100);
 }
 
+/* Whether the walk can be made on this model. */
+static int is_recipe_for(const Recipe *recipe, const Model *model) {
+    for (u64 i = 0; i < model->section_count; i++)
+        if (model->sections[i].length < WINDOW) return 0;
+    for (u64 i = 0; i < PHRASES * CHOICES; i++)
+        if (recipe->phrases[i / CHOICES][i % CHOICES].length > 23) return 0;
+    return recipe->rule <= 1 && recipe->turns_per_pass >= model->section_count &&
+           recipe->turn_units >= 100;
+}
+
 /* Chains the section's bytes into the digest, so a wrong copy of them shows in the run's head. */
 static void burn(u32 *digest, const Account *section, u64 start, u64 units) {
-    const u8 *bytes = ((const Weights *)section->data)->bytes;
+    const u8 *bytes = bytes_of(section);
     u64 windows = (section->length - sizeof(Weights)) / WINDOW;
     u64 rounds = units / HASH_UNITS + 1;
     Slice parts[2] = {{digest, 32}, {bytes, WINDOW}};
