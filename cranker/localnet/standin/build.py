@@ -11,7 +11,7 @@ from cranker.localnet.standin.program import VERSIONS, elf_path
 _SOURCE = Path(__file__).parent / "source" / "program.c"
 _FLAGS = (
     *("-target", "bpfel-freestanding", "-mcpu=v2", "-O2", "-g0"),
-    *("-fno-builtin", "-fno-jump-tables", "-fno-strict-aliasing"),
+    *("-fno-builtin", "-fno-jump-tables", "-fno-strict-aliasing", "-fwrapv"),
     *("-mllvm", "-bpf-stack-size=4096", "-Wall", "-Werror"),
 )
 

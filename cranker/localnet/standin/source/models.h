@@ -1,7 +1,7 @@
 /* The five instructions of a publisher. */
 #pragma once
 #include "checks.h"
-#include "synthetic.h"
+#include "core.h"
 
 static const char VAULT_SEED[] = "model-vault";
 
@@ -26,7 +26,7 @@ static int is_supported(const Model *model) {
     return dim >= 2 && dim <= 4096 && model->hidden_dim >= 1 && model->hidden_dim <= 16384 &&
            model->layers >= 1 && model->layers <= 64 &&
            model->vocab_size >= 3 && model->vocab_size <= 65535 &&
-           model->context_length >= 1 && model->context_length <= 4096 &&
+           model->context_length >= 1 && model->context_length <= 2048 &&
            model->context_length * (dim / heads) <= 65536;
 }
 
@@ -78,7 +78,7 @@ static u64 create_model(const Call *call) {
     sol_memcpy_(model->name, name, name_length);
     TRY(create_derived(call, vault, call->accounts[3], &signer, 8));
     *(u64 *)vault->data = MODEL_VAULT_TAG;
-    return announce_model(call, &vault->address, model->royalty, section_count, model->weight_bytes);
+    return announce_model(call, &model->vault, model->royalty, section_count, model->weight_bytes);
 }
 
 static u64 write_weights(const Call *call) {
@@ -133,14 +133,13 @@ static u64 seal_model(const Call *call) {
     /* Sealing stays on section zero until its last tokenizer entry is validated. */
     if (!model->seal_section) {
         u64 end = min(model->tokenizer_cursor + SEAL_ENTRIES, model->vocab_size);
-        REQUIRE(is_recipe_for(recipe_in(account), model), INVALID_WEIGHTS);
+        REQUIRE(is_core_valid(model, account, model->tokenizer_cursor, end), INVALID_WEIGHTS);
         model->tokenizer_cursor = end;
     }
     u64 left = model->sections[model->seal_section].length - model->seal_offset;
     if (left) {
-        Slice parts[2] = {
-            {model->running_hash, 32}, {bytes_of(account) + model->seal_offset, min(left, SEAL_BYTES)},
-        };
+        const u8 *piece = bytes_of(account) + model->seal_offset;
+        Slice parts[2] = {{model->running_hash, 32}, {piece, min(left, SEAL_BYTES)}};
         sol_sha256(parts, 2, model->running_hash);
         model->seal_offset += parts[1].length;
     }
@@ -151,8 +150,10 @@ static u64 seal_model(const Call *call) {
     model->seal_step++;
     model->sealed = model->seal_section == model->section_count;
     model->sealing = !model->sealed;
-    if (model->sealed) REQUIRE(!compare(model->running_hash, model->weights_hash, 32), HASH_MISMATCH);
-    return announce_model(call, &account->address, model->seal_step, model->seal_section, model->sealed);
+    if (model->sealed)
+        REQUIRE(!compare(model->running_hash, model->weights_hash, 32), HASH_MISMATCH);
+    return announce_model(
+        call, &account->address, model->seal_step, model->seal_section, model->sealed);
 }
 
 static u64 set_royalty(const Call *call) {

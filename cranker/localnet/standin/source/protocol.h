@@ -82,24 +82,43 @@ _Static_assert(sizeof(Model) == 4096, "Model");
 _Static_assert(sizeof(Weights) == 2048, "weights header");
 _Static_assert(sizeof(Run) == 256, "run header");
 
-INLINE const u8 *bytes_of(const Account *weights) { return ((const Weights *)weights->data)->bytes; }
+INLINE const u8 *bytes_of(const Account *weights) {
+    return ((const Weights *)weights->data)->bytes;
+}
+
+/* The published fields of the working state's header, as u32 words. */
+enum { PROMPT_LENGTH = 7, MAX_TOKENS = 9, TEMPERATURE, GENERATED, TEXT_LENGTH };
 
 /* Offsets in the working state. */
+INLINE u64 prompt_ids_offset(u64 prompt) { return align8(CORE_HEADER + prompt); }
+
 INLINE u64 output_offset(u64 prompt) {
-    return align8(align8(CORE_HEADER + prompt) + (prompt + 2) * 4);
+    return align8(prompt_ids_offset(prompt) + (prompt + 2) * 4);
 }
 
 INLINE u64 text_offset(u64 prompt, u64 max_tokens) {
     return align8(output_offset(prompt) + max_tokens * 4);
 }
 
+INLINE u64 vectors_offset(u64 prompt, u64 max_tokens) {
+    return align8(text_offset(prompt, max_tokens) + max_tokens * MAX_TOKEN_TEXT);
+}
+
+INLINE u64 positions_for(const Model *model, u64 prompt, u64 max_tokens) {
+    return min(model->context_length, prompt + max_tokens + 1);
+}
+
 static u64 core_length(const Model *model, u64 prompt, u64 max_tokens) {
-    u64 positions = min(model->context_length, prompt + max_tokens + 1);
+    u64 positions = positions_for(model, prompt, max_tokens);
     u64 kv_dim = (u64)model->dim * model->kv_heads / model->heads;
     u64 words = 4ull * model->dim + 2ull * model->hidden_dim + model->vocab_size + positions;
-    return align8(text_offset(prompt, max_tokens) + max_tokens * MAX_TOKEN_TEXT) + words * 8 +
+    return vectors_offset(prompt, max_tokens) + words * 8 +
            2 * model->layers * positions * kv_dim * 4;
 }
+
+/* The matrix sections that a turn must name, and what it came to. */
+typedef struct { u64 count, first, second; } Needed;
+typedef struct { u64 generated, token, ended; } Outcome;
 
 typedef struct {
     const Address *subject, *signer, *related;

@@ -1,7 +1,7 @@
 /* The six instructions of a run's life. */
 #pragma once
 #include "checks.h"
-#include "synthetic.h"
+#include "core.h"
 
 static u64 check_run(const Call *call) {
     return check_type(call, 1, RUN_TAG, sizeof(Run) + CORE_HEADER);
@@ -17,10 +17,8 @@ static u64 check_model_and_config(const Call *call, const Run *run, u64 model, u
 typedef struct { u64 royalty, protocol, total; } Charge;
 
 /* The protocol share is charged on top of the reward and the royalty. */
-static u64 price_next_turn(const Run *run, const Recipe *recipe, Charge *charge) {
-    Cursor cursor;
-    load_cursor(run, recipe, &cursor);
-    charge->royalty = completes_token(run, recipe, &cursor) ? run->royalty : 0;
+static u64 price_turn(const Run *run, int generates, Charge *charge) {
+    charge->royalty = generates ? run->royalty : 0;
     u64 paid = run->turn_reward + charge->royalty;
     REQUIRE(paid >= run->turn_reward, ARITHMETIC_OVERFLOW);
     charge->protocol = paid / WHOLE_BPS * run->protocol_share_bps +
@@ -30,7 +28,9 @@ static u64 price_next_turn(const Run *run, const Recipe *recipe, Charge *charge)
 }
 
 /* Every event has the turn event's six values, with what the instruction moved in the middle. */
-static u64 announce(const Call *call, const Account *account, const u64 moved[3], const u64 *token) {
+static u64 announce(
+    const Call *call, const Account *account, const u64 moved[3], const u64 *token
+) {
     const Run *run = (const Run *)account->data;
     Event event = {
         &account->address, &call->accounts[0]->address, &run->model,
@@ -83,10 +83,9 @@ static u64 open_run(const Call *call) {
     run->budget_deposited = run->budget_remaining = budget;
     run->core_length = length;
     run->opened_slot = run->last_slot = current_slot();
-    const Recipe *recipe = recipe_in(call->accounts[4]);
-    start_core(run, recipe, call->data + 29);
+    start_core(run, call->accounts[4], call->data + 29);
     Charge charge;
-    TRY(price_next_turn(run, recipe, &charge));
+    TRY(price_turn(run, may_generate(run, call->accounts[4]), &charge));
     run->next_turn_cost = charge.total;
     model->runs_opened++;
     return announce_amount(call, account, budget);
@@ -103,16 +102,13 @@ static u64 turn(const Call *call) {
     TRY(check_model_and_config(call, run, 2, 3));
     const Model *model = (const Model *)call->accounts[2]->data;
     TRY(check_section(call, 4, model, 0));
-    const Recipe *recipe = recipe_in(call->accounts[4]);
+    const Account *metadata = call->accounts[4];
 
     REQUIRE(run->state == RUNNING, INVALID_STATE);
     REQUIRE(expected_turn >= run->turns, STALE_TURN);
-    /* The protocol leaves open what a future index gives, so the two rules differ. */
-    REQUIRE(expected_turn == run->turns, recipe->rule ? INVALID_STATE : STALE_TURN);
-    Cursor cursor;
+    REQUIRE(expected_turn == run->turns, too_early_error(metadata));
     Needed needed;
-    load_cursor(run, recipe, &cursor);
-    find_needed(recipe, &cursor, model->section_count - 1, &needed);
+    find_needed(run, model, metadata, &needed);
     REQUIRE(count == needed.count, INVALID_WEIGHTS);
     TRY(check_section(call, 5, model, needed.first));
     if (count == 2) TRY(check_section(call, 6, model, needed.second));
@@ -121,11 +117,11 @@ static u64 turn(const Call *call) {
         run->state = STARVED;
         return announce_amount(call, account, 0);
     }
+    Outcome outcome = {0, 0, 0};
+    TRY(advance(run, model, &call->accounts[4], count, &outcome));
     Charge charge;
-    TRY(price_next_turn(run, recipe, &charge));
+    TRY(price_turn(run, outcome.generated, &charge));
     REQUIRE(charge.total <= run->budget_remaining, INSUFFICIENT_BUDGET);
-    int generating = completes_token(run, recipe, &cursor);
-    TRY(advance(run, model, recipe, (Account **)&call->accounts[5], count));
     u64 moved[3] = {run->turn_reward, charge.royalty, charge.protocol};
     run->turns++;
     run->last_slot = current_slot();
@@ -133,15 +129,14 @@ static u64 turn(const Call *call) {
     run->rewards_paid += run->turn_reward;
     run->royalties_accrued += charge.royalty;
     run->protocol_accrued += charge.protocol;
-    if (recipe->pays) {
+    if (pays(metadata)) {
         account->lamports -= run->turn_reward;
         call->accounts[0]->lamports += run->turn_reward;
     }
-    TRY(price_next_turn(run, recipe, &charge));
-    if (run->generated == run->max_tokens) run->state = COMPLETE;
+    TRY(price_turn(run, may_generate(run, metadata), &charge));
+    if (outcome.ended || run->generated == run->max_tokens) run->state = COMPLETE;
     run->next_turn_cost = run->state == COMPLETE ? 0 : charge.total;
-    load_cursor(run, recipe, &cursor);
-    return announce(call, account, moved, generating ? &cursor.token : 0);
+    return announce(call, account, moved, outcome.generated ? &outcome.token : 0);
 }
 
 static u64 fund(const Call *call) {

@@ -5,8 +5,11 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
 #define TRY(step) do { u64 error_ = (step); if (error_) return error_; } while (0)
 #define REQUIRE(condition, error) do { if (!(condition)) return (error); } while (0)
 
@@ -55,6 +58,8 @@ extern u64 sol_get_rent_sysvar(void *rent);
 extern u64 sol_invoke_signed_c(const InnerCall *, const AccountInfo *, u64, const Slice *, u64);
 extern void sol_memcmp_(const void *a, const void *b, u64 length, int *order);
 extern void sol_memcpy_(void *to, const void *from, u64 length);
+extern void sol_memmove_(void *to, const void *from, u64 length);
+extern void sol_memset_(void *to, u64 byte, u64 length);
 extern u64 sol_sha256(const Slice *parts, u64 count, void *digest);
 extern u64 sol_try_find_program_address(const Slice *, u64, const Address *, Address *, u8 *bump);
 

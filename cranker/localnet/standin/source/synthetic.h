@@ -14,13 +14,13 @@ typedef struct {
     struct { u8 length, text[23]; } phrases[PHRASES][CHOICES];
 } Recipe;
 
-INLINE const Recipe *recipe_in(const Account *metadata) { return (const Recipe *)bytes_of(metadata); }
+INLINE const Recipe *recipe_in(const Account *metadata) {
+    return (const Recipe *)bytes_of(metadata);
+}
 
 typedef struct { u64 pass, step, token; } Cursor;
-typedef struct { u64 count, first, second; } Needed;
 
-/* The working state's header as u32 words: the published fields, then each rule's own. */
-enum { PROMPT_LENGTH = 7, MAX_TOKENS = 9, TEMPERATURE, GENERATED, TEXT_LENGTH };
+/* Each rule's own words in the working state's header. */
 enum { A_PASS = 2, A_STEP, A_TOKEN, A_DIGEST = 16 };
 enum { B_TOKEN = 8, B_STEPS_LEFT = 14, B_DIGEST = 20, B_PASS = 31 };
 
@@ -45,33 +45,31 @@ INLINE u64 scramble(u64 value) {
     return value >> 32;
 }
 
-static void start_core(Run *run, const Recipe *recipe, const u8 *prompt) {
-    u32 *words = (u32 *)run->core;
+static void start_walk(Run *run, const Recipe *recipe) {
     Cursor cursor = {0, 0, 1};
-    *(u64 *)run->core = CORE_TAG;
-    words[PROMPT_LENGTH] = run->prompt_length;
-    words[MAX_TOKENS] = run->max_tokens;
-    words[TEMPERATURE] = run->temperature_q16;
     store_cursor(run, recipe, &cursor);
-    sol_memcpy_(run->core + CORE_HEADER, prompt, run->prompt_length);
 }
 
-INLINE int completes_token(const Run *run, const Recipe *recipe, const Cursor *cursor) {
-    return cursor->step + 1 == recipe->turns_per_pass &&
-           cursor->pass >= run->prompt_length / PROMPT_BYTES_PER_PASS;
+INLINE int completes_token(const Run *run, const Recipe *recipe) {
+    Cursor cursor;
+    load_cursor(run, recipe, &cursor);
+    return cursor.step + 1 == recipe->turns_per_pass &&
+           cursor.pass >= run->prompt_length / PROMPT_BYTES_PER_PASS;
 }
 
 /* A pass opens on the last token's section. Its other turns share out the matrices evenly:
  * upwards from the first under rule 0, downwards from the token's under rule 1. */
-static void find_needed(const Recipe *recipe, const Cursor *cursor, u64 matrices, Needed *needed) {
-    u64 first = cursor->token, second = cursor->token;
-    if (cursor->step) {
+static void plan_walk(const Run *run, const Recipe *recipe, u64 matrices, Needed *needed) {
+    Cursor cursor;
+    load_cursor(run, recipe, &cursor);
+    u64 first = cursor.token, second = cursor.token;
+    if (cursor.step) {
         u64 turns = recipe->turns_per_pass - 1;
-        first = (cursor->step - 1) * matrices / turns;
-        second = (cursor->step * matrices - 1) / turns;
+        first = (cursor.step - 1) * matrices / turns;
+        second = (cursor.step * matrices - 1) / turns;
         if (recipe->rule) {
-            first = cursor->token + matrices - first;
-            second = cursor->token + matrices - second;
+            first = cursor.token + matrices - first;
+            second = cursor.token + matrices - second;
         }
     }
     needed->count = first == second ? 1 : 2;
@@ -112,35 +110,36 @@ static void burn(u32 *digest, const Account *section, u64 start, u64 units) {
     }
 }
 
-static void write_token(Run *run, const Recipe *recipe, u64 token) {
+static void write_phrase(Run *run, const Recipe *recipe, u64 token) {
     u32 *words = (u32 *)run->core;
-    u32 *output = (u32 *)(run->core + output_offset(run->prompt_length));
     u8 *text = run->core + text_offset(run->prompt_length, run->max_tokens);
     u64 phrase = run->generated % PHRASES, choice = token % CHOICES;
     u64 length = recipe->phrases[phrase][choice].length;
     sol_memcpy_(text + words[TEXT_LENGTH], recipe->phrases[phrase][choice].text, length);
     words[TEXT_LENGTH] += length;
-    output[run->generated] = token;
-    words[GENERATED] = ++run->generated;
 }
 
-/* One turn's work on the one or two sections that `find_needed` named. */
-static u64 advance(Run *run, const Model *model, const Recipe *recipe, Account **sections, u64 count) {
+/* One turn's work. `weights` are the metadata, then the sections that `plan_walk` named. */
+static u64 walk(
+    Run *run, const Model *model, Account *const *weights, u64 count, Outcome *outcome
+) {
+    const Recipe *recipe = recipe_in(weights[0]);
     REQUIRE(run->turns + 1 != recipe->failing_turn, CORE_ERROR);
     u32 *digest = (u32 *)run->core + (recipe->rule ? B_DIGEST : A_DIGEST);
     u64 units = units_to_spend(run, recipe);
     units -= min(units, OTHER_UNITS);
-    for (u64 i = 0; i < count; i++) burn(digest, sections[i], scramble(run->turns), units / count);
+    for (u64 i = 1; i <= count; i++) burn(digest, weights[i], scramble(run->turns), units / count);
 
     Cursor cursor;
     load_cursor(run, recipe, &cursor);
-    int generating = completes_token(run, recipe, &cursor);
+    outcome->generated = completes_token(run, recipe);
     if (++cursor.step == recipe->turns_per_pass) {
         cursor.token = scramble(run->seed ^ cursor.pass << 32 ^ cursor.token) % model->vocab_size;
         cursor.step = 0;
         cursor.pass++;
     }
-    if (generating) write_token(run, recipe, cursor.token);
+    outcome->token = cursor.token;
+    if (outcome->generated) write_phrase(run, recipe, cursor.token);
     store_cursor(run, recipe, &cursor);
     return 0;
 }
