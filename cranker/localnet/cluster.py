@@ -48,6 +48,7 @@ class Cluster:
         self.chain.rooted.update(self.runtime.builtins)
         self.bookkeeper = Bookkeeper()
         self.counts: Counter[str] = Counter()
+        self.tpu_addresses: dict[int, str] = {}  # by leader, of those that listen for QUIC
         self.fork_orders: list[ForkOrder] = []
         self.on_block: list[Callable[[Block], None]] = []
         self.on_take: list[Callable[[], None]] = []
@@ -73,11 +74,16 @@ class Cluster:
         return Bank(self.chain, self.runtime, view, view)
 
     def forward(
-        self, parsed: Parsed, sent_s: float | None = None, *, to: Leader | None = None
+        self,
+        parsed: Parsed,
+        sent_s: float | None = None,
+        *,
+        to: Leader | None = None,
+        direct: bool = False,
     ) -> None:
         """Send a verified transaction as a node does, or `to` one leader of `network.schedule`.
 
-        It leaves now, or at a monotonic time.
+        It leaves now, or at a monotonic time. One that came `direct` is at that leader's port.
         """
         head, terms = self.chain.head, parsed.terms
         hashed_at = self.chain.hash_height(parsed.blockhash, head)
@@ -95,7 +101,9 @@ class Cluster:
             last_height,
         )
         sent_s = time.monotonic() if sent_s is None else sent_s
-        if to:
+        if to and direct:
+            self.network.arrive(to, offer, sent_s)
+        elif to:
             self.network.send_to(to, offer, sent_s)
         else:
             self.network.send(offer, sent_s)

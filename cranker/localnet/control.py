@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from solders.account import Account
 from solders.instruction import Instruction
@@ -27,6 +27,9 @@ from cranker.localnet.standin.oracle import upcoming_turns
 from cranker.localnet.standin.runs import run_bytes
 from cranker.localnet.tactics import tactics_of
 
+if TYPE_CHECKING:
+    from cranker.localnet.tpu import Port
+
 _RIVAL_LAMPORTS = 10**13
 
 
@@ -39,6 +42,7 @@ class Stats:
     bundle_calls: Counter[str]
     subscriptions: Counter[str]  # open now, by kind
     connections: int  # websockets open now
+    quic_connections: Counter[Pubkey]  # open now at all leaders, by the sender's key
     counts: Counter[str]  # bytes sent, faults that struck, bundles' fates, late slots
     turns: dict[int, Counter[Pubkey]]  # won, by slot and signer
 
@@ -50,11 +54,21 @@ class Control:
         self._baiter = Baiter(cluster, self._stage)
         self._engine = BundleEngine(cluster)
         self._endpoints: list[Endpoint] = []
+        self._ports: list[Port] = []
         self._rivals: dict[Pubkey, Racer | FrontRunner] = {}
 
     async def start_bundle_engine(self) -> str:
         await self._engine.start()
         return self._engine.url
+
+    async def open_leaders_ports(self) -> None:
+        from cranker.localnet.tpu import Port  # slow to import, and most clusters do without
+
+        for leader in self._cluster.network.schedule.leaders:
+            port = Port(self._cluster, leader)
+            await port.open()
+            self._ports.append(port)
+            self._cluster.tpu_addresses[leader.number] = port.address
 
     async def add_endpoint(self, port: int) -> tuple[str, str]:
         try:
@@ -212,6 +226,7 @@ class Control:
             bundle_calls=self._engine.calls,
             subscriptions=sum((each.pubsub.subscriptions() for each in endpoints), Counter()),
             connections=sum(len(each.pubsub.connections) for each in endpoints),
+            quic_connections=sum((each.connections for each in self._ports), Counter()),
             counts=sum((each.counts for each in endpoints), cluster.counts),
             turns=dict(reversed(turns.items())),
         )

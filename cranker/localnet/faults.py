@@ -27,6 +27,7 @@ class EndpointFaults:
     unknown_error_names: float = 0.0
     errors_without_data: float = 0.0
     disabled_methods: Collection[str] = ()
+    unlisted_leaders: float = 0.0  # getClusterNodes gives no address for them
     no_history: bool = False
     refuse_confirmed: bool = False
     down: bool = False
@@ -61,6 +62,7 @@ class ClusterFaults:
     bundle_rate: float | None = 1
     bundle_key: str | None = None
     bundleless_leaders: float = 0.0
+    udp_blocked: bool = False
 
     def __post_init__(self) -> None:
         _check_shares(self)

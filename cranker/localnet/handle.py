@@ -76,6 +76,8 @@ class Localnet:
             self._receiver = asyncio.create_task(self._receive(reader))
             stack.callback(self._receiver.cancel)
             channel.write(self._writer, (self.profile, self._seed))
+            if self.profile.takes_quic:
+                await self._call("open_leaders_ports")
             self.rpc_url, self.ws_url = await self._call("add_endpoint", self._port)
             self.bundle_url = await self._call("start_bundle_engine")
             self._stack = stack.pop_all()

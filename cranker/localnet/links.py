@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 
+from solders.keypair import Keypair
+
 from cranker.localnet.profiles import Profile
 
 SLOTS_PER_LEADER = 4
@@ -19,6 +21,10 @@ class Leader:
     distance_s: float  # least time from a node
     rank_floor: int  # other traffic leaves no room below this rank
     filter_phase_s: float  # so that leaders do not all clear their repeat filters at once
+
+    @property
+    def identity(self) -> Keypair:
+        return Keypair.from_seed(self.number.to_bytes(32, "little"))
 
 
 class Schedule:
@@ -71,8 +77,9 @@ class Links:
         return travel_s
 
     def loses(self, leader: Leader, sent_s: float) -> bool:
-        if self._mishaps.random() < self._profile.lost_share:
-            return True
+        return self._mishaps.random() < self._profile.lost_share or self.is_out(leader, sent_s)
+
+    def is_out(self, leader: Leader, sent_s: float) -> bool:
         share, span = self._profile.outage_share, int(sent_s / _OUTAGE_S)
         return share > 0 and _draw(self._seed, "outage", leader.number, span) < share
 

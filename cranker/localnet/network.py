@@ -52,6 +52,13 @@ class Network(Generic[T]):
         if not self.links.loses(leader, at_s - self._started_s):
             self._travel(at_s + self.links.travel_s(leader), leader, offer)
 
+    def arrive(self, leader: Leader, offer: Offer[T], at_s: float) -> None:
+        """A direct send has covered the leader's distance, and QUIC has made good any loss."""
+        self._travel(at_s + self.links.travel_s(leader) - leader.distance_s, leader, offer)
+
+    def is_cut_off(self, leader: Leader, at_s: float) -> bool:
+        return self.links.is_out(leader, at_s - self._started_s)
+
     @property
     def next_event_s(self) -> float:
         """When something arrives, or pacing lets the leader go on."""

@@ -20,6 +20,7 @@ class Profile:
     history_transactions: int = 30_000
     # A new leader every four slots, which holds, wipes, filters repeats and paces its blocks.
     leaders_rotate: bool = False
+    takes_quic: bool = False  # each leader listens on a UDP port
     leader_spread_s: float = 0.0  # each leader is up to this much further than `leader_delay_s`
     rank_floors: tuple[int, ...] = (0,)  # dealt evenly among the leaders
     lost_share: float = 0.0  # of copies, each on its way to one leader
@@ -48,6 +49,7 @@ _TODAY = Profile(0.2, 20_000_000, 50_000_000, 0.03, 0.01, 0.02, 1, True)
 _PUBLIC = replace(
     _TODAY,
     leaders_rotate=True,
+    takes_quic=True,
     leader_delay_s=0.005,
     leader_spread_s=0.105,
     jitter_s=0.012,

@@ -81,6 +81,8 @@ class BundleEngine:
         if sum(map(tip_lamports, bundle)) < MIN_TIP_LAMPORTS:
             raise invalid(f"a bundle must tip at least {MIN_TIP_LAMPORTS} lamports")
         cluster = self._cluster
+        if any(cluster.chain.find(parsed.signature, cluster.chain.head) for parsed in bundle):
+            raise invalid("bundle contains an already processed transaction")
         # The id confirms receipt only: a bundle that fails here vanishes without a word.
         if cluster.simulator(cluster.chain.head).execute_all(bundle, cluster.faults):
             cluster.forward_bundle(bundle)

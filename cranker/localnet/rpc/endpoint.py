@@ -13,7 +13,7 @@ from solders.signature import Signature
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.faults import EndpointFaults, RateLimit
-from cranker.localnet.rpc import listening, plans, reads, sends
+from cranker.localnet.rpc import leaders, listening, plans, reads, sends
 from cranker.localnet.rpc.node import (
     Node,
     answer,
@@ -26,7 +26,7 @@ from cranker.localnet.rpc.pubsub import PubSub
 from cranker.localnet.rpc.slips import Slips, kind_of
 from cranker.localnet.transactions import Parsed
 
-_METHODS = reads.METHODS | sends.METHODS
+_METHODS = reads.METHODS | sends.METHODS | leaders.METHODS
 _RESEND_INTERVAL_S = 2.0
 _MAX_RESENDING = 10_000
 _HANG_S = 300
