@@ -22,14 +22,16 @@ from cranker.ledger.audit import Auditor
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
-from cranker.model.events import Event, Stopping
+from cranker.model.events import Event, HeadsRead, Stopping
 from cranker.model.records import Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Sections
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
+from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.sender import Sender
 from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
+from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.observer import Telemetry
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
@@ -110,6 +112,11 @@ class _Service:
         self._telemetry = Telemetry(
             self.snapshot, node, self._subscriptions, dry_run=settings.dry_run
         )
+        self._direct = DirectRoute(
+            node, settings.rpc_urls, settings.staked_key(), slot_s=self._slot_s
+        )
+        self._subscriptions.on_slots(self._direct.slot_began)
+        self._telemetry.registry.register(DirectMetrics(self._direct))
         self._follower = Follower(node, self._ledger.recovered.unsettled, emit=emit)
         self._quoter = Quoter(node, program_id, self._wallets[0], slot_s=self._slot_s, emit=emit)
         self._sender = Sender(
@@ -203,6 +210,7 @@ class _Service:
                 self._market,
                 self._sections,
                 self._quoter,
+                self._direct,
                 self._sender,
                 self._follower,
                 self._reconciler,
@@ -253,6 +261,8 @@ class _Service:
                 self._ledger.remember(backoff)
             case actions.Watch(addresses):
                 self._tracker.watch(addresses)
+                if self._settings.direct and not self._settings.dry_run:
+                    self._direct.want(bool(addresses))
             case actions.WantPlan():
                 self._sections.want(action)
             case actions.DropPlan(run):
@@ -261,8 +271,8 @@ class _Service:
                 self._quoter.quote(shape)
             case actions.SampleWinners(run):
                 self._market.sample_winners(run)
-            case actions.SampleFloor():
-                self._market.sample_floor()
+            case actions.SampleFloor(slot):
+                self._market.sample_floor(slot)
             case actions.WantAudit():
                 self._reconciler.hurry()
             case actions.RunChanged() | actions.HaltChanged() | actions.WalletChanged():
@@ -271,6 +281,8 @@ class _Service:
                 assert_never(action)
 
     def _observe(self, fact: Event | actions.Action) -> None:
+        if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
+            self._direct.slot_began(fact.slot + 1)
         self._telemetry.saw(fact)
         for observer in self._observers:
             observer(fact)

@@ -14,10 +14,12 @@ from solders.signature import Signature
 from solders.transaction import Transaction, VersionedTransaction
 
 from cranker.chain import parsing
+from cranker.chain.blocks import Included, parse_block
 from cranker.chain.endpoint import SEND_METHOD, Endpoint
 from cranker.chain.errors import Behind, ChainError, RateLimited, Unavailable
 from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.filters import memcmp_filters
+from cranker.chain.leaders import Schedule, TpuAddress, parse_schedule, parse_tpu_addresses
 from cranker.chain.pool import Pool
 from cranker.chain.rates import Allowance
 from cranker.chain.replies import (
@@ -41,6 +43,7 @@ MAX_ADDRESSES = 100
 MAX_SIGNATURES = 256
 MAX_BULK_REPLY_BYTES = 128 * 2**20
 
+_MAX_LISTING_BYTES = 32 * 2**20
 _SEND_TIMEOUT_S = 3.0
 _HOT_READ_BYTES = 128 * 2**10
 _TRIES_FOR_ONE_SLOT = 5
@@ -225,6 +228,26 @@ class Node:
         """The lowest price in micro-lamports that each recent block took, oldest first."""
         request = Request("getRecentPrioritizationFees", [[]], parsing.price_minimums)
         return await self._read(request, SLOW)
+
+    async def block(self, slot: int) -> Sequence[Included]:
+        """Megabytes on a public cluster. The slot must be confirmed."""
+        options = {
+            "commitment": "confirmed",
+            "encoding": "base64",
+            "maxSupportedTransactionVersion": 1,
+            "rewards": False,
+        }
+        request = Request("getBlock", [slot, options], parse_block, _MAX_LISTING_BYTES)
+        return await self._read(request, BULK)
+
+    async def slot_leaders(self, first_slot: int, count: int) -> Schedule:
+        parse = partial(parse_schedule, first_slot=first_slot)
+        return await self._read(Request("getSlotLeaders", [first_slot, count], parse), SLOW)
+
+    async def tpu_addresses(self) -> dict[str, TpuAddress]:
+        """Where each validator says that it takes transactions over QUIC, by its identity."""
+        request = Request("getClusterNodes", [], parse_tpu_addresses, _MAX_LISTING_BYTES)
+        return await self._read(request, BULK)
 
     @property
     def send_interval_s(self) -> float:

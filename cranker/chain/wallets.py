@@ -77,6 +77,12 @@ def read_wallets(path: Path) -> Wallets:
     return Wallets(list(found.values()), warnings)
 
 
+def only_key(keypairs: list[Keypair]) -> Keypair:
+    if len(keypairs) > 1:
+        raise WalletError(f"the folder holds {len(keypairs)} keys; give the path of one key file")
+    return keypairs[0]
+
+
 def _why_missing(path: Path, error: Exception) -> str:
     # What was given as a path may be the key itself, or its seed phrase.
     text = str(path)

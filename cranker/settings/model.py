@@ -9,7 +9,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.pubsub import websocket_url
 from cranker.chain.rates import paced_interval_s
-from cranker.chain.wallets import WalletError, load_wallets
+from cranker.chain.wallets import WalletError, load_wallets, only_key
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import values
 
@@ -71,6 +71,11 @@ class Settings(BaseModel):
     rpc_rate: Annotated[float | None, _RATE, _give("requests a second, as 50")] = None
     send_rate: Annotated[float | None, _RATE, _give("sends a second, as 5")] = None
     scan_interval: Annotated[float, _read(values.interval_seconds), _give("seconds, as 30")] = 30.0
+
+    direct: Switch = True
+    staked_keypair: Annotated[
+        Path | None, _read(values.path), _give("the path of a validator's identity key", repr=False)
+    ] = None
 
     bundle_url: Annotated[
         SecretStr | None, _read(values.http_url), _give("the base URL of a Jito block engine")
@@ -156,6 +161,14 @@ class Settings(BaseModel):
             return load_wallets(self.keypair)
         except WalletError as error:
             raise SettingsError(f"{PREFIX}KEYPAIR: {error}") from None
+
+    def staked_key(self) -> Keypair | None:
+        if not self.direct or self.staked_keypair is None:
+            return None
+        try:
+            return only_key(load_wallets(self.staked_keypair))
+        except WalletError as error:
+            raise SettingsError(f"{PREFIX}STAKED_KEYPAIR: {error}") from None
 
 
 # Each variable's name, and its field's.

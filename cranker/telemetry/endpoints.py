@@ -15,6 +15,8 @@ CALL_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 # Series start at zero, since Prometheus cannot see the rise that gives birth to one.
 METHODS = (
+    "getBlock",
+    "getClusterNodes",
     "getEpochInfo",
     "getFeeForMessage",
     "getFirstAvailableBlock",
@@ -27,6 +29,7 @@ METHODS = (
     "getSignatureStatuses",
     "getSignaturesForAddress",
     "getSlot",
+    "getSlotLeaders",
     "getTransaction",
     "sendTransaction",
     "simulateTransaction",

@@ -1,21 +1,25 @@
-"""What others pay: the winners of a run's latest turns, and the lowest price that blocks take."""
+"""What others pay: the winners of a run's latest turns, and what it takes to get into a block."""
 
 import asyncio
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Awaitable, Callable, Collection, Sized
+from contextlib import suppress
 from statistics import median_low
+from time import monotonic
 
 import structlog
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 
-from cranker.chain.errors import ChainError
+from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
 from cranker.chain.waking import Alarm
 from cranker.curta import DecodeError, Turn, decode_instruction
 from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
 from cranker.model.records import RunKey
+from cranker.tracking.floors import Floors
 
 log = structlog.get_logger()
 
@@ -24,6 +28,9 @@ _FETCHED_TRANSACTIONS = 2
 _FLOOR_SLOTS = 3
 _MAX_WAITING = 64
 _PAUSE_S = 0.25  # bounds what sampling costs, however many runs are contested
+_BLOCK_BURST, _BLOCK_INTERVAL_S = 8, 4.0  # a public cluster's blocks are megabytes each
+_BLOCK_RETRY_S, _BLOCK_DEADLINE_S = 0.15, 3.0
+_NOT_CONFIRMED_YET = (-32004, -32014)
 _TRANSFER = (2).to_bytes(4, "little")
 
 
@@ -54,41 +61,62 @@ class Market:
         is_ours: Callable[[Signature], bool],
         emit: Emit,
     ) -> None:
+        """`wallets` are all our signers, the fuses among them."""
         self._node, self._program_id, self._wallets = node, program_id, wallets
         self._is_ours, self._emit = is_ours, emit
         self._runs: dict[RunKey, None] = {}
-        self._floor_wanted = False
-        self._alarm = Alarm()
+        self._slots: dict[int, None] = {}
+        self._winners_alarm, self._floor_alarm = Alarm(), Alarm()
+        self._floors = Floors()
+        self._blocks_paid_until = -math.inf
 
     def sample_winners(self, run: RunKey) -> None:
         if len(self._runs) < _MAX_WAITING:
             self._runs[run] = None
-            self._alarm.ring()
+            self._winners_alarm.ring()
 
-    def sample_floor(self) -> None:
-        self._floor_wanted = True
-        self._alarm.ring()
+    def sample_floor(self, slot: int = 0) -> None:
+        """Always answered. With no slot, no block is read."""
+        self._slots[slot] = None
+        self._floor_alarm.ring()
 
     async def run(self) -> None:
-        while True:
-            if not (self._floor_wanted or self._runs):
-                await self._alarm.wait()
-                continue
-            try:
-                await (self._sample_floor() if self._floor_wanted else self._sample_winners())
-            except ChainError as error:
-                log.debug("sample_failed", error=str(error))
-            await asyncio.sleep(_PAUSE_S)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_serve(self._runs, self._winners_alarm, self._sample_winners))
+            tasks.create_task(_serve(self._slots, self._floor_alarm, self._sample_floor))
 
     async def _sample_floor(self) -> None:
-        self._floor_wanted = False
-        prices = [0]
+        *older, slot = self._slots
+        self._slots.clear()
+        price, rank = await asyncio.gather(self._least_price(), self._clearing_rank(slot))
+        for each in older:
+            self._emit(FloorSampled(price, each))
+        self._emit(FloorSampled(price, slot, rank))
+
+    async def _least_price(self) -> int:
         try:
             recent = (await self._node.recent_price_minimums())[-_FLOOR_SLOTS:]
-            prices = [price for _, price in recent] or prices
-        finally:
-            # With no answer the engine falls back on raising its price blindly.
-            self._emit(FloorSampled(median_low(prices)))
+        except ChainError as error:
+            log.debug("sample_failed", error=str(error))
+            return 0
+        return median_low([price for _, price in recent] or [0])
+
+    async def _clearing_rank(self, slot: int) -> int:
+        now = monotonic()
+        if not slot or self._blocks_paid_until - now > (_BLOCK_BURST - 1) * _BLOCK_INTERVAL_S:
+            return 0
+        self._blocks_paid_until = max(now, self._blocks_paid_until) + _BLOCK_INTERVAL_S
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BLOCK_DEADLINE_S):
+                while True:
+                    try:
+                        return self._floors.clearing_rank(await self._node.block(slot))
+                    except ChainError as error:
+                        if not (isinstance(error, RpcError) and error.code in _NOT_CONFIRMED_YET):
+                            log.debug("sample_failed", error=str(error))
+                            break
+                    await asyncio.sleep(_BLOCK_RETRY_S)
+        return 0
 
     async def _sample_winners(self) -> None:
         run = next(iter(self._runs))
@@ -108,3 +136,15 @@ class Market:
             if winner and winner.signer not in self._wallets:
                 winners.append(winner)
         self._emit(WinnersSampled(run, tuple(winners)))
+
+
+async def _serve(waiting: Sized, alarm: Alarm, sample: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        if not waiting:
+            await alarm.wait()
+            continue
+        try:
+            await sample()
+        except ChainError as error:
+            log.debug("sample_failed", error=str(error))
+        await asyncio.sleep(_PAUSE_S)

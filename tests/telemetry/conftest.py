@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from structlog.testing import capture_logs
 from cranker.chain.replies import EndpointView
 from cranker.model.events import Scanned
 from cranker.model.snapshot import Snapshot, WalletView
+from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.observer import Telemetry
 from tests.support.waiting import until
 
@@ -61,6 +63,8 @@ class Rig:
             dry_run=dry_run,
             clock=lambda: self.now,
         )
+        self.direct = SimpleNamespace(usable=False, open_connections=0, handshakes=Counter())
+        self.telemetry.registry.register(DirectMetrics(self.direct))
 
     def saw(self, *facts):
         for fact in facts:

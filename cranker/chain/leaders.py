@@ -1,0 +1,90 @@
+"""Who leads which slot, where each takes transactions, and which addresses may be dialled."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_address
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from cranker.chain.errors import BadReply
+
+WINDOW_SLOTS = 4  # that one leader has in a row
+
+
+class TpuAddress(NamedTuple):
+    """Validators announce only IPv4."""
+
+    host: IPv4Address
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """The identities that lead consecutive slots. It may run across the end of an epoch."""
+
+    first_slot: int = 0
+    leaders: Sequence[str] = ()
+
+    def leader(self, slot: int) -> str | None:
+        place = slot - self.first_slot
+        return self.leaders[place] if 0 <= place < len(self.leaders) else None
+
+    def is_fresh(self, slot: int) -> bool:
+        """Whether at least half of it is still to come."""
+        return 0 <= slot - self.first_slot < len(self.leaders) / 2
+
+
+def may_dial(address: TpuAddress, rpc_urls: Sequence[str]) -> bool:
+    """A node could name any address, so only nodes inside a private network may point into one."""
+    host = address.host
+    if not address.port or host.is_multicast or host.is_reserved or host.packed[0] == 0:
+        return False
+    return host.is_global or (bool(rpc_urls) and all(map(_is_local, rpc_urls)))
+
+
+def _is_local(url: str) -> bool:
+    """Other names are not looked up: whoever runs the node may also decide what they resolve to."""
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return host == "localhost"
+
+
+class _Contact(msgspec.Struct, rename="camel"):
+    pubkey: str
+    tpu_quic: str | None = None
+
+
+def parse_schedule(result: object, first_slot: int) -> Schedule:
+    try:
+        leaders = msgspec.convert(result, list[str])
+    except msgspec.ValidationError as error:
+        raise BadReply(f"the list of leaders is malformed: {error}") from None
+    if not leaders:
+        raise BadReply("the list of leaders is empty")
+    return Schedule(first_slot, tuple(map(sys.intern, leaders)))
+
+
+def parse_tpu_addresses(result: object) -> dict[str, TpuAddress]:
+    """Each validator announces its own, so one that cannot be read spoils no other."""
+    try:
+        contacts = msgspec.convert(result, list[_Contact])
+    except msgspec.ValidationError as error:
+        raise BadReply(f"the list of validators is malformed: {error}") from None
+    addresses = {}
+    for contact in contacts:
+        host, _, port = (contact.tpu_quic or "").partition(":")
+        try:
+            address = TpuAddress(IPv4Address(host), int(port))
+        except ValueError:
+            continue
+        if 0 < address.port < 2**16:
+            addresses[contact.pubkey] = address
+    return addresses
