@@ -1,8 +1,13 @@
 """Measure the daemon beside a plain cranker, the chain's limit and the targets.
 
-    ./uvw run --group bench python -m benchmarks [CASE or GROUP ...]
+    ./uvw run python -m benchmarks [CASE or GROUP ...]
 
-Use a quiet machine: all the cases take about 20 minutes. Exits 1 if a target is missed.
+Use a quiet machine: all the cases take about 20 minutes for each seed and cranker. Exits 1 if a
+target is missed. To measure an older release once, and set later work against it:
+
+    python -m benchmarks --against OLD/.venv/bin/python --only-other --json old.json
+    python -m benchmarks --seeds 0,1,2 --json new.json
+    python -m benchmarks --from old.json new.json
 """
 
 import argparse
@@ -10,20 +15,26 @@ import asyncio
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
-from importlib.util import find_spec
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from benchmarks import results, suite, tables
+from benchmarks.plot import draw
 from benchmarks.results import Result, Verdict
+from benchmarks.summary import summarise
 from benchmarks.trial import Options
+
+
+def seeds(text: str) -> list[int]:
+    return list(dict.fromkeys(map(int, text.split(","))))
 
 
 def _parser() -> argparse.ArgumentParser:
     listing = "\n\n".join(
-        f"{group}:\n" + "\n".join(f"  {case.name:15}{case.title}" for case in cases)
+        f"{group}:\n" + "\n".join(f"  {case.name:17}{case.title}" for case in cases)
         for group, cases in suite.GROUPS.items()
     )
     parser = argparse.ArgumentParser(
@@ -35,10 +46,13 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="CASE or GROUP", help="default: all")
     add("--json", type=Path, metavar="FILE", help="keep the raw results, written after each case")
-    add("--plot", type=Path, metavar="FILE", help="draw turns against slots, as .svg or .png")
-    add("--from", type=Path, nargs="+", dest="saved", metavar="FILE", help="show saved results")
-    add("--seed", type=int, default=0, help="for the cluster's delays and faults")
+    add("--plot", type=Path, metavar="FILE", help="draw turns against slots, as .svg")
+    add("--from", type=Path, nargs="+", dest="saved", metavar="FILE", help="merge saved results")
+    add("--seeds", "--seed", type=seeds, default=[0], help="as 0,1,2; the worst of each figure")
+    add("--against", metavar="PYTHON", help="also measure the cranker that this interpreter has")
+    add("--only-other", action="store_true", help="measure that cranker, and not ours")
     add("--no-baseline", action="store_true", help="leave out the plain cranker")
+    add("--jobs", type=int, default=1, help="cases at once, which then compete for the processor")
     add("--slots", type=int, help="the length of every window")
     add("--quick", action="store_true", help="a smoke test, too short for its figures to count")
     return parser
@@ -48,29 +62,51 @@ def _check(arguments: argparse.Namespace) -> None:
     """Refuse now what would otherwise fail after the measuring."""
     if arguments.slots is not None and arguments.slots < 2:
         raise ValueError("--slots is at least 2")
+    if arguments.jobs < 1:
+        raise ValueError("--jobs is at least 1")
     for path in filter(None, (arguments.json, arguments.plot)):
         if path.is_dir() or not path.parent.is_dir():
             raise ValueError(f"{path} is not a file in a folder that exists")
-    if arguments.plot and arguments.plot.suffix not in (".svg", ".png"):
-        raise ValueError("--plot takes a file that ends in .svg or .png")
-    if arguments.plot and not find_spec("matplotlib"):
-        raise ValueError("--plot needs matplotlib: run with `./uvw run --group bench`")
+    if arguments.plot and arguments.plot.suffix != ".svg":
+        raise ValueError("--plot takes a file that ends in .svg")
+    if arguments.only_other and not arguments.against:
+        raise ValueError("--only-other needs --against")
+    if arguments.against and arguments.saved:
+        raise ValueError("--from measures nothing; save the other cranker's results and list them")
+    if arguments.against and not shutil.which(arguments.against):
+        raise ValueError(f"{arguments.against} is not a program")
 
 
 def _say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
+def _passes(arguments: argparse.Namespace) -> Iterator[Options]:
+    for seed in arguments.seeds:
+        # The plain cranker is only a scale, so one seed of it is enough.
+        baseline = not arguments.no_baseline and seed == arguments.seeds[0]
+        ours = Options(seed, arguments.slots, arguments.quick, baseline, jobs=arguments.jobs)
+        if not arguments.only_other:
+            yield ours
+        if arguments.against:
+            # Not resolved: a virtual environment's interpreter is a link out of it.
+            python = str(Path(shutil.which(arguments.against) or "").absolute())
+            yield replace(ours, baseline=False, python=python)
+
+
 async def _measure(cases: Sequence[suite.AnyCase], arguments: argparse.Namespace) -> list[Result]:
-    options = Options(arguments.seed, arguments.slots, arguments.quick, not arguments.no_baseline)
     measured = []
-    async for result in suite.run(cases, options, _say):
+
+    def keep(result: Result) -> None:
         measured.append(result)
         if arguments.json:
             results.save(measured, arguments.json)
-        for number, (name, ours, *_, target, verdict) in enumerate(tables.rows(result)):
+        for number, (name, value, *_, target, verdict) in enumerate(tables.rows(result)):
             if number == 0 or verdict == Verdict.MISSED:
-                _say(f"    {name}: {ours}  {target}  {verdict}".rstrip())
+                _say(f"    {result.case}, {name}: {value}  {target}  {verdict}".rstrip())
+
+    for options in _passes(arguments):
+        await suite.run(cases, options, _say, keep)
     return measured
 
 
@@ -98,14 +134,12 @@ def main() -> int:
     # As Ctrl-C does, so that the daemons and clusters are ended too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        found = found or asyncio.run(_measure(cases, arguments))
+        found = summarise(found or asyncio.run(_measure(cases, arguments)))
     except KeyboardInterrupt:
         parser.exit(130, "interrupted\n")
     Console(width=shutil.get_terminal_size((140, 24)).columns).print(tables.terminal(found))
     print(f"\n{tables.markdown(found)}")
     if arguments.plot:
-        from benchmarks.plot import draw
-
         try:
             draw(found, arguments.plot)
         except ValueError as error:

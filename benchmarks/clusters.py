@@ -15,6 +15,7 @@ from cranker.localnet.handle import SOL, Localnet
 from cranker.localnet.profiles import profile_named
 from cranker.localnet.standin.models import StandinModel, standin_model
 from cranker.localnet.standin.runs import PROMPT
+from tests.support.daemon import Daemon
 from tests.support.validator import Validator
 
 MIXED_TURNS = standin_model("stories15M")
@@ -29,7 +30,8 @@ _SLOTS_OUTSIDE_WINDOW = 120  # a rival turns the run while the daemon starts and
 @dataclass(frozen=True)
 class Scene:
     profile: str = "classic"  # a localnet profile, or VALIDATOR
-    slots: int = 100
+    slots: int = 50
+    warm_up_slots: int = 0  # from the first landing, before the slots that are measured
     model: StandinModel = FULL_TURNS
     runs: int = 1
     wallets: int = 1
@@ -49,13 +51,13 @@ class Scene:
     def max_tokens(self) -> int:
         """Enough that no run ends while it is measured."""
         a_slot = replace(self, runs=1).limit_turns
-        turns = a_slot * (self.slots + _SLOTS_OUTSIDE_WINDOW) * 5 // 4
+        turns = a_slot * (self.warm_up_slots + self.slots + _SLOTS_OUTSIDE_WINDOW) * 5 // 4
         most = self.model.config.context_length - len(PROMPT) - 2
         return min(most, turns // self.model.turns_per_token + 1)
 
 
 class StandIn(Localnet):
-    async def calls(self) -> Counter[str] | None:
+    async def calls(self) -> Counter[str]:
         """By method, as the endpoints and the bundle engine counted them."""
         stats = await self.stats(since_slot=2**63)
         return stats.calls + stats.bundle_calls
@@ -67,14 +69,21 @@ class StandIn(Localnet):
 class Agave(Validator):
     """The validator, with as much of `StandIn`'s face as a speed case needs."""
 
+    daemon: Daemon | None = None
+
     async def open_run(self, model: StandinModel, **order: Any) -> Pubkey:
         return await super().open_run(model.name, **order)
 
     async def books(self, wallets: Sequence[Keypair], *, entries: bool = True) -> Books:
         return await super().books(wallets)
 
-    async def calls(self) -> None:
-        """The validator does not count them."""
+    async def calls(self) -> Counter[str]:
+        """The validator does not count them, so this is the daemon's own count."""
+        calls: Counter[str] = Counter()
+        for sample in await self.daemon.samples() if self.daemon else []:
+            if sample.name == "cranker_rpc_calls_total":
+                calls[sample.labels["method"]] += int(sample.value)
+        return calls
 
     async def count(self, name: str) -> int:
         return 0

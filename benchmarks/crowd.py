@@ -1,12 +1,12 @@
 """What does a program with very many run accounts cost, when few are worth turning?"""
 
 import asyncio
-import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from benchmarks.clusters import Scene, new_wallets
 from benchmarks.measures import ratio
+from benchmarks.meter import Reading, Window
 from benchmarks.results import Figure, Target
 from benchmarks.trial import PATIENCE_S, Case, Trial, seconds_to_first_win
 from cranker.curta import RunState
@@ -28,6 +28,7 @@ class Cost:
     calls_a_second: float
     kilobytes_a_second: float
     processor_share: float
+    earnings: list[Figure]  # from the start to the end of the idle time
 
 
 async def _cost(trial: Trial, accounts: int, busy: asyncio.Lock) -> Cost:
@@ -38,9 +39,9 @@ async def _cost(trial: Trial, accounts: int, busy: asyncio.Lock) -> Cost:
             await net.place_runs(accounts - running, model, state=RunState.COMPLETE)
             await net.place_runs(running, model, reward=_REWARD_BELOW_FEE)
             wallets, run = await asyncio.gather(new_wallets(net, 1), net.open_run(model))
-            started_s = time.monotonic()
+            start = await Reading.of(net)
             daemon = await stack.enter_async_context(trial.daemon(net, wallets))
-            first_turn_s = await seconds_to_first_win(net, wallets, started_s)
+            first_turn_s = await seconds_to_first_win(net, wallets, start.at_s)
 
             async def complete() -> bool:
                 return (await net.run_head(run)).state is RunState.COMPLETE
@@ -57,9 +58,9 @@ async def _cost(trial: Trial, accounts: int, busy: asyncio.Lock) -> Cost:
         await asyncio.sleep(idle_s)
         rates = [(now - then) / idle_s for now, then in zip(await used(), before, strict=True)]
         trial.result.details[f"idle_calls_{accounts}"] = dict(await net.calls() - calls_before)
-        cost = Cost(first_turn_s, daemon.peak_mb, *rates)
-        await trial.finish(daemon)
-        return cost
+        window, peak_mb = Window.between(start, await Reading.of(net)), daemon.peak_mb
+        earnings = window.figures((await trial.finish(daemon)).entries)
+        return Cost(first_turn_s, peak_mb, *rates, earnings)
 
 
 async def crowd(trial: Trial) -> None:
@@ -70,13 +71,14 @@ async def crowd(trial: Trial) -> None:
     some, many = (task.result() for task in tasks)
     rows = (
         ("start to first turn, s", "first_turn_s", Target("≤", 5), ".1f"),
-        ("peak resident memory, MB", "peak_mb", Target("<", 400), ".0f"),
+        ("peak memory, with 10,000 alone, MB", "peak_mb", None, ".0f"),
         ("idle calls a second", "calls_a_second", Target("≤", 1, "aim 0.1"), ".2f"),
         ("idle kB received a second", "kilobytes_a_second", None, ".1f"),
         ("idle share of a core", "processor_share", None, ".1%"),
     )
     for name, attribute, target, style in rows:
-        trial.add(Figure(name, getattr(some, attribute), target, style=style))
+        trial.add(Figure(name, getattr(some, attribute), target, style=style, is_cost=True))
+    trial.add(*some.earnings)
     for name, attribute, _, _ in rows:
         growth = ratio(getattr(many, attribute), getattr(some, attribute))
         trial.add(Figure(f"tenfold accounts, ratio: {name.split(',')[0]}", growth, Target("≤", 10)))

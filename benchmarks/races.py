@@ -1,4 +1,7 @@
-"""Does the daemon win against rivals, and does it stop losing when it cannot? All on classic."""
+"""Does the daemon win against rivals, and does it stop losing when it cannot?
+
+A race has no warm-up, since taking the run from the rival is what it measures.
+"""
 
 import asyncio
 import statistics
@@ -8,16 +11,19 @@ from typing import Any
 
 from benchmarks import measures
 from benchmarks.clusters import Scene, new_wallets, open_runs
+from benchmarks.meter import Reading, Window
 from benchmarks.results import Figure, Target, check
-from benchmarks.trial import Case, Trial, first_landing, reach, require_running, watch
+from benchmarks.trial import RPC_ONLY, Case, Trial, reach, require_running, watch
 from cranker.localnet.books import Books
 from cranker.localnet.standin.models import standin_model
 
 HOURLY_LIMIT_LAMPORTS = 150_000
 
-_SCENE = Scene(slots=75)
+_SCENE = Scene(slots=60)
 _SHORT_SLOTS = 40
 _HEAD_START_SLOTS = 5
+_HELD_RUNS = 32
+_HOLDER = ("streaming", 20_000)  # its fee is above the reward, so no cranker can outbid it
 _LAMPORTS = ",.0f"
 _WITHIN_LIMIT = Target("≤", HOURLY_LIMIT_LAMPORTS)
 _SOME = Target(">", 0)
@@ -25,30 +31,32 @@ _SOME = Target(">", 0)
 
 @dataclass(frozen=True)
 class Race:
-    window: range
+    window: Window
+    limit_turns: int
     books: Books
     rivals_series: list[int]
     reasons: set[str]  # that the log gave for skipping a run
 
     @property
     def series(self) -> list[int]:
-        return measures.turns_by_slot(self.books.entries, self.window)
+        return measures.turns_by_slot(self.books.entries, self.window.slots)
 
     def share(self, target: Target | None = None, name: str = "share of turns") -> Figure:
         won = sum(self.series)
         return Figure(name, measures.ratio(won, won + sum(self.rivals_series)), target, style=".1%")
 
     def profit(self, target: Target | None = None, name: str = "profit a slot, lamports") -> Figure:
-        lamports = measures.profit_a_slot(self.books.entries, self.window)
+        lamports = measures.profit_a_slot(self.books.entries, self.window.slots)
         return Figure(name, lamports, target, style=_LAMPORTS)
 
-    def pace(self) -> list[Figure]:
-        prices = [entry.price for entry in self.books.entries]
+    def pace(self, net_profit: Target | None = None, waste: Target | None = None) -> list[Figure]:
+        prices = [entry.price for entry in self.books.entries if not entry.funding]
         median = statistics.median(prices) if prices else None
         return [
-            Figure("turns a slot", statistics.fmean(self.series), limit=_SCENE.limit_turns),
-            Figure("waste", measures.waste(self.books.entries), style=".1%"),
-            Figure("median price, micro-lamports", median, style=_LAMPORTS),
+            Figure("turns a slot", statistics.fmean(self.series), limit=self.limit_turns),
+            Figure("waste", measures.waste(self.books.entries), waste, style=".1%", is_cost=True),
+            Figure("median price, micro-lamports", median, style=_LAMPORTS, is_cost=True),
+            *self.window.figures(self.books.entries, net_profit),
         ]
 
 
@@ -69,19 +77,56 @@ async def race(
             await require_running(net, runs)
             reasons = {event["reason"] for event in daemon.events("run_skipped")}
             books = await trial.finish(daemon)
-        theirs = measures.turns_by_slot((await net.books(others)).entries, window)
-    return Race(window, books, theirs, reasons)
+        theirs = measures.turns_by_slot((await net.books(others)).entries, window.slots)
+    return Race(window, scene.limit_turns, books, theirs, reasons)
 
 
 def _keep_series(trial: Trial, ours: Race) -> None:
     trial.result.series = {"ours": ours.series, "rivals": ours.rivals_series}
-    trial.result.limit_turns = _SCENE.limit_turns
+    trial.result.limit_turns = ours.limit_turns
+
+
+async def public_rival(trial: Trial) -> None:
+    ours = await race(trial, Scene("public", slots=120), [("streaming", 1_500)], **RPC_ONLY)
+    _keep_series(trial, ours)
+    trial.add(ours.share(Target("≥", 0.85)), *ours.pace(Target("≥", 125_000), Target("≤", 0.05)))
+
+
+async def held_runs(trial: Trial) -> None:
+    scene, seed = trial.options.fit(_SCENE), trial.options.seed
+    # Small turns, so that the rival has room for all its runs and the block for ours.
+    older = replace(scene, model=standin_model("quick"), runs=_HELD_RUNS)
+    async with trial.cluster(scene) as net:
+        wallets, held = await asyncio.gather(new_wallets(net, 1), open_runs(net, older, seed))
+        rival = await net.add_rival(*_HOLDER, held)
+        await net.wait_slots(_HEAD_START_SLOTS)
+        async with trial.daemon(net, wallets) as daemon:
+            await daemon.ready()
+            [newer] = await open_runs(net, scene, seed)
+            start = await Reading.of(net)
+            await reach(net, start.slot + scene.slots)
+            window = Window.between(start, await Reading.of(net))
+            await require_running(net, [*held, newer])
+            books = await trial.finish(daemon)
+        theirs = measures.turns_by_slot((await net.books(rival)).entries, window.slots)
+    on_held = [entry for entry in books.entries if entry.run in held]
+    series = measures.turns_by_slot([e for e in books.entries if e.run == newer], window.slots)
+    limit = trial.result.limit_turns = scene.limit_turns
+    trial.result.series = {"ours": series}
+    half = Target("≥", limit / 2, "half the limit")
+    trial.add(
+        Figure("turns a slot on the newer run", statistics.fmean(series), half, limit=limit),
+        _count("turns won on the held runs", sum(entry.turns_won for entry in on_held)),
+        _cost("paid failures on them", sum(not entry.turns_won for entry in on_held)),
+        Figure("the rival's turns a slot on each", statistics.fmean(theirs) / _HELD_RUNS),
+        *window.figures(books.entries),
+    )
 
 
 async def eager(trial: Trial) -> None:
     ours = await race(trial, _SCENE, [("eager", price) for price in (700, 2_000, 4_000)])
     _keep_series(trial, ours)
-    trial.add(ours.share(Target("≥", 0.85)), ours.profit(Target("≥", 80_000)), *ours.pace())
+    trial.add(ours.share(Target("≥", 0.85)), ours.profit(Target("≥", 100_000)), *ours.pace())
 
 
 async def eager_on_many(trial: Trial) -> None:
@@ -122,6 +167,7 @@ async def high_floor(trial: Trial) -> None:
     trial.add(
         _count("paid, lamports", paid_lamports, Target("=", 0)),
         check("the log says price_floor", "price_floor" in ours.reasons),
+        *ours.window.figures(ours.books.entries),
     )
 
 
@@ -130,6 +176,7 @@ async def failing_run(trial: Trial) -> None:
     trial.add(
         _count("turns won", ours.books.turns_won, Target("=", 5)),
         _count("paid failures", ours.books.failed, Target("≤", 2)),
+        *ours.window.figures(ours.books.entries),
     )
 
 
@@ -145,13 +192,14 @@ async def front_runner(trial: Trial) -> None:
             window = await watch(net, wallets, scene.slots)
             books = await trial.finish(daemon)
     on_bait = [entry for entry in books.entries if entry.run == bait]
-    late = [entry for entry in books.entries if entry.slot in window[len(window) // 2 :]]
+    late = [entry for entry in books.entries if entry.slot in window.slots[scene.slots // 2 :]]
     late_turns = sum(entry.turns_won for entry in late if entry.run in others)
     trial.add(
         _worst_fall(books, _WITHIN_LIMIT),
         _count("loss on that run, lamports", measures.worst_fall_lamports(on_bait), _WITHIN_LIMIT),
-        _count("paid failures on that run", sum(entry.failure is not None for entry in on_bait)),
+        _cost("paid failures on that run", sum(entry.failure is not None for entry in on_bait)),
         _count("turns won on the others in the second half", late_turns, _SOME),
+        *window.figures(books.entries),
     )
 
 
@@ -165,18 +213,21 @@ async def front_runners(trial: Trial) -> None:
         await net.add_rival("front-runner", runs=runs)
         async with trial.daemon(net, [wallet], max_loss_per_hour=HOURLY_LIMIT_LAMPORTS) as daemon:
             await daemon.ready()
-            await reach(net, await first_landing(net, [wallet]) + scene.slots // 2)
+            start = await Reading.of(net)
+            await watch(net, [wallet], scene.slots // 2)
             await daemon.kill()
             before = await net.books(wallet)
             await daemon.start()
             await daemon.get("/healthz")  # a binding limit keeps it from being ready
             await net.wait_slots(scene.slots // 2)
+            window = Window.between(start, await Reading.of(net))
             books = await trial.finish(daemon)
     trial.add(
         _worst_fall(books, _WITHIN_LIMIT),
         # A daemon that sent nothing would keep any limit.
         _count("paid failures before kill -9", before.failed, _SOME),
-        _count("paid failures after it", books.failed - before.failed),
+        _cost("paid failures after it", books.failed - before.failed),
+        *window.figures(books.entries),
     )
 
 
@@ -192,18 +243,21 @@ async def two_copies(trial: Trial) -> None:
             copies = await asyncio.gather(trial.finish(one), trial.finish(other))
     together = [entry for books in copies for entry in books.entries]
     trial.add(
-        _count("joint profit a slot, lamports", measures.profit_a_slot(together, window), _SOME)
+        _count(
+            "joint profit a slot, lamports", measures.profit_a_slot(together, window.slots), _SOME
+        ),
+        *window.figures(together),
     )
     trial.result.limit_turns = scene.limit_turns
     for name, books in zip(("first", "second"), copies, strict=True):
-        trial.result.series[name] = measures.turns_by_slot(books.entries, window)
+        trial.result.series[name] = measures.turns_by_slot(books.entries, window.slots)
         fees = 20 * (measures.ratio(books.fees_lamports, books.landed) or 0)
         fall_lamports = measures.worst_fall_lamports(books.entries)
         note = "20 of its mean fees"
         trial.add(
             _count(f"{name}: net, lamports", books.profit_lamports, Target("≥", 0 - fees, note)),
             _count(f"{name}: worst fall, lamports", fall_lamports, Target("≤", fees, note)),
-            _count(f"{name}: paid failures", books.failed),
+            _cost(f"{name}: paid failures", books.failed),
             _count(f"{name}: turns won", books.turns_won),
         )
 
@@ -212,10 +266,18 @@ def _count(name: str, value: float, target: Target | None = None) -> Figure:
     return Figure(name, value, target, style=_LAMPORTS)
 
 
+def _cost(name: str, value: float, target: Target | None = None) -> Figure:
+    return replace(_count(name, value, target), is_cost=True)
+
+
 def _worst_fall(books: Books, target: Target | None = None) -> Figure:
     lamports = measures.worst_fall_lamports(books.entries)
-    return _count("worst fall from a peak, lamports", lamports, target)
+    return _cost("worst fall from a peak, lamports", lamports, target)
 
+
+PUBLIC_CASE = Case(
+    "public-rival", "public, a rival with ten turns out, 30 ms apart, at 1,500", public_rival
+)
 
 CASES = (
     Case("eager", "three eager rivals, at 700, 2,000 and 4,000 micro-lamports", eager),
@@ -224,6 +286,7 @@ CASES = (
     Case(
         "escalating", "a rival that doubles its price on a loss, from 1,000 to 10,000", escalating
     ),
+    Case("held-runs", "32 older runs held at 20,000 micro-lamports, and a newer one", held_runs),
     Case("front-runner", "a front-runner on one run of three, 150,000 an hour", front_runner),
     Case("front-runners", "40 openers' runs front-run, 150,000 an hour, a restart", front_runners),
     Case("floor-5000", "a price floor of 5,000 micro-lamports", low_floor),

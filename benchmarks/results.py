@@ -26,7 +26,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Target:
     relation: str
-    bound: float | None  # None: it depends on a baseline that was not run
+    bound: float | None  # None: it depends on another cranker, which was not measured
     note: str = ""
 
 
@@ -38,6 +38,8 @@ class Figure:
     baseline: float | None = None
     limit: float | None = None
     style: str = ",.2f"  # a format specification, or "yes/no"
+    is_cost: bool = False  # so the worst is the highest; a target says that by itself
+    other: float | None = None  # the same figure of the cranker that ours is set against
 
     @property
     def verdict(self) -> Verdict | None:
@@ -60,6 +62,8 @@ class Result:
     title: str
     seed: int = 0
     shortened: bool = False
+    against: bool = False  # measured on the other cranker
+    seeds: list[int] = field(default_factory=list)  # that a summary covers
     figures: list[Figure] = field(default_factory=list)
     series: dict[str, list[int]] = field(default_factory=dict)  # turns won in each slot
     limit_turns: float | None = None  # a slot
@@ -83,13 +87,14 @@ def save(results: Sequence[Result], path: Path) -> None:
 
 
 def load(paths: Sequence[Path]) -> list[Result]:
-    """Of two results for one case, the later file's is kept."""
+    """Of two results for one case, seed and cranker, the later file's is kept."""
     results = {}
     for path in paths:
         try:
             for fields in json.loads(path.read_bytes()):
                 figures = [_figure(**figure) for figure in fields["figures"]]
-                results[fields["case"]] = Result(**fields | {"figures": figures})
+                result = Result(**fields | {"figures": figures})
+                results[result.case, result.seed, result.against] = result
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} does not hold results saved by --json ({error})") from None
     return list(results.values())

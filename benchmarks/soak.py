@@ -1,12 +1,12 @@
 """After thousands of runs and many reconnects, does the daemon hold more than it did early on?"""
 
 import asyncio
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmarks.clusters import Scene, StandIn, new_wallets
+from benchmarks.meter import Reading, Window
 from benchmarks.results import Figure, Target
 from benchmarks.subject import Subject
 from benchmarks.trial import Case, Trial
@@ -25,8 +25,9 @@ _MEMORY_ALLOWANCE = 1.1  # allocators keep some of what was freed
 class Counted(Subject):
     async def _spawn(self, *arguments: str, stderr: int) -> Any:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "benchmarks.counted", *arguments),
-            env=self.environment() | {"PYTHONPATH": str(Path(__file__).parent.parent)},
+            # As a script, so that it imports the cranker that this interpreter has installed.
+            *(self.python, "-P", str(Path(__file__).with_name("counted.py")), *arguments),
+            env=self.environment(),
             cwd=self.folder,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
@@ -82,9 +83,11 @@ async def soak(trial: Trial) -> None:
         wallets = await new_wallets(net, 1)
         async with trial.daemon(net, wallets, Counted) as daemon:
             await daemon.ready()
+            start = await Reading.of(net)
             early, late = [await _churn_then_rest(net, daemon, count) for count in waves]
             reconnects = await net.count("ws_connections") - 1
-            await trial.finish(daemon)
+            window = Window.between(start, await Reading.of(net))
+            books = await trial.finish(daemon)
 
     def compared(name: str, now: int, then: int) -> Figure:
         return Figure(name, now, Target("≤", then, "early on"), style=",.0f")
@@ -98,13 +101,19 @@ async def soak(trial: Trial) -> None:
         compared("subscriptions", late.subscriptions, early.subscriptions),
         compared("metric series", len(late.series), len(early.series)),
         # These include pooled connections, whose number follows the latest burst of calls.
-        Figure("descriptors, against early on", late.descriptors - early.descriptors, style="+d"),
+        Figure(
+            "descriptors, against early on",
+            late.descriptors - early.descriptors,
+            style="+.0f",
+            is_cost=True,
+        ),
         Figure(
             "resident memory, MB",
             late.resident_mb,
             Target("≤", most_mb, "early on, plus a tenth"),
             style=".0f",
         ),
+        *window.figures(books.entries),
     )
 
 

@@ -14,6 +14,8 @@ from solders.pubkey import Pubkey
 from benchmarks import measures
 from benchmarks.baseline import PlainCranker
 from benchmarks.clusters import Cluster, Scene, cluster_for, new_wallets, open_runs
+from benchmarks.meter import Window
+from benchmarks.refusal import refusing_sends
 from benchmarks.trial import Trial, require_running, seconds_to_first_win, watch
 from cranker.localnet.books import Entry
 from tests.support.validator_rpc import PlainRpc
@@ -21,25 +23,24 @@ from tests.support.validator_rpc import PlainRpc
 
 @dataclass(frozen=True)
 class Sprint:
-    window: range
+    window: Window
     entries: list[Entry]  # those after the window too
     first_turn_s: float | None  # from opening the run
     calls: Counter[str] | None  # from the cranker's start to the window's end
-    peak_mb: float | None = None
     lag_p99_ms: float | None = None
     late_slots: int = 0
 
     @property
     def series(self) -> list[int]:
-        return measures.turns_by_slot(self.entries, self.window)
+        return measures.turns_by_slot(self.entries, self.window.slots)
 
     @property
     def turns_a_slot(self) -> float:
-        return sum(self.series) / len(self.window)
+        return sum(self.series) / len(self.window.slots)
 
     @property
     def profit_a_slot(self) -> float:
-        return measures.profit_a_slot(self.entries, self.window)
+        return measures.profit_a_slot(self.entries, self.window.slots)
 
     @property
     def waste(self) -> float | None:
@@ -47,25 +48,43 @@ class Sprint:
 
     @property
     def calls_a_turn(self) -> float | None:
-        return self.calls and measures.ratio(self.calls.total(), sum(self.series))
+        return measures.ratio(self.window.calls_a_slot, self.turns_a_slot)
+
+    @property
+    def turns_a_slot_from_the_start(self) -> float | None:
+        """From the first landing to the window's end, so with the warm-up."""
+        first = min((entry.slot for entry in self.entries if not entry.funding), default=None)
+        if first is None or first >= self.window.slots.stop:
+            return None
+        return self._turns_so_far / (self.window.slots.stop - first)
 
     @property
     def simulations_a_turn(self) -> float | None:
-        return self.calls and measures.ratio(self.calls["simulateTransaction"], sum(self.series))
+        simulations = self.calls["simulateTransaction"] if self.calls else None
+        return measures.ratio(simulations, self._turns_so_far)
+
+    @property
+    def _turns_so_far(self) -> int:
+        return sum(e.turns_won for e in self.entries if e.slot < self.window.slots.stop)
 
 
-async def our_sprint(trial: Trial, scene: Scene, bundles: bool, **variables: Any) -> Sprint:
+async def our_sprint(
+    trial: Trial, scene: Scene, *, bundles: bool, refuses_sends: bool, **variables: Any
+) -> Sprint:
     """The daemon is ready, with nothing cached, when the runs are opened."""
-    async with trial.cluster(scene) as net:
+    async with trial.cluster(scene) as net, AsyncExitStack() as stack:
         wallets = await new_wallets(net, scene.wallets)
         if bundles:
             variables["bundle_url"] = net.bundle_url
+        if refuses_sends:
+            variables["rpc_url"] = await stack.enter_async_context(refusing_sends(net.rpc_url))
+            variables["ws_url"] = net.ws_url
         async with trial.daemon(net, wallets, **variables) as daemon:
             await daemon.ready()
             opened_s = time.monotonic()
             runs = await open_runs(net, scene, trial.options.seed)
-            sprint = await _time(net, wallets, runs, scene.slots, opened_s)
-            sprint = replace(sprint, peak_mb=daemon.peak_mb, lag_p99_ms=await daemon.lag_p99_ms())
+            sprint = await _time(net, wallets, runs, scene, opened_s)
+            sprint = replace(sprint, lag_p99_ms=await daemon.lag_p99_ms())
             return replace(sprint, entries=(await trial.finish(daemon)).entries)
 
 
@@ -83,7 +102,7 @@ async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sp
                 group.create_task(PlainCranker(rpc, net.program_id, wallet, run).run())
                 for run, wallet in zip(runs, cycle(wallets), strict=False)
             ]
-            sprint = await _time(net, wallets, runs, scene.slots, opened_s)
+            sprint = await _time(net, wallets, runs, scene, opened_s)
             for cranker in crankers:
                 cranker.cancel()
         await net.wait_slots(2)  # a validator's history ends at the confirmed slot
@@ -92,10 +111,11 @@ async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sp
 
 
 async def _time(
-    net: Cluster, wallets: list[Keypair], runs: list[Pubkey], slots: int, opened_s: float
+    net: Cluster, wallets: list[Keypair], runs: list[Pubkey], scene: Scene, opened_s: float
 ) -> Sprint:
     first_turn_s, window = await asyncio.gather(
-        seconds_to_first_win(net, wallets, opened_s), watch(net, wallets, slots)
+        seconds_to_first_win(net, wallets, opened_s),
+        watch(net, wallets, scene.slots, scene.warm_up_slots),
     )
     calls = await net.calls()
     await require_running(net, runs)

@@ -1,22 +1,27 @@
 """Which cases there are, and running a choice of them."""
 
+import asyncio
 import os
 import platform
 import time
 import traceback
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks import crowd, races, soak, speed
 from benchmarks.results import Result
 from benchmarks.speed import SpeedCase
+from benchmarks.sprint import Sprint
 from benchmarks.trial import Case, Options, Trial
 from tests.support.validator_process import BINARY, NO_BINARY
 
 AnyCase = Case | SpeedCase
 
 GROUPS: dict[str, Sequence[AnyCase]] = {
+    "rotating": (*speed.PUBLIC_CASES, races.PUBLIC_CASE),
+    "direct": speed.DIRECT_CASES,
+    "agave": speed.VALIDATOR_CASES,
     "speed": speed.CASES,
     "races": races.CASES,
     "scale": (crowd.CASE, soak.CASE),
@@ -24,44 +29,66 @@ GROUPS: dict[str, Sequence[AnyCase]] = {
 
 
 def choose(names: Sequence[str], *, has_validator: bool = BINARY is not None) -> list[AnyCase]:
-    """The named cases and groups; with no names, all. Groups leave out what cannot run here."""
+    """The named cases and groups; with no names, all that can run here."""
     cases = {case.name: case for group in GROUPS.values() for case in group}
+    cannot_run = set() if has_validator else {case.name for case in speed.VALIDATOR_CASES}
     chosen = {}
-    for name in names or GROUPS:
-        if name == "validator" and not has_validator:
+    for name in names or [name for name in cases if name not in cannot_run]:
+        if name in cannot_run or (name == "agave" and cannot_run):
             raise ValueError(NO_BINARY)
         if name not in GROUPS and name not in cases:
             known = ", ".join([*GROUPS, *cases])
             raise ValueError(f"no case or group is named {name!r}; choose from {known}")
         for case in GROUPS.get(name) or [cases[name]]:
-            if has_validator or case.name != "validator":
-                chosen[case.name] = case
+            chosen[case.name] = case
     return list(chosen.values())
 
 
 async def run(
-    cases: Sequence[AnyCase], options: Options, say: Callable[[str], None]
-) -> AsyncIterator[Result]:
-    """One case at a time. A case that breaks is a miss, and the rest still run."""
-    compared = [case for case in cases if isinstance(case, SpeedCase) and options.baseline]
+    cases: Sequence[AnyCase],
+    options: Options,
+    say: Callable[[str], None],
+    keep: Callable[[Result], None],
+) -> None:
+    """`options.jobs` cases at a time. A case that breaks is a miss, and the rest still run."""
+    compared = [
+        case
+        for case in cases
+        if isinstance(case, SpeedCase) and case.with_baseline and options.baseline
+    ]
     if compared:
         say("measuring the baselines")
     baselines = await speed.run_baselines(compared, options)
-    for number, case in enumerate(cases, 1):
-        say(f"{number}/{len(cases)} {case.name}: {case.title}")
-        result = Result(case.name, case.title, options.seed, options.quick or bool(options.slots))
-        trial, began_s = Trial(result, options), time.monotonic()
-        try:
-            if isinstance(case, SpeedCase):
-                await case.measure(trial, baselines.get(case.name))
-            else:
-                await case.measure(trial)
-        except Exception as error:
-            result.error = repr(error)
-            result.details["traceback"] = traceback.format_exc()
-        trial.conclude()
-        result.seconds, result.machine = time.monotonic() - began_s, _machine()
-        yield result
+    places = asyncio.Semaphore(options.jobs)
+    whose = ", the other cranker" if options.python else ""
+
+    async def in_turn(number: int, case: AnyCase) -> None:
+        async with places:
+            say(f"seed {options.seed}{whose}, {number}/{len(cases)} {case.name}: {case.title}")
+            keep(await _measure(case, options, baselines.get(case.name)))
+
+    async with asyncio.TaskGroup() as group:
+        for number, case in enumerate(cases, 1):
+            group.create_task(in_turn(number, case))
+
+
+async def _measure(
+    case: AnyCase, options: Options, baseline: Sprint | BaseException | None
+) -> Result:
+    result = Result(case.name, case.title, options.seed, options.quick or bool(options.slots))
+    result.against = options.python is not None
+    trial, began_s = Trial(result, options), time.monotonic()
+    try:
+        if isinstance(case, SpeedCase):
+            await case.measure(trial, baseline)
+        else:
+            await case.measure(trial)
+    except Exception as error:
+        result.error = repr(error)
+        result.details["traceback"] = traceback.format_exc()
+    trial.conclude()
+    result.seconds, result.machine = time.monotonic() - began_s, _machine() | {"jobs": options.jobs}
+    return result
 
 
 def _machine() -> dict[str, Any]:

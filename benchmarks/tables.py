@@ -7,16 +7,17 @@ from rich.text import Text
 
 from benchmarks.results import Figure, Result, Verdict
 
-_COLUMNS = ("Case", "Figure", "Ours", "Baseline", "Limit", "Target", "Verdict")
-_NUMERIC = ("Ours", "Baseline", "Limit")
+_COLUMNS = ("Case", "Figure", "Ours", "Other", "Baseline", "Limit", "Target", "Verdict")
+_NUMERIC = ("Ours", "Other", "Baseline", "Limit")
 _COLOURS = {Verdict.MET: "green", Verdict.MISSED: "bold red"}
 
 METHOD = (
-    "Rates run from our first landed turn to the end of the window, so they include the ramp-up, "
-    "trials of routes and restarts of the price ladder. Turns, money and calls are the cluster's "
-    "count; only loop lag and tasks are the daemon's. Waste is the share of all fees and tips "
-    "that won nothing. Limits count full turns. The program is a stand-in, and so is the cluster "
-    "in every case but the validator's."
+    "Speed is measured for 20 s, from 4 s after the first landed turn; races, from that turn. "
+    "Turns, money and calls are the cluster's "
+    "count; only loop lag, tasks and the calls to the validator are the daemon's. A call costs 50 "
+    "lamports. Waste is the share of all fees and tips that won nothing, funding included. "
+    "Limits count full turns. The program is a stand-in, and so is the cluster "
+    "in every case but the validator's two."
 )
 
 
@@ -31,7 +32,7 @@ def _target(figure: Figure) -> str:
     if target is None:
         return ""
     if target.bound is None:
-        return "needs the baseline"
+        return f"needs {target.note or 'the baseline'}"
     bound = _shown(target.bound, figure.style)
     if figure.style == "yes/no":
         return bound
@@ -43,7 +44,8 @@ def rows(result: Result) -> list[list[str]]:
     table = [
         [
             figure.name,
-            _shown(figure.ours, figure.style) or "none",
+            _shown(figure.ours, figure.style) or ("" if result.against else "none"),
+            _shown(figure.other, figure.style),
             _shown(figure.baseline, figure.style),
             _shown(figure.limit, "g"),
             _target(figure),
@@ -52,7 +54,7 @@ def rows(result: Result) -> list[list[str]]:
         for figure in result.figures
     ]
     if result.error:
-        table.append([f"did not finish: {result.error}", "", "", "", "", Verdict.MISSED])
+        table.append([f"did not finish: {result.error}", "", "", "", "", "", Verdict.MISSED])
     return table
 
 
@@ -60,10 +62,20 @@ def notes(results: Sequence[Result]) -> list[str]:
     """How the figures were taken, and anything that makes them less than they seem."""
     machines = sorted({f"{r.machine['cpu']}, {r.machine['cores']} cores" for r in results})
     load = max(result.machine["load_average"] for result in results)
-    seeds = ", ".join(map(str, sorted({result.seed for result in results})))
-    lines = [METHOD, f"{'; '.join(machines)}. Load average up to {load:.1f}. Seed {seeds}."]
+    by_seeds: dict[str, list[str]] = {}
+    for result in results:
+        seeds = ", ".join(map(str, result.seeds or [result.seed]))
+        by_seeds.setdefault(seeds, []).append(result.case)
+    taken = [f"{seeds} ({', '.join(cases)})" for seeds, cases in by_seeds.items()]
+    lines = [
+        METHOD,
+        f"{'; '.join(machines)}. Load average up to {load:.1f}.",
+        f"Each figure is the worst of seeds {'; '.join(taken if taken[1:] else by_seeds)}.",
+    ]
     if shortened := [result.case for result in results if result.shortened]:
         lines.append(f"Not measured at the standard length: {', '.join(shortened)}.")
+    if shared := [result.case for result in results if result.machine.get("jobs", 1) > 1]:
+        lines.append(f"Measured beside other cases: {', '.join(shared)}.")
     late = {r.case: r.late_slots + r.details.get("baseline_late_slots", 0) for r in results}
     if starved := [f"{case} ({slots})" for case, slots in late.items() if slots]:
         lines.append(f"The localnet fell behind and skipped slots in: {', '.join(starved)}.")

@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,15 +11,20 @@ from typing import Any
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from benchmarks.clusters import Cluster, Scene, cluster_for
-from benchmarks.results import Figure, Result, check
+from benchmarks.clusters import Agave, Cluster, Scene, cluster_for
+from benchmarks.meter import Reading, Window
+from benchmarks.results import Figure, Result, Target, check
 from benchmarks.subject import Subject
 from cranker.curta import RunState
 from cranker.localnet.books import Books
+from cranker.settings import Settings
 from tests.support.waiting import until
 
 PATIENCE_S = 30  # for a first transaction to land
+MEMORY = "peak resident memory, MB"
+RPC_ONLY = {"direct": "false"}
 
+_MOST_MB = 250
 _QUICK_SLOTS = 12
 _SLOTS_A_WAIT = 50  # each wait has a deadline
 _LOG_TAIL_LINES = 60
@@ -31,9 +36,18 @@ class Options:
     slots: int | None = None
     quick: bool = False
     baseline: bool = True
+    python: str | None = None  # of another installation, whose daemon is measured in place of ours
+    jobs: int = 1  # cases at once
 
     def fit(self, scene: Scene) -> Scene:
-        return replace(scene, slots=self.slots or (_QUICK_SLOTS if self.quick else scene.slots))
+        if self.quick:
+            scene = replace(scene, slots=_QUICK_SLOTS, warm_up_slots=0)
+        return replace(scene, slots=self.slots or scene.slots)
+
+    def settings(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A cranker without the direct route sends by RPC alone, and refuses the switch's name."""
+        has_direct = self.python is None and "direct" in Settings.model_fields
+        return {name: value for name, value in variables.items() if has_direct or name != "direct"}
 
 
 class Trial:
@@ -42,11 +56,14 @@ class Trial:
     def __init__(self, result: Result, options: Options) -> None:
         self.result, self.options = result, options
         self.books_agree: list[bool] = []
+        self._peaks_mb: list[float] = []
 
     def add(self, *figures: Figure) -> None:
         self.result.figures += figures
 
     def conclude(self) -> None:
+        if self._peaks_mb:
+            self.add(Figure(MEMORY, max(self._peaks_mb), Target("<", _MOST_MB), style=".0f"))
         if self.books_agree:
             self.add(check("report equals the chain's books", all(self.books_agree)))
         if not self.result.missed:
@@ -64,11 +81,15 @@ class Trial:
     ) -> AsyncIterator[Subject]:
         """Returns as soon as the process exists. `variables` are its only other settings."""
         with tempfile.TemporaryDirectory(prefix="cranker-benchmark-") as folder:
-            daemon = kind(net, wallets, folder, **variables)
+            daemon = kind(net, wallets, folder, **self.options.settings(variables))
+            daemon.python = self.options.python or daemon.python
+            if isinstance(net, Agave):
+                net.daemon = daemon
             try:
                 async with daemon:
                     yield daemon
             finally:
+                self._peaks_mb.append(daemon.peak_mb)
                 self.result.log_tail += daemon.output.splitlines()[-_LOG_TAIL_LINES:]
 
     async def finish(self, daemon: Subject) -> Books:
@@ -89,24 +110,31 @@ class Case:
     measure: Callable[[Trial], Awaitable[None]]
 
 
-async def first_landing(net: Cluster, wallets: Sequence[Keypair]) -> int:
-    """The slot of the first transaction to land, won or not. If none does, that of the call."""
-    began = await net.slot()
+async def first_landing(net: Cluster, wallets: Sequence[Keypair]) -> int | None:
+    """The slot of the first turn to land, won or not, if one does."""
 
-    async def landed() -> list[Any]:
-        return (await net.books(wallets)).entries
+    async def landed() -> list[int]:
+        return [entry.slot for entry in (await net.books(wallets)).entries if not entry.funding]
 
     try:
-        return min(entry.slot for entry in await until(landed, PATIENCE_S))
+        return min(await until(landed, PATIENCE_S))
     except TimeoutError:
-        return began
+        return None
 
 
-async def watch(net: Cluster, wallets: Sequence[Keypair], slots: int) -> range:
-    """Waits out a window that begins with the first landing, and returns its slots."""
-    first = await first_landing(net, wallets)
+async def watch(
+    net: Cluster, wallets: Sequence[Keypair], slots: int, warm_up_slots: int = 0
+) -> Window:
+    """Waits out a window that begins a warm-up after the first landing, or now if none comes."""
+    start = await Reading.of(net)
+    if (first := await first_landing(net, wallets)) is None:
+        first = start.slot
+    else:
+        first += warm_up_slots
+        await reach(net, first)
+        start = await Reading.of(net)
     await reach(net, first + slots)
-    return range(first, first + slots)
+    return Window.between(start, await Reading.of(net), range(first, first + slots))
 
 
 async def reach(net: Cluster, slot: int) -> None:

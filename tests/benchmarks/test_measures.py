@@ -1,9 +1,11 @@
 import math
+from collections import Counter
 
 import pytest
 from solders.pubkey import Pubkey
 
 from benchmarks import measures
+from benchmarks.meter import Reading, Window
 from benchmarks.sprint import Sprint
 from cranker.localnet.books import Entry
 
@@ -15,10 +17,17 @@ def entry(slot=0, won=1, fee=5_000, tip=0, net=None):
 
 def test_empty_slots_count_and_those_outside_the_window_do_not():
     entries = [entry(9), entry(10), entry(10, won=3), entry(12, won=0), entry(13), entry(14)]
-    sprint = Sprint(range(10, 14), entries, None, None)
+    sprint = Sprint(Window(range(10, 14)), entries, None, None)
     assert sprint.series == [4, 0, 0, 1]
     assert sprint.turns_a_slot == 1.25
     assert sprint.profit_a_slot == (15_000 + 55_000 - 5_000 + 15_000) / 4
+
+
+def test_only_the_calls_inside_the_window_are_charged():
+    start = Reading(10, 100.0, Counter(sendTransaction=1_000))
+    end = Reading(14, 102.0, Counter(sendTransaction=1_030, getSlot=10))
+    net, sends = Window.between(start, end).figures([entry(10), entry(11), entry(14)])
+    assert (net.ours, sends.ours) == ((2 * 15_000 - 40 * 50) / 4, 15)
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,28 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from solders.pubkey import Pubkey
 
 from benchmarks import results, speed, suite, tables
+from benchmarks.meter import NET_PROFIT, Window
+from benchmarks.refusal import refusing_sends
 from benchmarks.results import Figure, Result, Target, Verdict, check
 from benchmarks.sprint import Sprint
-from benchmarks.trial import Case, Options
+from benchmarks.trial import RPC_ONLY, Case, Options
 from cranker.localnet.books import Entry
+from tests.support.validator_rpc import PlainRpc
 
 MACHINE = {"cpu": "a processor", "cores": 2, "load_average": 0.1}
 
 
-def steady(turns, fee=5_000):
+def steady(turns, fee=5_000, calls_a_slot=1):
     """Ten slots, with one transaction of so many turns in each."""
     entries = [
         Entry(slot, 20_000 * turns - fee, None, 0, Pubkey.default(), turns, fee, 0, None)
         for slot in range(10)
     ]
-    return Sprint(range(10), entries, 1.0, Counter(sendTransaction=10), 100, 5)
+    return Sprint(Window(range(10), calls_a_slot), entries, 1.0, Counter(sendTransaction=10), 5)
 
 
 def verdicts(name, ours, baseline):
@@ -53,6 +57,8 @@ def test_verdict(ours, target, verdict):
         ("classic", speed.GAIN, steady(9), steady(1), Verdict.MISSED),
         ("classic", speed.GAIN, steady(9), steady(0), Verdict.MISSED),
         ("classic", speed.GAIN, steady(9), None, Verdict.UNJUDGED),
+        ("public", NET_PROFIT, steady(9, calls_a_slot=300), None, Verdict.MET),
+        ("public", NET_PROFIT, steady(9, calls_a_slot=301), None, Verdict.MISSED),
         ("cheap-rpc", speed.PER_SECOND, steady(2), None, Verdict.MET),
         ("cheap-rpc", speed.PER_SECOND, steady(1), None, Verdict.MISSED),
         ("lossy-plain", speed.PROFIT, steady(1), steady(1), Verdict.MET),
@@ -70,12 +76,31 @@ def test_limits_follow_from_the_profile(name, limit):
     assert case.scene.limit_turns == limit
 
 
-def test_a_group_leaves_out_the_validator_but_asking_for_it_is_refused():
-    names = [case.name for case in suite.choose(["classic", "speed"], has_validator=False)]
-    assert names.count("classic") == 1
-    assert "validator" not in names
-    with pytest.raises(ValueError, match="not on PATH"):
-        suite.choose(["validator"], has_validator=False)
+def test_the_warm_up_is_outside_the_rate_and_inside_the_waste():
+    ramp_up = [steady(1).entries[0]._replace(slot=slot, turns_won=0) for slot in range(-10, 0)]
+    sprint = replace(steady(8, calls_a_slot=4), entries=ramp_up + steady(8).entries)
+    assert (sprint.turns_a_slot, sprint.turns_a_slot_from_the_start) == (8, 4)
+    assert (sprint.waste, sprint.calls_a_turn) == (0.5, 0.5)
+
+
+def test_another_cranker_is_not_given_the_switch_for_the_direct_route():
+    assert Options(python="python").settings({"max_price": 4, **RPC_ONLY}) == {"max_price": 4}
+
+
+async def test_the_proxy_refuses_sends_and_passes_the_rest(localnet):
+    async with refusing_sends(localnet.rpc_url) as url, PlainRpc(url) as rpc:
+        assert await rpc.call("getHealth") == "ok"
+        assert (await rpc.ask("sendTransaction", ""))["error"]["code"] == -32601
+    assert "sendTransaction" not in (await localnet.stats()).calls
+
+
+def test_the_validator_is_left_out_where_there_is_none_but_asking_for_it_is_refused():
+    assert [case.name for case in suite.choose(["classic", "speed"])].count("classic") == 1
+    assert "validator" not in [case.name for case in suite.choose([], has_validator=False)]
+    assert "validator" in [case.name for case in suite.choose([], has_validator=True)]
+    for name in ("validator", "validator-direct", "agave"):
+        with pytest.raises(ValueError, match="not on PATH"):
+            suite.choose([name], has_validator=False)
     with pytest.raises(ValueError, match="'clasic'; choose from"):
         suite.choose(["clasic"])
 
@@ -91,7 +116,8 @@ async def test_a_broken_case_or_unequal_books_are_a_miss_and_the_rest_still_run(
         trial.books_agree.append(True)
 
     cases = [Case(measure.__name__, "", measure) for measure in (breaks, unequal, equal)]
-    found = [result async for result in suite.run(cases, Options(), print)]
+    found = []
+    await suite.run(cases, Options(), print, found.append)
     assert [result.missed for result in found] == [True, True, False]
 
 
@@ -104,7 +130,7 @@ def test_saved_results_print_alike_and_a_later_file_wins(tmp_path):
     results.save([new], files[1])
     assert results.load(files) == [new]
     text = tables.markdown(results.load(files))
-    assert "| turns a slot | 7.50 | 0.50 | 8 | ≥ 7.60 (aim 8) | MISSED |" in text
+    assert "| turns a slot | 7.50 |  | 0.50 | 8 | ≥ 7.60 (aim 8) | MISSED |" in text
     assert "skipped slots in: classic (3)" in text
 
 

@@ -37,6 +37,7 @@ class Daemon:
             "metrics_addr": "127.0.0.1:0",
         } | variables
         self.extra_environment = {}
+        self.python = sys.executable  # another installation's runs that version
         self.process = None
         self.output = ""  # of every start
         self.logs = []  # of the latest start
@@ -129,7 +130,7 @@ class Daemon:
 
     async def _spawn(self, *arguments, stderr):
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "cranker", *arguments),
+            *(self.python, "-m", "cranker", *arguments),
             env=self.environment(),
             cwd=self.folder,
             stdin=asyncio.subprocess.DEVNULL,

@@ -1,0 +1,75 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import results
+from benchmarks.meter import NET_PROFIT
+from benchmarks.plot import draw
+from benchmarks.results import Figure, Result, Target, Verdict, check
+from benchmarks.summary import COMPARED, summarise
+
+
+def earning(case, lamports, seed=0, against=False):
+    return Result(case, "", seed, against=against, figures=[Figure(NET_PROFIT, lamports)])
+
+
+def compared(found):
+    [summary] = summarise(found)
+    [figure] = [figure for figure in summary.figures if figure.name == COMPARED]
+    return figure
+
+
+def test_each_figure_is_the_worst_of_its_seeds():
+    def seed(number, turns, waste, memory, agree):
+        figures = [
+            Figure("turns", turns),
+            Figure("waste", waste, is_cost=True),
+            Figure("memory", memory, Target("<", 250)),
+            check("books", agree),
+        ]
+        return Result("public", "", number, figures=figures)
+
+    [worst] = summarise(
+        [seed(0, 12, 0.01, 100, True), seed(1, 13, 0.04, 90, False), seed(2, 14, None, 120, True)]
+    )
+    assert [figure.ours for figure in worst.figures] == [12, 0.04, 120, False]
+    assert (worst.seeds, worst.missed) == ([0, 1, 2], True)
+
+
+def test_a_seed_that_broke_is_a_miss():
+    assert summarise([earning("today", 1), Result("today", "", 1, error="broke")])[0].missed
+
+
+@pytest.mark.parametrize(
+    ("case", "ours", "theirs", "verdict"),
+    [
+        ("today", 95, 100, Verdict.MET),
+        ("today", 94, 100, Verdict.MISSED),
+        ("floor-20000", -105, -100, Verdict.MET),
+        ("floor-20000", -106, -100, Verdict.MISSED),
+        ("public-5-sends", 100, 100, Verdict.MISSED),
+        ("public-50-sends", 101, 100, Verdict.MET),
+        ("today", 100, None, Verdict.UNJUDGED),
+    ],
+)
+def test_profit_against_the_other_cranker(case, ours, theirs, verdict):
+    assert compared([earning(case, theirs, against=True), earning(case, ours)]).verdict is verdict
+
+
+def test_results_saved_apart_are_compared_seed_by_seed(tmp_path):
+    old, new = tmp_path / "old.json", tmp_path / "new.json"
+    results.save([earning("today", 50, 0, True), earning("today", 200, 1, True)], old)
+    results.save([earning("today", 60, 0), earning("today", 180, 1), earning("today", 125, 2)], new)
+    figure = compared(results.load([old, new]))
+    assert (figure.ours, figure.other, figure.verdict) == (180, 200, Verdict.MISSED)
+    [alone] = summarise(results.load([old]))
+    assert [(f.ours, f.other, f.verdict) for f in alone.figures] == [(None, 50, None)]
+
+
+def test_the_plot_is_small_and_its_text_is_text(tmp_path):
+    series = {"ours": [13] * 150, "baseline": [0] * 150}
+    found = [Result(f"case <{n}>", "", series=series, limit_turns=14) for n in range(30)]
+    draw(found, tmp_path / "plot.svg")
+    drawn = (tmp_path / "plot.svg").read_text()
+    assert drawn.count("\n") < 300
+    assert {"case <29>", "ours, 13.0 a slot"} <= set(ElementTree.fromstring(drawn).itertext())
