@@ -1,6 +1,7 @@
 """The true books: what each operator's turns earned and cost, from the lamports that moved.
 
-An operator is a wallet with every account that its own transactions move lamports to or from.
+An operator is a wallet with every account that its own transactions move lamports to or from,
+and every signer of turns that passes it their rewards. A stranger's gift ties nothing to it.
 """
 
 from collections import Counter, deque
@@ -97,13 +98,11 @@ class Bookkeeper:
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque(maxlen=MAX_ENTRIES)
         self._by_signer: dict[Pubkey, Books] = {}
-        self._operators: dict[Pubkey, set[Pubkey]] = {}  # each account's, with itself
+        self._held: dict[Pubkey, set[Pubkey]] = {}  # by the account that holds them
 
     def add(self, entries: Iterable[Entry], ties: Iterable[tuple[Pubkey, Pubkey]]) -> None:
-        for one, other in ties:
-            if other not in self._operator(one):
-                joined = self._operator(one) | self._operator(other)
-                self._operators.update(dict.fromkeys(joined, joined))
+        for holder, held in ties:
+            self._held.setdefault(holder, set()).add(held)
         for entry in entries:
             self.entries.append(entry)
             self._by_signer.setdefault(entry.signer, Books()).count(entry, 1)
@@ -114,8 +113,7 @@ class Bookkeeper:
             self._by_signer[entry.signer].count(entry, -1)
 
     def books(self, signers: Iterable[Pubkey] | None, with_entries: bool) -> Books:
-        asked = self._by_signer if signers is None else signers
-        wanted = {account for signer in asked for account in self._operator(signer)}
+        wanted = self._with_held(self._by_signer if signers is None else signers)
         books = Books()
         for signer in wanted & self._by_signer.keys():
             books.absorb(self._by_signer[signer])
@@ -123,8 +121,13 @@ class Bookkeeper:
             books.entries = [entry for entry in self.entries if entry.signer in wanted]
         return books
 
-    def _operator(self, account: Pubkey) -> set[Pubkey]:
-        return self._operators.get(account) or {account}
+    def _with_held(self, holders: Iterable[Pubkey]) -> set[Pubkey]:
+        found: set[Pubkey] = set()
+        fresh = set(holders)
+        while fresh:
+            found |= fresh
+            fresh = {held for holder in fresh for held in self._held.get(holder, ())} - found
+        return found
 
 
 def turn_calls(parsed: Parsed) -> list[Call]:
@@ -136,9 +139,13 @@ def tip_lamports(parsed: Parsed) -> int:
 
 
 def ties_of(parsed: Parsed) -> set[tuple[Pubkey, Pubkey]]:
-    """The accounts between which it moves lamports, tips and airdrops aside."""
-    pairs = {(source, to) for source, to, _ in parsed.transfers() if to not in TIP_ACCOUNTS}
-    return {pair for pair in pairs if _FAUCET not in pair}
+    """Each (holder, held) that its transfers show, tips and airdrops aside."""
+    pairs = [(source, to) for source, to, _ in parsed.transfers() if to not in TIP_ACCOUNTS]
+    others = {account for pair in pairs if _FAUCET not in pair for account in pair}
+    ties = {(parsed.payer, other) for other in others}
+    if others and turn_calls(parsed):
+        ties |= {(other, parsed.payer) for other in others}
+    return ties
 
 
 def entry_for(parsed: Parsed, landed: Landed, turns_won: int, *, moves_funds: bool) -> Entry | None:

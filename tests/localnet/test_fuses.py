@@ -5,6 +5,7 @@ from solders.keypair import Keypair
 from solders.message import Message
 from solders.transaction import VersionedTransaction
 
+from cranker.chain.fuses import fuse_keys
 from tests.localnet.client import payment
 
 RENT, REWARD, PRICE = 650_240, 20_000, 1_000
@@ -41,6 +42,47 @@ async def test_a_fuse_blows_once_and_its_operator_has_one_set_of_books(localnet,
 
     await localnet.withdraw(wallet, 10**6)
     assert (await localnet.books(wallet)).totals() == books.totals()
+
+
+async def test_what_waits_behind_a_blown_fuse_is_dropped_free_at_execution(localnet, rpc):
+    wallet, fuse = await localnet.new_wallet(), await localnet.new_wallet(RENT + FEE)
+    turns = await rpc.turns(fuse, await localnet.open_run(), 5)
+    line = [await fused(rpc, fuse, wallet, turn) for turn in turns[1:]]
+    await localnet.set_faults(price_floor=PRICE + 1)
+    for transaction in line:
+        await rpc.send(transaction)
+    await localnet.wait_slots(3)
+    await localnet.clear_faults()
+    await localnet.wait_slots(3)
+    books = await localnet.books(fuse)
+    assert (books.landed, books.failed, books.fees_lamports) == (1, 1, FEE)
+    assert await localnet.balance(fuse) == RENT
+
+
+async def test_a_gift_to_a_fuse_and_a_shared_payout_address_join_no_books(localnet, rpc):
+    wallet, other = await localnet.new_wallet(), await localnet.new_wallet()
+    fuse, cold = fuse_keys(wallet)[0].pubkey(), Keypair().pubkey()
+    for payer, to in [(wallet, fuse), (wallet, cold), (other, fuse), (other, cold)]:
+        await rpc.land(await rpc.sign(payer, [payment(payer, to, RENT)]))
+    books = await localnet.books(wallet)
+    assert [entry.signer for entry in books.entries] == [wallet.pubkey()] * 2
+    assert (books.rewards_lamports, books.profit_lamports) == (0, -2 * 5_000)
+
+
+async def test_a_fuse_refilled_by_a_turn_counts_for_the_wallet(localnet, rpc):
+    wallet, run = await localnet.new_wallet(), await localnet.open_run()
+    first, second = fuse_keys(wallet)[:2]
+    before = await localnet.balance(wallet)
+    await rpc.land(await rpc.sign(wallet, [payment(wallet, first.pubkey(), 2 * RENT + 2 * FEE)]))
+    [turn] = await rpc.turns(first, run, 1)
+    refill = payment(first, second.pubkey(), RENT + FEE)
+    assert (await rpc.land(await rpc.sign(first, [turn, refill], price=PRICE)))["err"] is None
+    [turn] = await rpc.turns(second, run, 1)
+    assert (await rpc.land(await fused(rpc, second, wallet, turn)))["err"] is None
+    books = await localnet.books(wallet)
+    held = sum([await localnet.balance(account) for account in (wallet, first, second)])
+    assert (books.turns_won, books.fees_lamports) == (2, 5_000 + 2 * FEE)
+    assert books.profit_lamports == held - before
 
 
 async def test_a_payer_that_cannot_pay_on_arrival_does_not_wait_for_funds(localnet, rpc):
