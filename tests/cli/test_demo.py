@@ -14,8 +14,12 @@ from solders.pubkey import Pubkey
 from cranker.cli.demo.score import FinalBooks, Progress, Score
 from cranker.cli.demo.view import closing_words, frame
 from cranker.curta import decode_run
+from cranker.localnet.standin.llama.seeded import random_checkpoint
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import run_account
+from cranker.telemetry.text import inert
+from tests.standin import reference
+from tests.support.checkpoints import save_checkpoint
 
 
 @asynccontextmanager
@@ -69,6 +73,20 @@ async def test_stopped_in_mid_race_it_closes_its_books_and_leaves_nothing(tmp_pa
     assert not list((tmp_path / "tmp").iterdir())
 
 
+async def test_with_a_checkpoint_it_tells_what_floating_point_tells(tmp_path):
+    checkpoint, prompt = random_checkpoint(), "a \x1b[2J"
+    path, _ = save_checkpoint(checkpoint, tmp_path)
+    async with demo(tmp_path, "--model", path, "--prompt", prompt, "--max-tokens", "6") as process:
+        out, err = await process.communicate()
+    assert (process.returncode, err) == (0, b"")
+    tokens = reference.generate(checkpoint, prompt, 6)
+    story = prompt + reference.decode(checkpoint, reference.encode(checkpoint, prompt)[-1], tokens)
+    told = re.findall(r"^model wrote: (.*)$", out.decode(), re.MULTILINE)
+    assert "".join(told).replace(" ", "") == "".join(map(inert, story.split("\n"))).replace(" ", "")
+    assert b"\x1b" not in out
+    assert_equal_books(out.decode())
+
+
 async def test_a_metrics_address_in_use_is_one_line(tmp_path):
     async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0) as server:
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -85,7 +103,7 @@ def test_books_that_differ_by_a_lamport_do_not_agree():
     ledger = dict.fromkeys(keys, 7)
     books = FinalBooks(ledger, ledger | {"fees_lamports": 8})
     assert not books.agree
-    assert re.search(r"Fees, lamports +7 +8  DIFFERENT", closing_words(books))
+    assert re.search(r"Fees, lamports +7 +8  DIFFERENT", closing_words(books, real_model=False))
 
 
 @pytest.mark.parametrize("width", [30, 80, 200])
@@ -96,7 +114,8 @@ def test_a_frame_fits_24_lines_and_shows_text_inert(width):
     console.print(frame(Score(runs=[Progress("quick", run, 12)] * 3), width))
     picture = console.file.getvalue()
     assert len(picture.splitlines()) < 24
-    assert picture.count(r"\x1b[2J[red]\n") == 3
+    assert picture.count(r"\x1b[2J[red]") == 3
+    assert "\x1b" not in picture
 
 
 def test_speed_is_that_of_the_last_seconds():

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from cranker.curta import Run
+from cranker.curta import Run, RunState
 from cranker.model.actions import Action, Book
 from cranker.model.events import Event
 from cranker.model.records import Outcome
@@ -16,7 +16,16 @@ _RATE_WINDOW_S = 4.0
 class Progress:
     model_name: str
     run: Run
-    total_turns: int
+    total_turns: int | None  # None: a real model, whose turns nobody knows beforehand
+
+    @property
+    def share_done(self) -> float:
+        head = self.run.head
+        if head.state is RunState.COMPLETE:
+            return 1.0
+        return (
+            head.turns / self.total_turns if self.total_turns else head.generated / head.max_tokens
+        )
 
 
 @dataclass(slots=True)
@@ -26,7 +35,7 @@ class Score:
     elapsed_s: float = 0.0
     runs: list[Progress] = field(default_factory=list)
     runs_completed: int = 0
-    rival_turns: int = 0
+    rival_turns: int | None = None  # None: there is no rival
     turns: Counter[Outcome] = field(default_factory=Counter)
     rewards_lamports: int = 0
     costs_lamports: int = 0

@@ -1,8 +1,12 @@
 """The demo as a live picture on a terminal, and as a line now and then anywhere else."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Protocol
 
 import typer
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -15,15 +19,15 @@ from rich.text import Text
 from cranker.cli.demo.score import FinalBooks, Progress, Score
 from cranker.cli.printing import columns
 from cranker.curta import RunState
+from cranker.curta.client import Progress as Upload
 from cranker.model.records import Outcome
 from cranker.telemetry.text import inert
 
-View = Callable[[Score], None]
-
-_STARTING = "Starting a stand-in cluster, three runs, a rival and the daemon..."
+_STARTING = "Starting a stand-in cluster and the daemon..."
 _LINES_APART_S = 2.0
 _MAX_WIDTH = 110
-_STORY_LINES = 2
+_ROWS_FOR_RUNS = 14  # so that the whole picture fits 24 lines
+_WHOLE_SENTENCES = re.compile(r""".*[.!?]"?(?=\s)""", re.DOTALL)
 _BOOK_ROWS = {
     "turns_won": "Turns won",
     "rewards_lamports": "Rewards, lamports",
@@ -31,6 +35,12 @@ _BOOK_ROWS = {
     "tips_lamports": "Tips, lamports",
     "profit_lamports": "Profit, lamports",
 }
+
+
+class View(Protocol):
+    def publishing(self, model_name: str, upload: Upload) -> None: ...
+    def show(self, score: Score) -> None: ...
+    def finish(self, score: Score) -> None: ...
 
 
 @contextmanager
@@ -42,34 +52,83 @@ def open_view() -> Iterator[View]:
         return
     with Live(Text(_STARTING), console=console, auto_refresh=False) as live:
         live.refresh()
-        yield lambda score: live.update(frame(score, console.width), refresh=True)
+        yield _Picture(live)
+
+
+class _Picture:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._shown = ""
+
+    def publishing(self, model_name: str, upload: Upload) -> None:
+        words = _upload_words(model_name, upload)
+        if words != self._shown:  # it is told of every transaction
+            self._shown = words
+            width = min(self._live.console.width, _MAX_WIDTH)
+            bar = ProgressBar(upload.total_bytes, upload.done_bytes, width, complete_style="cyan")
+            self._live.update(Group(Text(words), bar), refresh=True)
+
+    def show(self, score: Score) -> None:
+        self._live.update(frame(score, self._live.console.width), refresh=True)
+
+    def finish(self, score: Score) -> None:
+        """The last picture stays, so it may be as tall as the story."""
+        self._live.update(frame(score, self._live.console.width, whole=True))
 
 
 class _Lines:
     def __init__(self) -> None:
+        self._upload_due_s = 0.0
         self._due_s = _LINES_APART_S
-        self._told: dict[str, int] = {}  # each model's last finished run, by its seed
+        self._told: dict[str, tuple[int, int]] = {}  # by model: a run's seed, and characters of it
 
-    def __call__(self, score: Score) -> None:
+    def publishing(self, model_name: str, upload: Upload) -> None:
+        if time.monotonic() >= self._upload_due_s:
+            self._upload_due_s = time.monotonic() + _LINES_APART_S
+            typer.echo(_upload_words(model_name, upload))
+
+    def show(self, score: Score) -> None:
+        due = score.elapsed_s >= self._due_s
         for each in score.runs:
-            head = each.run.head
-            if head.state is RunState.COMPLETE and self._told.get(each.model_name) != head.seed:
-                self._told[each.model_name] = head.seed
-                typer.echo(f"{each.model_name} wrote: {inert(each.run.prompt + each.run.text)}")
-        if score.elapsed_s >= self._due_s:
+            if due or each.run.head.ended:
+                self._tell(each, to_the_end=each.run.head.ended)
+        if due:
             self._due_s = score.elapsed_s + _LINES_APART_S
-            shares = " ".join(f"{e.run.head.turns / e.total_turns:4.0%}" for e in score.runs)
+            shares = " ".join(f"{each.share_done:4.0%}" for each in score.runs)
+            rival = "" if score.rival_turns is None else f"rival won {score.rival_turns:,}  "
             typer.echo(
                 f"{score.elapsed_s:3.0f} s  runs {shares}  {score.turns_per_s:4.1f} turns/s  "
                 f"won {score.turns[Outcome.WON]:,}  lost {score.turns[Outcome.LOST]:,}  "
-                f"rival won {score.rival_turns:,}  profit {score.profit_lamports:,} lamports"
+                f"{rival}profit {score.profit_lamports:,} lamports"
             )
 
+    def finish(self, score: Score) -> None:
+        for each in score.runs:
+            self._tell(each, to_the_end=True)
 
-def frame(score: Score, width: int) -> RenderableType:
+    def _tell(self, progress: Progress, *, to_the_end: bool) -> None:
+        """Prints the sentences that are new. Each line is labelled, so none can pass for ours."""
+        run, name = progress.run, progress.model_name
+        seed, told = self._told.get(name, (None, 0))
+        start = told if seed == run.head.seed else 0
+        new = (run.prompt + run.text)[start:] if run.text else ""
+        if not to_the_end:
+            new = found[0] if (found := _WHOLE_SENTENCES.match(new)) else ""
+        self._told[name] = run.head.seed, start + len(new)
+        for line in filter(None, map(str.strip, new.split("\n"))):
+            typer.echo(f"{inert(name)} wrote: {inert(line)}")
+
+
+def _upload_words(model_name: str, upload: Upload) -> str:
+    share, total = upload.done_bytes / upload.total_bytes, upload.total_bytes
+    return f"Publishing {inert(model_name)}: {upload.stage}, {share:.0%} of {total:,} bytes"
+
+
+def frame(score: Score, width: int, *, whole: bool = False) -> RenderableType:
     parts: list[RenderableType] = []
     for progress in score.runs:
-        parts += [_bar(progress), _Story(progress), Text()]
+        height = None if whole else _ROWS_FOR_RUNS // len(score.runs) - 2
+        parts += [_bar(progress), _Story(progress, height), Text()]
     return Panel(
         Group(*parts, _figures(score)),
         title="[bold]cranker demo",
@@ -88,11 +147,11 @@ def _bar(progress: Progress) -> Table:
     row.add_column(width=14, no_wrap=True, justify="right")
     row.add_column(width=13, no_wrap=True, justify="right")
     row.add_row(
-        progress.model_name,
-        ProgressBar(
-            progress.total_turns, head.turns, complete_style="cyan", finished_style="green"
-        ),
-        f"{head.turns}/{progress.total_turns} turns",
+        Text(inert(progress.model_name)),
+        ProgressBar(1, progress.share_done, complete_style="cyan", finished_style="green"),
+        f"{head.turns}/{progress.total_turns} turns"
+        if progress.total_turns
+        else f"{head.turns} turns",
         f"{head.generated}/{head.max_tokens} tokens",
     )
     return row
@@ -101,35 +160,37 @@ def _bar(progress: Progress) -> Table:
 class _Story:
     """The last lines of a run's text, at a fixed height so that the picture does not jump."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, height: int | None) -> None:
         run = progress.run
+        prompt, text = ("\n".join(map(inert, each.split("\n"))) for each in (run.prompt, run.text))
         cursor = "_" if run.head.state is RunState.RUNNING else ""
-        self._text = Text.assemble((inert(run.prompt), "dim"), inert(run.text), (cursor, "cyan"))
+        self._text, self._height = Text.assemble((prompt, "dim"), text, (cursor, "cyan")), height
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = list(self._text.wrap(console, options.max_width))[-_STORY_LINES:]
-        yield from lines + [Text()] * (_STORY_LINES - len(lines))
+        lines = list(self._text.wrap(console, options.max_width))
+        height = self._height or len(lines)
+        yield from lines[-height:] + [Text()] * (height - len(lines))
 
 
 def _figures(score: Score) -> Table:
-    won, lost = score.turns[Outcome.WON], score.turns[Outcome.LOST]
-    share = f"{won / (won + score.rival_turns):.0%}" if won else "none"
+    won, lost, theirs = score.turns[Outcome.WON], score.turns[Outcome.LOST], score.rival_turns
+    counts = {"Turns we won": Text(f"{won:,}", "bold green")}
+    if theirs is not None:
+        counts["Turns the rival won"] = Text(f"{theirs:,}")
+        counts["Races we lost"] = Text(f"{lost:,}")
+        counts["Our share"] = Text(f"{won / (won + theirs):.0%}" if won else "none")
     profit_style = "bold green" if score.profit_lamports >= 0 else "bold red"
+    figures = {
+        "Speed": _speed(score),
+        "Rewards": Text(_money(score.rewards_lamports)),
+        "Fees": Text(_money(score.costs_lamports)),
+        "Profit": Text(_money(score.profit_lamports), profit_style),
+    }
     table = Table.grid(expand=True, padding=(0, 1))
     for ratio in (9, 5, 1, 9, 11):
         table.add_column(ratio=ratio, no_wrap=True, justify="left" if ratio == 9 else "right")
-    for left, count, right, figure in (
-        ("Turns we won", Text(f"{won:,}", "bold green"), "Speed", _speed(score)),
-        (
-            "Turns the rival won",
-            f"{score.rival_turns:,}",
-            "Rewards",
-            _money(score.rewards_lamports),
-        ),
-        ("Races we lost", f"{lost:,}", "Fees", _money(score.costs_lamports)),
-        ("Our share", share, "Profit", Text(_money(score.profit_lamports), profit_style)),
-    ):
-        table.add_row(left, count, "", right, figure)
+    for left, right in zip_longest(counts.items(), figures.items(), fillvalue=("", Text())):
+        table.add_row(*left, "", *right)
     return table
 
 
@@ -141,13 +202,14 @@ def _money(lamports: int) -> str:
     return f"{lamports:,} lamports"
 
 
-def closing_words(books: FinalBooks) -> str:
+def closing_words(books: FinalBooks, *, real_model: bool) -> str:
     rows = [("", "Our books", "The chain's", "")]
     for key, label in _BOOK_ROWS.items():
         ours, theirs = books.ledger[key], books.chain[key]
         rows.append((label, f"{ours:,}", f"{theirs:,}", "equal" if ours == theirs else "DIFFERENT"))
+    text = "and ran the model itself" if real_model else "but makes up its text"
     return (
         f"\n{columns(rows, '<>><')}\n\n"
         "The daemon is the real one. The chain is a stand-in: a modelled cluster, with a\n"
-        "program that follows Curta's protocol but makes up its text. No real SOL moved."
+        f"program that follows Curta's protocol {text}. No real SOL moved."
     )

@@ -22,6 +22,9 @@ def random_checkpoint(
     for name, shape in shapes.items():
         mean, spread = (1, 0.2) if name.endswith("norm") else (0, 2 / math.sqrt(shape.columns))
         tensors[name] = array("f", [dice.gauss(mean, spread) for _ in range(math.prod(shape))])
+    if own_classifier:
+        # The stop tokens, 1 and 2, get a logit of zero, so that at temperature 0 it goes on.
+        tensors["classifier"][config.dim : 3 * config.dim] = array("f", [0] * 2 * config.dim)
     return Checkpoint(config, tensors, _random_tokens(config.vocab_size, dice))
 
 
