@@ -13,6 +13,8 @@ from solders.transaction import VersionedTransaction
 from cranker.chain.budget import MAX_COMPUTE_UNITS
 from cranker.chain.errors import BadReply
 
+NOT_CONFIRMED_YET = (-32004, -32014)  # a node's error codes for a block that is too new
+
 _VOTE_PROGRAM_ID = Pubkey.from_string("Vote111111111111111111111111111111111111111")
 _MAX_LOADED_BYTES = 64 * 2**20
 _SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"

@@ -10,6 +10,7 @@ from cranker.chain.errors import ChainError, RateLimited
 from cranker.inspection import reads
 from cranker.inspection.endpoints import check_endpoints
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.inspection.leaders import check_leaders
 from cranker.inspection.local import check_state
 from cranker.inspection.program import check_program, check_wallets
 from cranker.settings import Settings
@@ -31,6 +32,7 @@ async def check_all(
         tell(Topic("Wallets and program", [Finding(Grade.SKIP, "all", "no endpoint answers")]))
         return
     async with reads.node_for(settings, endpoints.usable_urls, endpoints.genesis_hash) as node:
+        tell(await check_leaders(node, settings))
         tell(await check_wallets(node, settings, wallets))
         tell(await check_program(node, settings, wallets[0]))
 

@@ -12,8 +12,9 @@ from solders.signature import Signature
 from solders.transaction import Transaction
 
 from cranker import curta
+from cranker.chain.blocks import NOT_CONFIRMED_YET
 from cranker.chain.endpoint import LAGGING_SLOTS
-from cranker.chain.errors import ChainError
+from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.secrets import endpoint_labels
@@ -174,6 +175,7 @@ async def _methods(node: Node, settings: Settings) -> list[Finding]:
         "getTransaction": lambda: node.transaction(nothing),
         "getFirstAvailableBlock": node.first_available_block,
         "getRecentPrioritizationFees": node.recent_price_minimums,
+        "getBlock": lambda: _recent_block(node),
     }
     found: dict[str, Finding] = {}  # for each method, only the gravest
     for calls, grade, cure in (
@@ -189,6 +191,14 @@ async def _methods(node: Node, settings: Settings) -> list[Finding]:
                 found[method] = Finding(grade, "methods", f"{error}; {cure}")
     findings = list(found.values())
     return findings or [Finding(Grade.PASS, "methods", "answers every read that the daemon makes")]
+
+
+async def _recent_block(node: Node) -> None:
+    try:
+        await node.block((await node.position()).slot)
+    except RpcError as error:
+        if error.code not in NOT_CONFIRMED_YET:
+            raise
 
 
 async def _scan(node: Node, settings: Settings) -> Finding:

@@ -10,13 +10,13 @@ from pathlib import Path
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.chain.wallets import WalletError, read_wallets
+from cranker.chain.wallets import WalletError, only_key, read_wallets
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.ledger import database, entries
 from cranker.ledger.errors import LedgerError, explain
 from cranker.settings import Review
 
-_KEYPAIR = "CRANKER_KEYPAIR"
+_KEYPAIR, _STAKED_KEYPAIR = "CRANKER_KEYPAIR", "CRANKER_STAKED_KEYPAIR"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,8 @@ def check_settings(review: Review) -> tuple[Topic, list[Pubkey]]:
         elif verdict.name == _KEYPAIR and isinstance(verdict.value, Path):
             keys, wallets = _check_keys(verdict.value)
             findings += keys
+        elif verdict.name == _STAKED_KEYPAIR and isinstance(verdict.value, Path):
+            findings += _check_staked_key(verdict.value)
         elif verdict.given:
             detail = f"is read as {verdict.reading}" if verdict.reading else "is well formed"
             findings.append(Finding(Grade.PASS, verdict.name, detail))
@@ -56,6 +58,16 @@ def _check_keys(path: Path) -> tuple[list[Finding], list[Pubkey]]:
     findings = [Finding(Grade.PASS, _KEYPAIR, f"holds {count} key{'s' * (count > 1)}")]
     findings += [Finding(Grade.WARN, _KEYPAIR, warning) for warning in found.warnings]
     return findings, [keypair.pubkey() for keypair in found.keypairs]
+
+
+def _check_staked_key(path: Path) -> list[Finding]:
+    try:
+        found = read_wallets(path)
+        identity = only_key(found.keypairs).pubkey()
+    except WalletError as error:
+        return [Finding(Grade.FAIL, _STAKED_KEYPAIR, str(error))]
+    warnings = [Finding(Grade.WARN, _STAKED_KEYPAIR, warning) for warning in found.warnings]
+    return [Finding(Grade.PASS, _STAKED_KEYPAIR, f"is the identity {identity}"), *warnings]
 
 
 def check_state(folder: Path, program_id: Pubkey, genesis_hash: Hash | None) -> Topic:

@@ -163,7 +163,7 @@ class Settings(BaseModel):
             raise SettingsError(f"{PREFIX}KEYPAIR: {error}") from None
 
     def staked_key(self) -> Keypair | None:
-        if not self.direct or self.staked_keypair is None:
+        if self.staked_keypair is None:
             return None
         try:
             return only_key(load_wallets(self.staked_keypair))

@@ -12,6 +12,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 
+from cranker.chain.blocks import NOT_CONFIRMED_YET
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
@@ -30,7 +31,6 @@ _MAX_WAITING = 64
 _PAUSE_S = 0.25  # bounds what sampling costs, however many runs are contested
 _BLOCK_BURST, _BLOCK_INTERVAL_S = 8, 4.0  # a public cluster's blocks are megabytes each
 _BLOCK_RETRY_S, _BLOCK_DEADLINE_S = 0.15, 3.0
-_NOT_CONFIRMED_YET = (-32004, -32014)
 _TRANSFER = (2).to_bytes(4, "little")
 
 
@@ -112,7 +112,7 @@ class Market:
                     try:
                         return self._floors.clearing_rank(await self._node.block(slot))
                     except ChainError as error:
-                        if not (isinstance(error, RpcError) and error.code in _NOT_CONFIRMED_YET):
+                        if not (isinstance(error, RpcError) and error.code in NOT_CONFIRMED_YET):
                             log.debug("sample_failed", error=str(error))
                             break
                     await asyncio.sleep(_BLOCK_RETRY_S)
