@@ -1,7 +1,12 @@
 """Small text files, as editors and shells really save them."""
 
-import codecs
+import json
+import logging
 from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
+
+logging.getLogger("bs4.dammit").disabled = True  # it warns of what we report as an error
 
 
 class UnreadableFile(Exception):
@@ -17,21 +22,12 @@ def read_small_text(path: Path, max_bytes: int) -> str:
         raise UnreadableFile(f"cannot be read ({(error.strerror or 'error').lower()})") from None
     if len(raw) > max_bytes:
         raise UnreadableFile(f"is larger than the limit of {max_bytes} bytes")
-    for encoding in _encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # Joining files leaves a BOM in the middle, and some DOS tools end one with Ctrl-Z.
-        text = text.replace("\ufeff", "").rstrip("\x1a")
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UnreadableFile("is not text")
-
-
-def _encodings(raw: bytes) -> tuple[str, ...]:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if b"\0" in raw[:2]:
-        return ("utf-16-be",) if raw[0] == 0 else ("utf-16-le",)
-    return ("utf-8", "cp1252")
+    # Statistical detectors misread some files of a few lines, which would hide a loss limit.
+    encodings = [json.detect_encoding(raw), "cp1252"]
+    decoded = UnicodeDammit(raw, encodings)
+    text = decoded.unicode_markup or ""
+    exact = decoded.original_encoding in encodings and not decoded.contains_replacement_characters
+    if "\0" in text or (text and not exact):
+        raise UnreadableFile("is not text")
+    # Joining files leaves a BOM in the middle, and some DOS tools end one with Ctrl-Z.
+    return text.replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

@@ -23,6 +23,10 @@ _BASE58 = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32,90}")
 _NUMBERS = re.compile(r"\[\s*(\d{1,3}(?:\s*,\s*\d{1,3})*)\s*(?:,\s*)?\]", re.ASCII)
 _START_OF_A_KEY = re.compile(r"\[\s*\d+\s*,|\w{60,}$")
 _FORMS = "a JSON array of 64 numbers, as solana-keygen writes, or the key in base58"
+_HALF_A_KEY = (
+    "holds 32 bytes in base58: either an address, or only the secret half of a key, as some "
+    "wallets export it; export the whole key of 64 bytes, which is about 88 characters long"
+)
 
 log = structlog.get_logger()
 
@@ -33,6 +37,12 @@ class WalletError(Exception):
 
 class _NotAKey(WalletError):
     """The file does not even resemble a key, so in a folder it is only a stray."""
+
+    in_a_folder = "is not a key file, and was skipped"
+
+
+class _HalfAKey(_NotAKey):
+    in_a_folder = f"was skipped: it {_HALF_A_KEY}"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -60,10 +70,10 @@ def read_wallets(path: Path) -> Wallets:
     for file in _files_in(path) if folder else [path]:
         try:
             keypair = _read_key(file)
-        except _NotAKey:
+        except _NotAKey as error:
             if not folder:
                 raise
-            warnings.append(f"{file} is not a key file, and was skipped")
+            warnings.append(f"{file} {error.in_a_folder}")
             continue
         if keypair.pubkey() in found:
             warnings.append(f"{file} repeats the wallet {keypair.pubkey()}, which is used once")
@@ -73,7 +83,8 @@ def read_wallets(path: Path) -> Wallets:
         if _others_can_read(file):
             warnings.append(f"{file} can be read by other users; run chmod 600 on it")
     if not found:
-        raise WalletError(f"{path} holds no key file; add one with {_FORMS}")
+        halves = "".join(f" ({each})" for each in warnings if each.endswith(_HALF_A_KEY))
+        raise WalletError(f"{path} holds no key file; add one with {_FORMS}{halves}")
     return Wallets(list(found.values()), warnings)
 
 
@@ -132,7 +143,7 @@ def _read_key(file: Path) -> Keypair:
             raw = bytes(Signature.from_string(text))
         except ValueError:
             if len(text) <= 44:
-                raise _NotAKey(f"{file} holds an address, not a key; it needs {_FORMS}") from None
+                raise _HalfAKey(f"{file} {_HALF_A_KEY}") from None
             raise WalletError(f"{file} holds a damaged key; export it again") from None
     else:
         kind = WalletError if _START_OF_A_KEY.match(text) else _NotAKey

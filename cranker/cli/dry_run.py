@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import structlog
 from solders.keypair import Keypair
 
-from cranker.cli.printing import columns, plural, sol
+from cranker.cli.printing import columns, sol
+from cranker.model.words import plural
 from cranker.service import serve
 from cranker.settings import Settings
 from cranker.telemetry import forecast

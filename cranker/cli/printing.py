@@ -18,7 +18,3 @@ def columns(rows: Sequence[Sequence[str]], alignments: str) -> str:
 def sol(lamports: int) -> str:
     whole, fraction = divmod(abs(lamports), 10**9)
     return f"{'-' if lamports < 0 else ''}{whole:,}.{fraction:09}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,9 +6,10 @@ import sys
 import textwrap
 from collections import Counter
 
-from cranker.cli.printing import columns, plural
+from cranker.cli.printing import columns
 from cranker.inspection.appraisal import Appraisal, Detail, Listing
 from cranker.model.reasons import MEANING
+from cranker.model.words import plural
 from cranker.telemetry.text import inert
 
 _SHORT_ADDRESS = 12

@@ -14,6 +14,7 @@ from cranker.chain.wallets import WalletError, only_key, read_wallets
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.ledger import database, entries
 from cranker.ledger.errors import LedgerError, explain
+from cranker.model.words import plural
 from cranker.settings import Review
 
 _KEYPAIR, _STAKED_KEYPAIR = "CRANKER_KEYPAIR", "CRANKER_STAKED_KEYPAIR"
@@ -55,7 +56,7 @@ def _check_keys(path: Path) -> tuple[list[Finding], list[Pubkey]]:
     except WalletError as error:
         return [Finding(Grade.FAIL, _KEYPAIR, str(error))], []
     count = len(found.keypairs)
-    findings = [Finding(Grade.PASS, _KEYPAIR, f"holds {count} key{'s' * (count > 1)}")]
+    findings = [Finding(Grade.PASS, _KEYPAIR, f"holds {plural(count, 'key')}")]
     findings += [Finding(Grade.WARN, _KEYPAIR, warning) for warning in found.warnings]
     return findings, [keypair.pubkey() for keypair in found.keypairs]
 

@@ -10,6 +10,7 @@ from cranker.chain.node import MAX_ADDRESSES, Node
 from cranker.engine.fees import MAX_COMPUTE_UNITS, price_for
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.model.words import plural
 from cranker.rehearsal.compare import CannotCompare, Comparison, compare_next_turn
 from cranker.rehearsal.trials import UNPAID, Trial
 from cranker.settings import NOT_A_PROGRAM, Settings
@@ -95,9 +96,7 @@ def _limits_below(fee: int, settings: Settings) -> list[Finding]:
     }
     effect = f"less than one fee of {fee:,}, so only sponsored runs are turned; raise it"
     return [
-        Finding(
-            Grade.WARN, "limits", f"{name} is {lamports:,} lamport{'s' * (lamports != 1)}, {effect}"
-        )
+        Finding(Grade.WARN, "limits", f"{name} is {plural(lamports, 'lamport')}, {effect}")
         for name, lamports in limits.items()
         if lamports < fee
     ]

@@ -1,17 +1,21 @@
 """The settings themselves. Each field's description is the cure that its errors give."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SecretStr
+from pydantic import Field, PlainValidator, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.chain.access import Access
 from cranker.chain.pubsub import websocket_url
 from cranker.chain.rates import paced_interval_s
 from cranker.chain.wallets import WalletError, load_wallets, only_key
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import values
+from cranker.settings.proxies import proxy_for
 
 PREFIX = "CRANKER_"
 
@@ -46,9 +50,12 @@ Size = Annotated[int, _read(values.size_bytes), _give("a size with its unit, as 
 _RATE = _read(values.rate)
 
 
-class Settings(BaseModel):
-    # Not pydantic-settings: it passes over a broken line or a misspelt name, and with it a limit.
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+class Settings(BaseSettings):
+    """Built by `review`, which also finds the mistakes that the library would pass over."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, frozen=True, validate_default=False, hide_input_in_errors=True
+    )
 
     rpc_url: Annotated[
         tuple[SecretStr, ...],
@@ -67,6 +74,11 @@ class Settings(BaseModel):
         tuple[SecretStr, ...],
         _read(values.ws_urls),
         _give("websocket URLs with commas between, in the order of the RPC URLs"),
+    ] = ()
+    rpc_header: Annotated[
+        tuple[SecretStr, ...],
+        _read(values.headers),
+        _give("Name: value for each RPC URL in order, with commas between"),
     ] = ()
     rpc_rate: Annotated[float | None, _RATE, _give("requests a second, as 50")] = None
     send_rate: Annotated[float | None, _RATE, _give("sends a second, as 5")] = None
@@ -121,6 +133,11 @@ class Settings(BaseModel):
         "info"
     )
 
+    # The usual variables, without our prefix.
+    https_proxy: SecretStr = Field(SecretStr(""), validation_alias="https_proxy")
+    http_proxy: SecretStr = Field(SecretStr(""), validation_alias="http_proxy")
+    no_proxy: str = Field("", validation_alias="no_proxy")
+
     @property
     def rpc_urls(self) -> tuple[str, ...]:
         return tuple(url.get_secret_value() for url in self.rpc_url)
@@ -130,6 +147,35 @@ class Settings(BaseModel):
         """One for each RPC URL: those that were given, and then derived ones."""
         given = tuple(url.get_secret_value() for url in self.ws_url)
         return given + tuple(map(websocket_url, self.rpc_urls[len(given) :]))
+
+    @property
+    def rpc_access(self) -> tuple[Access, ...]:
+        return self._with_headers(self.rpc_urls)
+
+    @property
+    def ws_access(self) -> tuple[Access, ...]:
+        return self._with_headers(self.ws_urls)
+
+    @property
+    def bundle_access(self) -> Access | None:
+        if self.bundle_url is None:
+            return None
+        headers = {"x-jito-auth": self.bundle_key.get_secret_value()} if self.bundle_key else {}
+        return self._access(self.bundle_url.get_secret_value(), headers)
+
+    def _with_headers(self, urls: tuple[str, ...]) -> tuple[Access, ...]:
+        lines = (line.get_secret_value().partition(":") for line in self.rpc_header[: len(urls)])
+        headers = [{name.strip(): value.strip()} if name else {} for name, _, value in lines]
+        return tuple(self._access(url, each or {}) for url, each in zip_longest(urls, headers))
+
+    def _access(self, url: str, headers: dict[str, str]) -> Access:
+        proxy = proxy_for(
+            url,
+            https_proxy=self.https_proxy.get_secret_value(),
+            http_proxy=self.http_proxy.get_secret_value(),
+            no_proxy=self.no_proxy,
+        )
+        return Access(url, headers, proxy)
 
     @property
     def metrics_host(self) -> str:
@@ -172,7 +218,11 @@ class Settings(BaseModel):
 
 
 # Each variable's name, and its field's.
-VARIABLES = {PREFIX + field.upper(): field for field in Settings.model_fields}
+VARIABLES = {
+    PREFIX + name.upper(): name
+    for name, field in Settings.model_fields.items()
+    if field.validation_alias is None
+}
 
 
 def parser_of(name: str) -> values.Parser:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from cranker.model.words import plural
 from cranker.settings import values
 
 
@@ -19,27 +20,28 @@ def _plain(number: Decimal | float) -> str:
     return f"{Decimal(str(number)).normalize():,f}"
 
 
-def _count(number: float, unit: str, units: str = "") -> str:
-    return f"{_plain(number)} {unit if number == 1 else units or unit + 's'}"
+def _seconds(seconds: float) -> str:
+    return plural(int(seconds) if seconds.is_integer() else seconds, "second")
 
 
 def _lamports(lamports: int) -> str:
     sol = Decimal(lamports) / values.LAMPORTS_PER_SOL
-    return f"{_count(lamports, 'lamport')} ({_plain(sol)} SOL)"
+    return f"{plural(lamports, 'lamport')} ({_plain(sol)} SOL)"
 
 
 _WORDS: dict[values.Parser, Callable[[Any], str]] = {
     values.lamports: _lamports,
-    values.microlamports: lambda price: f"{_count(price, 'micro-lamport')} a compute unit",
-    values.size_bytes: lambda size: _count(size, "byte"),
-    values.seconds: lambda seconds: _count(seconds, "second"),
-    values.interval_seconds: lambda seconds: _count(seconds, "second"),
+    values.microlamports: lambda price: f"{plural(price, 'micro-lamport')} a compute unit",
+    values.size_bytes: lambda size: plural(size, "byte"),
+    values.seconds: _seconds,
+    values.interval_seconds: _seconds,
     values.rate: lambda rate: f"{_plain(rate)} a second",
     values.switch: lambda on: "on" if on else "off",
     values.log_level: str,
     values.shard: lambda shard: f"shard {shard.index} of {shard.count}, counted from 0",
     values.host_and_port: lambda address: f"port {address[1]} on {address[0]}",
-    values.addresses: lambda found: _count(len(found), "address", "addresses"),
-    values.http_urls: lambda urls: _count(len(urls), "URL"),
-    values.ws_urls: lambda urls: _count(len(urls), "URL"),
+    values.addresses: lambda found: plural(len(found), "address", "addresses"),
+    values.http_urls: lambda urls: plural(len(urls), "URL"),
+    values.headers: lambda headers: plural(sum(map(bool, headers)), "header"),
+    values.ws_urls: lambda urls: plural(len(urls), "URL"),
 }

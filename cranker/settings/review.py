@@ -1,7 +1,8 @@
 """Judges every variable, and builds the settings if all pass."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +12,15 @@ from pydantic import ValidationError
 
 from cranker.chain.secrets import hide, hide_url
 from cranker.settings import values
+from cranker.settings.mistakes import is_meant_for_us, nearest
 from cranker.settings.model import PREFIX, VARIABLES, Settings, SettingsError, parser_of
 from cranker.settings.readings import reading
-from cranker.settings.sources import clean, is_meant_for_us, nearest, read_env_file
+from cranker.settings.sources import EnvFile, Source, Variables
 
 ENV_FILE = Path(".env")
 
 _STATE_DIR = f"{PREFIX}STATE_DIR"
+_HEADER = f"{PREFIX}RPC_HEADER"
 # Left empty, these fall back to something that spends more freely than may have been meant.
 _LIMITS = ("MIN_PROFIT", "MAX_LOSS", "MAX_LOSS_PER_HOUR", "MAX_PRICE", "DRY_RUN")
 
@@ -57,7 +60,8 @@ def settings_from(variables: Mapping[str, object]) -> Settings:
 
 def load_state_dir() -> Path:
     """The state folder, for commands that need no other setting."""
-    variables, faults = _gather()
+    sources, faults = _gather()
+    variables = _merged(sources)
     for verdict in (*faults, *_strangers(variables)):
         if verdict.fatal and _STATE_DIR in verdict.problem:
             raise SettingsError(verdict.problem)
@@ -69,25 +73,30 @@ def load_state_dir() -> Path:
 
 def review_environment() -> Review:
     """The process's environment, over the working folder's `.env`."""
-    variables, faults = _gather()
-    review = review_variables(variables)
+    sources, faults = _gather()
+    review = _review(sources)
     return Review((*faults, *review.verdicts), None if faults else review.settings)
 
 
 def review_variables(variables: Mapping[str, str]) -> Review:
-    variables = _normalised(variables)
+    return _review([Variables(variables)])
+
+
+def _review(sources: Sequence[Source]) -> Review:
+    """The first source that has a value for a variable gives it."""
+    variables = _merged(sources)
     given = {name: variables[name] for name in VARIABLES if variables.get(name)}
     _hide_secrets(given)
-    texts = {_STATE_DIR: _default_state_dir(variables), **given}
+    derived = Variables({_STATE_DIR: _default_state_dir(variables)})
     settings, faults = None, _clashes(given)
     try:
-        settings = Settings(**{VARIABLES[name]: text for name, text in texts.items()})  # type: ignore[arg-type]
+        settings = Settings(_build_sources=((*sources, derived), {}))  # type: ignore[call-arg]
     except ValidationError as invalid:
         for error in invalid.errors(include_input=False):
             fault = "is not set" if error["type"] == "missing" else str(error["ctx"]["error"])
             faults[PREFIX + str(error["loc"][0]).upper()] = fault
 
-    verdicts = _strangers(variables)
+    verdicts = _strangers(variables) + (_unusable_proxies(settings) if settings else [])
     for name in VARIABLES:
         if name in faults:
             verdicts.append(Verdict(name, name in given, _problem(name, faults[name]), fatal=True))
@@ -102,19 +111,17 @@ def review_variables(variables: Mapping[str, str]) -> Review:
     return Review(tuple(verdicts), None if any(each.fatal for each in verdicts) else settings)
 
 
-def _gather() -> tuple[dict[str, str], list[Verdict]]:
-    from_file, faults = read_env_file(ENV_FILE, os.environ)
-    variables = _normalised(from_file)
-    for name, value in _normalised(os.environ).items():
-        # Compose passes an empty value for whatever the operator did not set.
-        variables[name] = value or variables.get(name, "")
-    return variables, [Verdict(str(ENV_FILE), True, fault, fatal=True) for fault in faults]
+def _gather() -> tuple[list[Source], list[Verdict]]:
+    file = EnvFile(ENV_FILE)
+    faults = [Verdict(str(ENV_FILE), True, fault, fatal=True) for fault in file.faults]
+    return [Variables(os.environ), file], faults
 
 
-def _normalised(variables: Mapping[str, str]) -> dict[str, str]:
-    # Sorted so that a name in capitals wins over the same in small letters.
-    ordered = sorted(variables.items(), reverse=True)
-    return {name.strip().upper(): clean(value) for name, value in ordered}
+def _merged(sources: Sequence[Source]) -> dict[str, str]:
+    merged: dict[str, str] = {}
+    for source in sources:
+        merged |= {name: text for name, text in source.variables.items() if not merged.get(name)}
+    return merged
 
 
 def _strangers(variables: Mapping[str, str]) -> list[Verdict]:
@@ -133,15 +140,32 @@ def _clashes(given: Mapping[str, str]) -> dict[str, str]:
     sponsoring = f"{PREFIX}SPONSOR_MODELS" in given or f"{PREFIX}SPONSOR_OPENERS" in given
     if sponsoring and f"{PREFIX}SPONSOR_BUDGET_PER_HOUR" not in given:
         faults[f"{PREFIX}SPONSOR_BUDGET_PER_HOUR"] = "is not set, though runs are sponsored"
-    with suppress(KeyError, ValueError):  # either is missing or bad, which is reported by itself
-        rpc_urls = values.http_urls(given[f"{PREFIX}RPC_URL"])
-        if len(values.ws_urls(given[f"{PREFIX}WS_URL"])) > len(rpc_urls):
-            faults[f"{PREFIX}WS_URL"] = f"has more URLs than {PREFIX}RPC_URL"
+    for name, entries in ((f"{PREFIX}WS_URL", values.ws_urls), (_HEADER, values.headers)):
+        with suppress(KeyError, ValueError):  # either is missing or bad, which has its own verdict
+            if len(entries(given[name])) > len(values.http_urls(given[f"{PREFIX}RPC_URL"])):
+                kind = "entries" if name == _HEADER else "URLs"
+                faults[name] = f"has more {kind} than {PREFIX}RPC_URL"
     return faults
+
+
+def _unusable_proxies(settings: Settings) -> list[Verdict]:
+    """Only a proxy that one of our URLs would go through is judged."""
+    verdicts = {}
+    for access in (*settings.rpc_access, *settings.ws_access, settings.bundle_access):
+        if access and access.proxy:
+            try:
+                values.http_url(access.proxy)
+            except ValueError as error:
+                name = "HTTPS_PROXY" if re.match("https|wss", access.url) else "HTTP_PROXY"
+                cure = "give an HTTP proxy's URL, or list the endpoints' hosts in NO_PROXY"
+                verdicts[name] = Verdict(name, True, f"{name} {error}; {cure}", fatal=True)
+    return list(verdicts.values())
 
 
 def _hide_secrets(given: Mapping[str, str]) -> None:
     hide(given.get(f"{PREFIX}BUNDLE_KEY", ""))
+    for header in given.get(_HEADER, "").split(",")[: values.MAX_ENDPOINTS]:
+        hide(header.partition(":")[2].strip())
     for name in ("RPC_URL", "WS_URL", "BUNDLE_URL"):
         for url in given.get(PREFIX + name, "").replace(",", " ").split()[: values.MAX_ENDPOINTS]:
             if "://" in url:

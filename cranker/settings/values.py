@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import SecretStr
+from pydantic import ByteSize, SecretStr
 from solders.pubkey import Pubkey
 
 from cranker.engine.policy import Shard
@@ -24,16 +24,24 @@ Parser = Callable[[Any], object]  # takes the text
 
 _QUANTITY = re.compile(r"\+?([0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z/-]*)")
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]+(%\w+)?", re.IGNORECASE)
-_SIZE_UNITS = {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("kmgt", start=1)
-    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
-} | {"": 1, "b": 1}
+_QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)'|\u201c(.*)\u201d|\u2018(.*)\u2019)\s*(?:#.*)?""")
+_HEADER = re.compile(r"([\w-]{1,64})\s*:\s*([!-~][ -~]{0,4095})", re.ASCII)
+_BYTE_UNITS = {unit: int(size) for unit, size in ByteSize.byte_sizes.items() if "bit" not in unit}
+# Kubernetes writes 512Mi for 512 MiB.
+_SIZE_UNITS = _BYTE_UNITS | {unit.removesuffix("b"): size for unit, size in _BYTE_UNITS.items()}
 _SECONDS_UNITS = {"": 1, "s": 1, "sec": 1, "seconds": 1, "m": 60, "min": 60, "h": 3600}
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 _LEVELS = ("debug", "info", "warning", "error")
+
+
+def unquoted(value: str) -> str:
+    """Docker's and systemd's environment files pass quotes and trailing comments through."""
+    value = value.strip()
+    if quoted := _QUOTED.fullmatch(value):
+        return next(part for part in quoted.groups() if part is not None).strip()
+    return re.split(r"(?:^|\s)#", value, maxsplit=1)[0].strip()
 
 
 def _quantity(text: str, units: dict[str, int]) -> tuple[Decimal, str]:
@@ -207,3 +215,12 @@ def header_secret(text: str) -> SecretStr:
     if not re.fullmatch(r"[!-~]{1,512}", text):
         raise ValueError("has a space or a character that no header can carry")
     return SecretStr(text)
+
+
+def headers(text: str) -> tuple[SecretStr, ...]:
+    """One `Name: value` for each endpoint, or nothing for one that needs none."""
+    entries = [entry.strip().strip("\"'") for entry in text.rstrip(", ").split(",")]
+    for place, entry in enumerate(entries, start=1):
+        if entry and not _HEADER.fullmatch(entry):
+            raise ValueError(f"has an entry, number {place}, that is not of the form Name: value")
+    return tuple(map(SecretStr, entries))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from solders.keypair import Keypair
+from solders.pubkey import Pubkey
 
 from cranker.chain.wallets import MAX_WALLETS, WalletError, load_wallets, read_wallets
 
@@ -40,7 +41,7 @@ def test_a_key_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
         (json.dumps([256, *bytes(KEY)[1:]]), "from 0 to 255"),
         (json.dumps([1, *bytes(KEY)[1:]]), "halves do not match"),
         (str(KEY)[:70], "damaged"),
-        (str(KEY.pubkey()), "an address, not a key"),
+        (str(KEY.pubkey()), "either an address, or only the secret half.*export the whole key"),
         (b"\x89PNG\0\0", "not text"),
         (" " * 20_000 + ARRAY, "larger than the limit"),
     ],
@@ -63,6 +64,17 @@ def test_a_key_in_place_of_its_path_is_not_repeated(pasted):
     with pytest.raises(WalletError, match="never the key itself") as caught:
         load_wallets(Path(pasted))
     assert pasted[:10] not in str(caught.value)
+
+
+def test_half_a_key_in_a_folder_is_explained(tmp_path):
+    half = str(Pubkey(bytes(KEY)[:32]))
+    save(tmp_path / "a.txt", half)
+    with pytest.raises(WalletError, match="only the secret half") as caught:
+        load_wallets(tmp_path)
+    save(tmp_path / "b.json", ARRAY)
+    [warning] = read_wallets(tmp_path).warnings
+    assert "only the secret half" in warning
+    assert half[:8] not in warning + str(caught.value)
 
 
 def test_a_missing_file_is_named():

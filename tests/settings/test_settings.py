@@ -21,7 +21,7 @@ from cranker.settings import (
     settings_from,
 )
 from cranker.settings.model import VARIABLES
-from cranker.settings.sources import read_env_file
+from cranker.settings.sources import EnvFile
 
 ONE, TWO = Pubkey(bytes([1]) * 32), Pubkey(bytes([2]) * 32)
 REQUIRED = {
@@ -138,6 +138,8 @@ def test_a_value_is_understood(name, text, expected):
         ("rpc_url", "https://a.example/<KEY>", "placeholder"),
         ("rpc_url", "https://a.example,https://a.example", "twice"),
         ("ws_url", "ws://a.example,ws://b.example", "more URLs than"),
+        ("rpc_header", "just-the-key", "Name: value"),
+        ("rpc_header", "a: b,c: d", "more entries than"),
         ("program_id", "", "not set"),
     ],
 )
@@ -185,6 +187,49 @@ def test_sponsoring_needs_a_budget():
 def test_websocket_urls_that_are_not_given_are_derived():
     settings = configured(rpc_url="http://a:1, http://b:1", ws_url="ws://c")
     assert settings.ws_urls == ("ws://c", "ws://b:2")
+
+
+def test_a_header_goes_only_to_its_own_endpoint():
+    settings = configured(
+        rpc_url="http://a,http://b,http://c", rpc_header=", Authorization: Bearer k3y-of-b"
+    )
+    expected = [{}, {"Authorization": "Bearer k3y-of-b"}, {}]
+    assert [each.headers for each in settings.rpc_access] == expected
+    assert [each.headers for each in settings.ws_access] == expected
+    assert "k3y-of-b" not in repr(settings) + repr(settings.rpc_access)
+    assert secrets.scrub("bad key k3y-of-b") == "bad key [hidden]"
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "proxy"),
+    [
+        ("https://a.example", {"HTTPS_PROXY": "http://p:1"}, "http://p:1"),
+        ("https://a.example", {"https_proxy": "p:1", "NO_PROXY": "b.example"}, "http://p:1"),
+        ("http://a.example", {"HTTP_PROXY": "http://p:1"}, "http://p:1"),
+        ("http://a.example", {"HTTPS_PROXY": "socks5://p:1"}, None),
+        ("https://a.example", {"HTTPS_PROXY": "p:1", "no_proxy": "b, .example"}, None),
+        ("https://a.example", {"HTTPS_PROXY": "p:1", "NO_PROXY": "*"}, None),
+        ("http://10.1.2.3:8899", {"HTTP_PROXY": "p:1", "NO_PROXY": "10.0.0.0/8"}, None),
+    ],
+)
+def test_the_usual_variables_choose_the_proxy(url, variables, proxy):
+    settings = settings_from(
+        REQUIRED | {"CRANKER_RPC_URL": url, "CRANKER_BUNDLE_URL": url} | variables
+    )
+    reached = (*settings.rpc_access, *settings.ws_access, settings.bundle_access)
+    assert [each.proxy for each in reached] == [proxy] * 3
+
+
+@pytest.mark.parametrize("proxy", ["socks5://p:1", "http://[p"])
+def test_a_proxy_that_cannot_be_used_is_refused(proxy):
+    with pytest.raises(SettingsError, match=r"^HTTPS_PROXY .*NO_PROXY$"):
+        settings_from(REQUIRED | {"HTTPS_PROXY": proxy})
+
+
+def test_references_that_double_without_end_are_refused(env_file):
+    env_file.write_text(ENV_TEXT + "A=x\n" + "A=${A}${A}\n" * 99)
+    with pytest.raises(SettingsError, match="A grows past"):
+        review_environment().settings_or_raise()
 
 
 @pytest.mark.parametrize("name", VARIABLES)
@@ -243,10 +288,10 @@ def test_what_is_only_doubtful_is_warned_of_and_kubernetes_is_ignored():
     assert review.settings.policy() == Policy()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_an_env_file_as_people_write_it(env_file, encoding):
     lines = [
-        "export CRANKER_MAX_LOSS='0.02 SOL' # café money",
+        "export CRANKER_MAX_LOSS=“0.02 SOL” # café money",
         "TOKEN=abc123",
         "a line for some other tool",
         'CRANKER_RPC_URL = "https://a.example/?key=${TOKEN}"',
@@ -280,6 +325,12 @@ def test_a_broken_line_cannot_hide_a_limit(env_file, line):
         review_environment().settings_or_raise()
 
 
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b"\xff\xfe"])
+def test_an_empty_env_file_is_no_fault(env_file, content):
+    env_file.write_bytes(content)
+    assert EnvFile(env_file).faults == []
+
+
 def test_a_broken_link_cannot_hide_a_limit(env_file, monkeypatch):
     for name, value in REQUIRED.items():
         monkeypatch.setenv(name, value)
@@ -290,8 +341,9 @@ def test_a_broken_link_cannot_hide_a_limit(env_file, monkeypatch):
 
 def test_an_env_file_out_of_reach_is_one_fault(tmp_path):
     # A name that is too long stands for a folder that may not be entered, which root always may.
-    variables, [fault] = read_env_file(tmp_path / ("x" * 300) / ".env", {})
-    assert variables == {}
+    file = EnvFile(tmp_path / ("x" * 300) / ".env")
+    [fault] = file.faults
+    assert file.variables == {}
     assert ".env cannot be looked for" in fault
 
 

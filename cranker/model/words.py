@@ -1,0 +1,5 @@
+"""Wording that several parts share."""
+
+
+def plural(count: float, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
