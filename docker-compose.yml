@@ -16,6 +16,7 @@ x-cranker: &cranker
   init: true
   read_only: true
   tmpfs: [/tmp]
+  # UDP to the leaders is outbound, and needs no published port.
   ports: ["127.0.0.1:9464:9464"]
   stop_grace_period: 20s
 
@@ -55,7 +56,7 @@ services:
 
   grafana:
     <<: *confined
-    image: docker.io/grafana/grafana:11.6.0
+    image: docker.io/grafana/grafana:12.4.11
     depends_on: [prometheus]
     ports: ["127.0.0.1:3000:3000"]
     environment:

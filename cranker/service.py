@@ -113,7 +113,7 @@ class _Service:
             self.snapshot, node, self._subscriptions, dry_run=settings.dry_run
         )
         self._direct = DirectRoute(
-            node, settings.rpc_urls, settings.staked_key(), slot_s=self._slot_s
+            node, settings.rpc_urls, settings.staked_key(self._wallets), slot_s=self._slot_s
         )
         self._subscriptions.on_slots(self._direct.slot_began)
         self._telemetry.registry.register(DirectMetrics(self._direct))

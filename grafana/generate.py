@@ -41,6 +41,7 @@ def sol_an_hour(lamports_a_second: str) -> str:
 REWARDS, FEES, TIPS = (f"{kind}_lamports_total" for kind in ("rewards", "fees", "tips"))
 WON, LOST = 'outcome="won"', 'outcome="lost"'
 CONTESTED = 'outcome=~"won|lost"'
+HANDSHAKES = rate("direct_handshakes_total", by="result")
 BALANCE = now("wallet_balance_lamports")
 
 
@@ -193,10 +194,33 @@ ROWS = {
             },
         ),
         graph(
+            "Wasted an hour",
+            "Fees and tips of transactions that did not win.",
+            SOL,
+            {"wasted": sol_an_hour(rate("wasted_lamports_total"))},
+        ),
+    ],
+    "Which way do sends go?": [
+        graph(
             "Transactions a second",
-            "Plain sends and bundles, as they are booked.",
+            "By RPC (plain), straight to the leaders (direct) and in bundles, as they are booked.",
             "short",
             {"{{route}}": rate("transactions_total", by="route")},
+        ),
+        graph(
+            "Direct route ready",
+            "The share of the time in which the current and the next leader are both connected.",
+            "percentunit",
+            {"{{instance}}": f"avg_over_time({now('direct_usable')}[$__rate_interval])"},
+        ),
+        graph(
+            "Connections to leaders",
+            "None while there is no run to turn. If every attempt fails, UDP is blocked.",
+            "short",
+            {
+                "open": f"sum({now('direct_connections')})",
+                "{{result}} attempts a minute": f"{HANDSHAKES} * 60",
+            },
         ),
     ],
     "Is rehearsal ahead?": [
@@ -316,6 +340,8 @@ def render() -> str:
     built = board.build()
     for number, panel in enumerate(built.panels, start=1):
         panel.id_val = number
+    for variable in built.templating.list_val:  # the SDK gives each an interval variable's fields
+        variable.auto = variable.auto_count = variable.auto_min = None
     return JSONEncoder(sort_keys=True, indent=2).encode(built) + "\n"
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,9 +89,11 @@ def read_wallets(path: Path) -> Wallets:
     return Wallets(list(found.values()), warnings)
 
 
-def only_key(keypairs: list[Keypair]) -> Keypair:
+def staked_identity(keypairs: list[Keypair], wallets: Collection[Pubkey]) -> Keypair:
     if len(keypairs) > 1:
         raise WalletError(f"the folder holds {len(keypairs)} keys; give the path of one key file")
+    if keypairs[0].pubkey() in wallets:
+        raise WalletError("it is also a wallet, and would pay for turns; keep the two keys apart")
     return keypairs[0]
 
 

@@ -32,7 +32,7 @@ async def check_all(
         tell(Topic("Wallets and program", [Finding(Grade.SKIP, "all", "no endpoint answers")]))
         return
     async with reads.node_for(settings, endpoints.usable_urls, endpoints.genesis_hash) as node:
-        tell(await check_leaders(node, settings))
+        tell(await check_leaders(node, settings, settings.staked_key(wallets)))
         tell(await check_wallets(node, settings, wallets))
         tell(await check_program(node, settings, wallets[0]))
 

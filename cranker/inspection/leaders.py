@@ -19,11 +19,11 @@ from cranker.settings import Settings
 _WINDOWS = 6
 
 
-async def check_leaders(node: Node, settings: Settings) -> Topic:
-    return Topic("Direct route", await _findings(node, settings))
+async def check_leaders(node: Node, settings: Settings, staked_key: Keypair | None) -> Topic:
+    return Topic("Direct route", await _findings(node, settings, staked_key))
 
 
-async def _findings(node: Node, settings: Settings) -> list[Finding]:
+async def _findings(node: Node, settings: Settings, staked_key: Keypair | None) -> list[Finding]:
     if not settings.direct:
         return [Finding(Grade.SKIP, "all", "CRANKER_DIRECT is off")]
     directory = Directory(node, settings.rpc_urls)
@@ -42,7 +42,7 @@ async def _findings(node: Node, settings: Settings) -> list[Finding]:
     else:
         findings = [Finding(Grade.PASS, "leaders", detail)]
     if addresses:
-        findings.append(await _handshakes(list(dict.fromkeys(addresses)), settings.staked_key()))
+        findings.append(await _handshakes(list(dict.fromkeys(addresses)), staked_key))
     return findings
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.chain.wallets import WalletError, only_key, read_wallets
+from cranker.chain.wallets import WalletError, read_wallets, staked_identity
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.ledger import database, entries
 from cranker.ledger.errors import LedgerError, explain
@@ -41,7 +41,7 @@ def check_settings(review: Review) -> tuple[Topic, list[Pubkey]]:
             keys, wallets = _check_keys(verdict.value)
             findings += keys
         elif verdict.name == _STAKED_KEYPAIR and isinstance(verdict.value, Path):
-            findings += _check_staked_key(verdict.value)
+            findings += _check_staked_key(verdict.value, wallets)
         elif verdict.given:
             detail = f"is read as {verdict.reading}" if verdict.reading else "is well formed"
             findings.append(Finding(Grade.PASS, verdict.name, detail))
@@ -61,10 +61,10 @@ def _check_keys(path: Path) -> tuple[list[Finding], list[Pubkey]]:
     return findings, [keypair.pubkey() for keypair in found.keypairs]
 
 
-def _check_staked_key(path: Path) -> list[Finding]:
+def _check_staked_key(path: Path, wallets: list[Pubkey]) -> list[Finding]:
     try:
         found = read_wallets(path)
-        identity = only_key(found.keypairs).pubkey()
+        identity = staked_identity(found.keypairs, wallets).pubkey()
     except WalletError as error:
         return [Finding(Grade.FAIL, _STAKED_KEYPAIR, str(error))]
     warnings = [Finding(Grade.WARN, _STAKED_KEYPAIR, warning) for warning in found.warnings]

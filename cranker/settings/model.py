@@ -12,7 +12,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.access import Access
 from cranker.chain.pubsub import websocket_url
 from cranker.chain.rates import paced_interval_s
-from cranker.chain.wallets import WalletError, load_wallets, only_key
+from cranker.chain.wallets import WalletError, load_wallets, staked_identity
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import values
 from cranker.settings.proxies import proxy_for
@@ -208,11 +208,11 @@ class Settings(BaseSettings):
         except WalletError as error:
             raise SettingsError(f"{PREFIX}KEYPAIR: {error}") from None
 
-    def staked_key(self) -> Keypair | None:
+    def staked_key(self, wallets: list[Pubkey]) -> Keypair | None:
         if self.staked_keypair is None:
             return None
         try:
-            return only_key(load_wallets(self.staked_keypair))
+            return staked_identity(load_wallets(self.staked_keypair), wallets)
         except WalletError as error:
             raise SettingsError(f"{PREFIX}STAKED_KEYPAIR: {error}") from None
 

@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - statefulset.yaml
   - service.yaml
+  - networkpolicy.yaml
 
 # No image is published: build one, push it to your registry, and name it here.
 images:

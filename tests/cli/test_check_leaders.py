@@ -22,7 +22,7 @@ async def test_each_obstacle_is_a_warning_that_names_it(net):
         variables |= {"RPC_URL": net.rpc_url, "PROGRAM_ID": str(net.program_id), "KEYPAIR": "k"}
         settings = settings_from({f"CRANKER_{name}": text for name, text in variables.items()})
         async with Node([net.rpc_url]) as node:
-            return (await check_leaders(node, settings)).findings
+            return (await check_leaders(node, settings, None)).findings
 
     assert [each.grade for each in await findings(DIRECT="off")] == [Grade.SKIP]
     assert not (await net.stats()).calls["getSlotLeaders"]
@@ -48,8 +48,8 @@ async def test_the_staked_key_is_tried_and_never_shown(net, tmp_path):
     assert re.search(rf"pass  CRANKER_STAKED_KEYPAIR +is the identity {key.pubkey()}", out)
     assert re.search(r"QUIC +\d of \d connect, .* with the staked key", out)
 
-    file.write_text(str(key)[:-6])
-    for command in ("check", "run"):
+    for command, unusable in [("check", str(operator.wallets[0])), ("run", str(key)[:-6])]:
+        file.write_text(unusable)
         code, more_out, more_err = await operator.command(command)
         assert (code, "CRANKER_STAKED_KEYPAIR" in more_out + more_err) == (2, True)
-        assert str(key)[:20] not in out + err + more_out + more_err
+        assert unusable[:20] not in out + err + more_out + more_err

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from ipaddress import ip_address, ip_network
 from pathlib import PurePosixPath
 
 import pytest
@@ -56,6 +57,7 @@ def test_the_live_profile_takes_its_settings_from_dotenv_and_its_key_from_a_secr
 def test_nothing_is_open_to_the_network_and_grafana_has_no_admin(compose, profile):
     services = compose(profile)
     assert {port["host_ip"] for s in services.values() for port in s["ports"]} == {"127.0.0.1"}
+    assert {port["protocol"] for s in services.values() for port in s["ports"]} == {"tcp"}
     grafana = services["grafana"]["environment"]
     assert grafana["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
     assert grafana["GF_AUTH_ANONYMOUS_ORG_ROLE"] == "Viewer"
@@ -82,6 +84,30 @@ def test_each_pod_has_its_own_shard_and_wallet():
     assert mounts[env["CRANKER_STATE_DIR"]]["name"] == claim["metadata"]["name"]
 
 
+def test_a_pod_may_send_udp_only_for_dns_and_to_public_leaders():
+    policy = yaml.safe_load((ROOT / "deploy/kubernetes/networkpolicy.yaml").read_text())["spec"]
+    assert policy["podSelector"] == STATEFUL_SET["spec"]["selector"]
+    assert {port["protocol"] for rule in policy["ingress"] for port in rule["ports"]} == {"TCP"}
+
+    def within(host, block):
+        inside = [ip_address(host) in ip_network(c) for c in (block["cidr"], *block["except"])]
+        return inside[0] and not any(inside[1:])
+
+    def allowed(host, number):
+        return any(
+            port["protocol"] == "UDP"
+            and port["port"] <= number <= port.get("endPort", port["port"])
+            for rule in policy["egress"]
+            if "to" not in rule or any(within(host, peer["ipBlock"]) for peer in rule["to"])
+            for port in rule["ports"]
+        )
+
+    assert allowed("64.130.50.23", 8009)
+    assert allowed("10.96.0.10", 53)
+    assert not allowed("64.130.50.23", 123)
+    assert not any(allowed(host, 8009) for host in ("10.0.0.1", "192.168.1.1", "169.254.0.7"))
+
+
 @needs("kubectl")
 def test_the_shard_count_follows_the_replicas(tmp_path):
     folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "kubernetes")
@@ -89,3 +115,4 @@ def test_the_shard_count_follows_the_replicas(tmp_path):
     manifest.write_text(manifest.read_text().replace("replicas: 2", "replicas: 5"))
     built = output_of("kubectl", "kustomize", folder, env={"PATH": os.environ["PATH"]})
     assert "value: $(POD_INDEX)/5\n" in built
+    assert "kind: NetworkPolicy" in built
