@@ -161,11 +161,7 @@ class _Service:
             emit=emit,
         )
         self._reconciler = Reconciler(
-            node,
-            Auditor(self._ledger, node),
-            self._keys,
-            booked_up_to=self._follower.caught_up,
-            emit=emit,
+            node, Auditor(self._ledger, node, self._follower), self._keys, emit=emit
         )
         vital = (self._tracker, self._quoter, self._sender, self._follower, self._reconciler)
         self._telemetry.depend_on(*(part.streak for part in vital))

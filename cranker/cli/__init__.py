@@ -10,7 +10,7 @@ import typer
 
 from cranker.cli.exits import BAD_SETTING, complain
 
-COMMANDS: tuple[str, ...] = ("demo", "check", "run", "runs", "report", "localnet")
+COMMANDS: tuple[str, ...] = ("demo", "check", "run", "runs", "report", "wallet", "localnet")
 
 _LIKE_A_KEY = re.compile(r"[0-9A-Za-z]{60,}")
 
@@ -45,7 +45,11 @@ def _options(
 
 def main() -> None:
     for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"cranker.cli.{name}"), name))
+        command = getattr(import_module(f"cranker.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cranker", standalone_mode=False))
     except typer.TyperException as error:

@@ -170,7 +170,7 @@ def _group_table(books: Report, by: Grouping) -> str:
         (by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL")
     ]
     for label, of in [*books.groups.items(), ("Total", books.total)]:
-        turns = (of.turns_won, of.turns.total() - of.turns_won)
+        turns = (of.turns_won, of.turns.total() - of.turns_won - of.turns[Outcome.EXPIRED])
         money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
         rows.append((label, *(f"{count:,}" for count in turns), *map(sol, money)))
     return columns(rows, "<" + ">" * (len(rows[0]) - 1))

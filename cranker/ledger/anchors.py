@@ -14,7 +14,7 @@ from cranker.ledger.moves import moves
 from cranker.ledger.rows import fit, marks, pack, read_booking, read_signed, unpack
 from cranker.ledger.shortfalls import Exposure
 from cranker.model.events import Audited
-from cranker.model.records import Booking, Outcome
+from cranker.model.records import Booking
 
 _BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 
@@ -40,6 +40,7 @@ class Expectation:
 
     slots: range  # those since the anchor; empty if the anchor is not behind their end
     balances: Counter[Pubkey]
+    signatures: set[Signature]  # of the bookings that are in `balances`
     knows_fuses: bool  # an anchor from format 1 is of the wallet alone
 
 
@@ -50,9 +51,11 @@ def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | N
         return None
     slots = range(int(anchor["slot"]) + 1, slot + 1)
     balances = Counter({wallet: int(anchor["balance"]), **dict(unpack(anchor["fuses"]))})
+    signatures = set()
     for booking in landed(db, wallet, slots):
         balances.update(moves(booking))
-    return Expectation(slots, balances, knows_fuses=anchor["fuses"] is not None)
+        signatures.add(booking.signed.signature)
+    return Expectation(slots, balances, signatures, knows_fuses=anchor["fuses"] is not None)
 
 
 def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Booking]:
@@ -69,13 +72,14 @@ def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Exposure:
     for booking in landed(db, wallet, slots):
         found.add_landed(booking)
     for row in db.execute("SELECT * FROM journal WHERE wallet = ?", (bytes(wallet),)):
-        found.add_unseen(read_signed(row).order, counted=False)
+        found.add_unseen(read_signed(row).order)
     for row in db.execute(
         """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
         AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap""",
         {"w": bytes(wallet), "overlap": _BOOKING_OVERLAP_S},
     ):
-        found.add_unseen(read_signed(row).order, counted=row["outcome"] == Outcome.UNKNOWN)
+        booking = read_booking(row)
+        found.add_unseen(booking.signed.order, -booking.counted_lamports)
     return found
 
 

@@ -4,11 +4,14 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from solders.pubkey import Pubkey
+from solders.signature import Signature
 
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
+from cranker.chain.replies import Status
 from cranker.ledger import anchors
 from cranker.ledger.anchors import Expectation, Transfer
 from cranker.ledger.inquiry import Inquiry
@@ -21,6 +24,15 @@ MAX_REFUSED_CHECKS = 5  # providers word a lasting refusal in many ways, but it 
 # A process with other books may have ended just before this one began, and leaders hold what
 # it sent for a few slots.
 LEFTOVER_SLOTS = 32
+_CATCH_UP_S = 30.0
+
+
+class Journalled(Protocol):
+    """Whoever follows the journal's transactions, and has them booked."""
+
+    async def caught_up(self, slot: int, *, dormant_too: bool = False) -> None: ...
+
+    def found(self, signature: Signature, status: Status) -> None: ...
 
 
 @dataclass(slots=True)
@@ -35,8 +47,14 @@ class _Watch:
 
 class Auditor:
     def __init__(
-        self, ledger: Ledger, node: Node, *, lag_waits_s: Sequence[float] = LAG_WAITS_S
+        self,
+        ledger: Ledger,
+        node: Node,
+        journalled: Journalled,
+        *,
+        lag_waits_s: Sequence[float] = LAG_WAITS_S,
     ) -> None:
+        self._journalled = journalled
         self._ledger = ledger
         self._node = node
         self._lag_waits_s = lag_waits_s
@@ -51,8 +69,7 @@ class Auditor:
     ) -> Audited:
         """Compare balances at one confirmed slot with the books, and explain any difference.
 
-        Every transaction of ours that landed by that slot must have been passed to
-        `Ledger.book`. After a ChainError or LedgerError nothing has changed: check again later.
+        After a ChainError, LedgerError or TimeoutError the anchor has not moved: try again later.
         """
         ledger, watch = self._ledger, self._watches[wallet]
         audited = Audited(wallet, slot, balance_lamports, fuses=fuses or {})
@@ -60,7 +77,9 @@ class Auditor:
         async with watch.checking:
             if watch.first_slot is None:
                 watch.first_slot = slot
-            expected = await ledger.transact(lambda db: anchors.expect(db, wallet, slot))
+            expected = await self._expect(audited, dormant_too=False)
+            if expected and differences(audited, expected):
+                expected = await self._expect(audited, dormant_too=True)
             if expected and not expected.slots:
                 return audited
             if expected and (watch.fell_short or differences(audited, expected)):
@@ -73,12 +92,20 @@ class Auditor:
             watch.refused_checks = 0
         return audited
 
+    async def _expect(self, seen: Audited, *, dormant_too: bool) -> Expectation | None:
+        async with asyncio.timeout(_CATCH_UP_S):
+            await self._journalled.caught_up(seen.slot, dormant_too=dormant_too)
+        return await self._ledger.transact(lambda db: anchors.expect(db, seen.wallet, seen.slot))
+
     async def _explain(
         self, seen: Audited, expected: Expectation, watch: _Watch
     ) -> tuple[Audited, list[Transfer]]:
         patient = watch.refused_checks < MAX_REFUSED_CHECKS
         off = differences(seen, expected)
-        inquiry = Inquiry(self._ledger, self._node, seen, expected, off, patient=patient)
+        found = self._journalled.found
+        inquiry = Inquiry(
+            self._ledger, self._node, seen, expected, off, patient=patient, found=found
+        )
         await inquiry.run(self._lag_waits_s)
         left, transfers = inquiry.differences, inquiry.transfers
 

@@ -11,7 +11,7 @@ from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.node import Node
-from cranker.chain.replies import SignatureInfo
+from cranker.chain.replies import SignatureInfo, Status
 from cranker.ledger import anchors
 from cranker.ledger.anchors import Expectation, Transfer
 from cranker.ledger.ledger import Ledger
@@ -38,7 +38,9 @@ class Inquiry:
         differences: Counter[Pubkey],
         *,
         patient: bool,
+        found: Callable[[Signature, Status], None],
     ) -> None:
+        """`found` has a journalled transaction booked."""
         self.differences = differences  # as far as they are still unexplained
         self.transfers: list[Transfer] = []
         self.corrections: list[Correction] = []
@@ -49,7 +51,8 @@ class Inquiry:
         self._accounts = (seen.wallet, *seen.fuses)
         self._searched = self._accounts if expected.knows_fuses else (seen.wallet,)
         self._patient = patient  # whether a refusal may pass by the next check
-        self._slots = expected.slots
+        self._found = found
+        self._slots, self._expected = expected.slots, expected.signatures
         self._calls_left = MAX_CALLS
         self._listed: defaultdict[Pubkey, set[Signature]] = defaultdict(set)
         self._noted: set[Signature] = set()
@@ -121,6 +124,7 @@ class Inquiry:
             booking = self._ours.get(info.signature)
             if (
                 booking is None
+                or info.signature not in self._expected
                 or booking.slot != info.slot
                 or info.failed == (booking.outcome is Outcome.WON)
             ):
@@ -134,21 +138,24 @@ class Inquiry:
         del self._unfetched[info.signature]
         changes = {account: landed.balance_changes.get(account, 0) for account in self._accounts}
         self.differences.subtract(changes)
+        if info.signature in self._ours and self._ours[info.signature] is None:
+            self._found(info.signature, Status(landed.slot, landed.failure, confirmed=True))
+            await self._look_up([info.signature])
         booking = self._ours.get(info.signature)
         if booking is not None and booking.signed.order.wallet == self._seen.wallet:
             after = as_landed(booking, landed, self._accounts)
             if after != booking:
                 self.corrections.append(Correction(booking, after))
+            if after != booking or info.signature not in self._expected:
                 # The loss limits need every one, and no stranger can add to their number.
                 self._calls_left += 1
-            if booking.slot is not None and booking.slot in self._slots:
+            if info.signature in self._expected:
                 self.differences.update(moves(booking))
         elif info.signature not in self._ours:
             if change := sum(changes.values()):
                 self.transfers.append(Transfer(info.signature, landed.slot, change))
             if landed.signer in self._seen.fuses:
                 self.other_signer_slot = max(self.other_signer_slot, landed.slot)
-        # One that is only journalled explains its share now, and is booked in its own time.
 
     async def _ask(self, call: Callable[[], Awaitable[T]]) -> T | None:
         """The node's answer, or None if the calls are spent or it will never give one."""

@@ -8,6 +8,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.replies import LandedTransaction
 from cranker.curta import ProgramError
+from cranker.model.events import Landing
 from cranker.model.records import Booking, Outcome
 
 _PAID_FAILURES = frozenset({Outcome.LOST, Outcome.EARLY, Outcome.DUPLICATE, Outcome.FAILED})
@@ -22,6 +23,17 @@ def moves(booking: Booking) -> Counter[Pubkey]:
             changes[order.payer] -= lamports
             changes[receiver] += lamports
     return changes
+
+
+def as_quoted(landing: Landing, now: float) -> Booking:
+    """The booking of a confirmed transaction, where no engine knows why it may have failed."""
+    order = landing.signed.order
+    if landing.succeeded:
+        outcome, paid = Outcome.WON, (order.tip_lamports, order.reward_lamports)
+    else:
+        stale = landing.error_code == ProgramError.STALE_TURN
+        outcome, paid = Outcome.LOST if stale else Outcome.FAILED, (0, 0)
+    return Booking(landing.signed, outcome, landing.slot, order.fee_lamports, *paid, now)
 
 
 def as_landed(booking: Booking, landed: LandedTransaction, accounts: Collection[Pubkey]) -> Booking:

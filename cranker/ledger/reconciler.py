@@ -1,7 +1,7 @@
 """Reads the wallets' balances every minute, or when asked, and has each one audited."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 from time import monotonic
 
@@ -23,7 +23,6 @@ log = structlog.get_logger()
 _INTERVAL_S = 60.0
 _FIRST_RETRY_S = 0.5
 _MAX_RETRY_S = 10.0
-_CATCH_UP_S = 30.0
 _RESERVE_LIFE_S = 600.0  # clusters lower their rent from time to time
 
 
@@ -34,13 +33,11 @@ class Reconciler:
         auditor: Auditor,
         wallets: Sequence[Keypair],
         *,
-        booked_up_to: Callable[[int], Awaitable[None]],
         emit: Emit,
     ) -> None:
-        """`booked_up_to(slot)` returns once all that landed by then has been booked."""
         self._node, self._auditor = node, auditor
         self._fuses = {key.pubkey(): [fuse.pubkey() for fuse in fuse_keys(key)] for key in wallets}
-        self._booked_up_to, self._emit = booked_up_to, emit
+        self._emit = emit
         self.streak = Streak("reading balances")
         self._alarm = Alarm()
         self._slot = 0
@@ -59,7 +56,8 @@ class Reconciler:
                 await asyncio.sleep(retry_s)
                 retry_s = min(_MAX_RETRY_S, retry_s * 2)
 
-    async def reconcile(self) -> bool:
+    async def reconcile(self, min_slot: int = 0) -> bool:
+        self._slot = max(self._slot, min_slot)
         return await self._quote_reserve() and all(
             await asyncio.gather(*map(self._audit, self._fuses))
         )
@@ -90,8 +88,6 @@ class Reconciler:
                 raise
             self._slot = read.slot
             self.streak.worked()
-            async with asyncio.timeout(_CATCH_UP_S):
-                await self._booked_up_to(read.slot)
             balance, *others = (account.lamports if account else 0 for account in read.value)
             held = dict(zip(fuses, others, strict=True))
             self._emit(await self._auditor.check(wallet, read.slot, balance, held))

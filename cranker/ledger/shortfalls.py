@@ -38,14 +38,14 @@ class Exposure:
         else:
             self.wallet_lamports += booking.reward_lamports  # if its status was false
 
-    def add_unseen(self, order: Order, *, counted: bool) -> None:
+    def add_unseen(self, order: Order, counted_lamports: int = 0) -> None:
         self.payers.add(order.payer)
+        self.payers.update(fuse for fuse, lamports in order.transfers if lamports < 0)
+        self.counted_lamports += counted_lamports
         if order.fuse is None:
             self.wallet_lamports += order.cost_lamports + sum(
                 max(0, lamports) for _, lamports in order.transfers
             )
-        if counted:
-            self.counted_lamports += order.cost_lamports
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,6 +80,7 @@ class Order:
     sponsored: bool
     fuse: Pubkey | None = None  # signs and pays in the wallet's place
     # What the payer sends to the wallet and its fuses at the end, if all before it succeeds.
+    # A sweep's amounts are negative: they leave those fuses.
     transfers: tuple[tuple[Pubkey, int], ...] = ()
 
     @property
@@ -124,8 +125,11 @@ class Booking:
 
     @property
     def counted_lamports(self) -> int:
-        """Profit as the loss limits count it: what no node can vouch for is lost."""
-        if self.outcome is Outcome.UNKNOWN:
+        """Profit as the loss limits count it: what no node can vouch for is lost.
+
+        A fuse may have signed hundreds that never ran, so there its audited balance decides.
+        """
+        if self.outcome is Outcome.UNKNOWN and self.signed.order.fuse is None:
             return -self.signed.order.cost_lamports
         return self.profit_lamports
 

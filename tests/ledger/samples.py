@@ -73,9 +73,27 @@ async def enter(ledger, *bookings):
     await ledger.journal([])
 
 
+class Followed:
+    """A follower whose statuses are all in, but for the `dormant` bookings."""
+
+    def __init__(self, ledger):
+        self.ledger, self.dormant = ledger, []
+
+    async def caught_up(self, slot, *, dormant_too=False):
+        while dormant_too and self.dormant:
+            self.ledger.book(self.dormant.pop())
+
+    def found(self, key, status):
+        self.ledger.book(booked(int.from_bytes(bytes(key), "little"), slot=status.slot))
+
+
+def auditor_of(ledger, node, followed=None, **options):
+    return Auditor(ledger, node, followed or Followed(ledger), **options)
+
+
 async def anchor(ledger, slot, wallet=WALLET, balance=0):
     """A wallet's first check, which needs no node."""
-    await Auditor(ledger, None).check(wallet, slot, balance)
+    await auditor_of(ledger, None).check(wallet, slot, balance)
 
 
 async def roll_up(ledger, retention):

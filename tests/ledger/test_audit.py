@@ -5,14 +5,24 @@ import pytest
 
 from cranker.chain.errors import BadReply, RpcError, Unavailable
 from cranker.chain.replies import Failure
-from cranker.ledger.audit import MAX_REFUSED_CHECKS, Auditor
+from cranker.ledger.audit import MAX_REFUSED_CHECKS
 from cranker.ledger.inquiry import MAX_CALLS
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import read_report
 from cranker.model.events import Audited
 from cranker.model.records import Correction, Outcome
 from tests.ledger.history import START, History
-from tests.ledger.samples import OTHER_WALLET, WALLET, booked, enter, open_ledger, signature, signed
+from tests.ledger.samples import (
+    OTHER_WALLET,
+    WALLET,
+    Followed,
+    auditor_of,
+    booked,
+    enter,
+    open_ledger,
+    signature,
+    signed,
+)
 
 STALE, WEIGHTS = Failure("Custom", 3, 6015), Failure("Custom", 3, 6010)
 
@@ -30,7 +40,7 @@ async def ledger(tmp_path):
 
 @pytest.fixture
 async def auditor(ledger, chain):
-    auditor = Auditor(ledger, chain, lag_waits_s=(0, 0))
+    auditor = auditor_of(ledger, chain, lag_waits_s=(0, 0))
     assert await auditor.check(WALLET, 100, START) == Audited(WALLET, 100, START)
     return auditor
 
@@ -101,11 +111,11 @@ async def test_our_transactions_are_corrected_to_the_chains(
 
 async def test_corrections_and_anchors_outlast_a_restart(tmp_path, chain):
     async with open_ledger(tmp_path) as ledger:
-        await Auditor(ledger, chain).check(WALLET, 100, START)
+        await auditor_of(ledger, chain).check(WALLET, 100, START)
         await enter(ledger, booked(1, Outcome.LOST))
     chain.land(1, -9_000, fee=9_000, failure=STALE)
     async with open_ledger(tmp_path) as ledger:
-        await Auditor(ledger, chain, lag_waits_s=()).check(WALLET, 110, chain.balance)
+        await auditor_of(ledger, chain, lag_waits_s=()).check(WALLET, 110, chain.balance)
     async with open_ledger(tmp_path) as ledger:
         assert ledger.recovered.own.below_peak_lamports == 9_000
         assert sum(lamports for _, lamports in ledger.recovered.own.last_hour) == -9_000
@@ -120,12 +130,29 @@ async def test_fetching_stops_once_the_difference_is_explained(ledger, auditor, 
     assert chain.fetched == [signature(9), signature(8), signature(7)]
 
 
-async def test_one_of_ours_that_is_not_yet_booked_is_no_deposit(ledger, auditor, chain):
+@pytest.mark.parametrize("fee", [5_000, 9_000])
+async def test_one_of_ours_that_no_status_shows_is_booked_from_history(
+    ledger, auditor, chain, tmp_path, fee
+):
     await ledger.journal([signed(1)])
-    chain.land(1, 15_000)
-    assert await auditor.check(WALLET, 110, chain.balance) == Audited(WALLET, 110, chain.balance)
-    ledger.book(booked(1))
-    assert await auditor.check(WALLET, 120, chain.balance) == Audited(WALLET, 120, chain.balance)
+    chain.land(1, 20_000 - fee, fee=fee)
+    for slot in (110, 120):
+        audited = await auditor.check(WALLET, slot, chain.balance)
+        assert audited.transferred_lamports == audited.unexplained_lamports == 0
+        report = read_report(tmp_path)
+        assert (report.total.profit_lamports, report.unsettled_transactions) == (20_000 - fee, 0)
+
+
+async def test_dormant_transactions_are_asked_about_only_when_a_balance_differs(ledger, chain):
+    followed = Followed(ledger)
+    followed.dormant.append(booked(1, slot=115))
+    auditor = auditor_of(ledger, chain, followed)
+    await ledger.journal([signed(1)])
+    for slot in (100, 110):
+        await auditor.check(WALLET, slot, START)
+    assert followed.dormant
+    assert await auditor.check(WALLET, 120, START + 15_000) == Audited(WALLET, 120, START + 15_000)
+    assert chain.pages == 0
 
 
 async def test_history_that_lags_is_asked_again(auditor, chain):
@@ -185,10 +212,10 @@ async def test_without_history_a_fall_that_could_be_ours_counts_as_a_loss_after_
 ):
     chain.list_error = RpcError("no history", -32011)
     async with open_ledger(tmp_path) as ledger:
-        await Auditor(ledger, chain).check(WALLET, 100, START)
+        await auditor_of(ledger, chain).check(WALLET, 100, START)
         await enter(ledger, *(booked(nonce, slot=102) for nonce in range(3)))
     async with open_ledger(tmp_path) as ledger:
-        audited = await Auditor(ledger, chain).check(WALLET, 110, START + 45_000 - shortfall)
+        audited = await auditor_of(ledger, chain).check(WALLET, 110, START + 45_000 - shortfall)
     async with open_ledger(tmp_path) as ledger:
         counted = ledger.recovered.own.below_peak_lamports
     assert audited.unexplained_lamports == -shortfall

@@ -1,16 +1,15 @@
 from dataclasses import replace
 
 from cranker.chain.node import Node
-from cranker.ledger.audit import Auditor
 from cranker.ledger.reports import read_report
 from cranker.model.records import Outcome
-from tests.ledger.samples import booked, enter, open_ledger
+from tests.ledger.samples import auditor_of, booked, enter, open_ledger
 
 
 async def test_the_books_follow_a_real_wallet_to_the_lamport(localnet, tmp_path):
     wallet = await localnet.new_wallet(10**9)
     async with Node([localnet.rpc_url]) as node, open_ledger(tmp_path) as ledger:
-        auditor = Auditor(ledger, node)
+        auditor = auditor_of(ledger, node)
 
         async def check(after):
             while not ((status := (await node.statuses([after])).value[0]) and status.confirmed):

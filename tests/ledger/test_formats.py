@@ -6,12 +6,11 @@ import pytest
 from solders.hash import Hash
 
 from cranker.ledger import schema
-from cranker.ledger.audit import Auditor
 from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import Grouping, read_report
 from cranker.model.records import LossHistory, Outcome, Recovered, Route, RunKey
-from tests.ledger.samples import NOON, U64_MAX, WALLET, address, open_ledger, signed
+from tests.ledger.samples import NOON, U64_MAX, WALLET, address, auditor_of, open_ledger, signed
 
 FORMAT_1 = Path(__file__).with_name("format_1.sql")
 
@@ -44,7 +43,7 @@ async def test_a_format_1_ledger_opens_whole(format_1):
         with pytest.raises(LedgerError, match="belongs to program"):
             await ledger.bind(Hash(bytes([1]) * 32), address(8))
         # With no node, this passes only if the anchor and the bookings after it add up.
-        await Auditor(ledger, None).check(WALLET, 300, 1_000_000 + 14_000 - 5_000)
+        await auditor_of(ledger, None).check(WALLET, 300, 1_000_000 + 14_000 - 5_000)
 
     report = read_report(format_1, by=Grouping.DAY)
     assert report == unopened

@@ -4,17 +4,20 @@ import pytest
 
 from cranker.chain.errors import RpcError
 from cranker.chain.replies import Failure
-from cranker.ledger.audit import LEFTOVER_SLOTS, Auditor
+from cranker.ledger import entries
+from cranker.ledger.audit import LEFTOVER_SLOTS
 from cranker.ledger.reports import Grouping, read_report
 from cranker.ledger.rollup import Retention
 from cranker.model.records import NO_RUN, Backoff, Outcome
 from tests.ledger.history import START, History
 from tests.ledger.samples import (
+    NOON,
     OPENER,
     RUN,
     U64_MAX,
     WALLET,
     address,
+    auditor_of,
     booked,
     enter,
     open_ledger,
@@ -40,7 +43,7 @@ FUSED = {"fuse": FUSE, "transfers": ((WALLET, 15_000),)}
 class Books:
     def __init__(self, ledger):
         self.ledger, self.chain = ledger, History()
-        self.auditor = Auditor(ledger, self.chain, lag_waits_s=())
+        self.auditor = auditor_of(ledger, self.chain, lag_waits_s=())
 
     async def check(self, slot):
         fuses = {fuse: self.chain.balances[fuse] for fuse in (FUSE, SPARE)}
@@ -116,12 +119,22 @@ async def test_without_history_a_fuse_that_falls_by_itself_is_shared(books, ours
     assert (await books.check(LATER + 1)).fuses_shared != ours
 
 
+async def test_turns_behind_a_blown_fuse_cost_the_limits_only_what_the_fuse_lost(books, tmp_path):
+    books.chain.list_error = NO_HISTORY
+    await enter(books.ledger, *(booked(n, Outcome.UNKNOWN, **FUSED) for n in range(2, 50)))
+    books.chain.land(2, {FUSE: -5_000}, signer=FUSE)
+    audited = await books.check(LATER)
+    assert (audited.short_lamports, audited.fuses_shared) == (5_000, False)
+    recovered = await books.ledger.transact(lambda db: entries.recover(db, NOON))
+    assert recovered.own.below_peak_lamports == 5_000 + 5_000  # with the funding's fee
+
+
 async def test_a_restart_gives_back_fuses_and_transfers(tmp_path):
-    entries = (signed(1, **FUNDING), signed(2, fuse=FUSE, transfers=((WALLET, U64_MAX),)))
+    journal = (signed(1, **FUNDING), signed(2, fuse=FUSE, transfers=((WALLET, U64_MAX),)))
     async with open_ledger(tmp_path) as ledger:
-        await ledger.journal(entries)
+        await ledger.journal(journal)
     async with open_ledger(tmp_path) as ledger:
-        assert ledger.recovered.unsettled == entries
+        assert ledger.recovered.unsettled == journal
 
 
 async def test_a_restart_gives_back_the_latest_back_offs_that_end_last(tmp_path):

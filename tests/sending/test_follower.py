@@ -22,7 +22,7 @@ class Chain:
         self.history_error = history_error
         self.error = self.failure = None
         self.confirmed = True
-        self.lag_slots = self.looks = 0
+        self.lag_slots = self.looks = self.positions = 0
 
     async def statuses(self, signatures, *, history=False, min_slot=None):
         self.looks += 1
@@ -37,6 +37,7 @@ class Chain:
         return AtSlot(slot, [status] * len(signatures))
 
     async def position(self):
+        self.positions += 1
         return Position(self.slot, min(self.slot, 241))
 
     async def first_available_block(self):
@@ -64,7 +65,7 @@ class Following:
 
 @pytest.fixture
 async def follow(monkeypatch):
-    monkeypatch.setattr("cranker.sending.follower._DORMANT_POLL_S", 0.01)
+    monkeypatch.setattr("cranker.sending.follower._POSITION_POLL_S", 0.01)
     tasks = []
 
     def start(chain, sent=SENT):
@@ -120,7 +121,7 @@ async def test_history_that_comes_back_in_time_fills_the_gap(follow):
     chain = Chain(9_000, history_error=NO_HISTORY)
     chain.position = lambda: asyncio.sleep(0, Position(9_000, 200))
     following = follow(chain)
-    await following.looks(5)
+    await following.looks(3)
     chain.history_error = None
     del chain.position
     assert await until(following.ending) == "expired"
@@ -139,6 +140,40 @@ async def test_an_audit_waits_for_what_has_landed_but_may_yet_die_with_its_fork(
     await waiting
     chain.slot = 241
     assert await until(following.ending) == "expired"
+
+
+async def test_a_dormant_transaction_is_asked_about_a_few_times_in_its_life(follow):
+    chain = Chain(95)
+    following = follow(chain)
+    await until(lambda: following.events)
+    for slot in range(100, 250, 10):
+        await following.follower.caught_up(chain.slot)
+        chain.slot, reviews = slot, chain.positions
+        await until(lambda reviews=reviews: following.ending() or chain.positions > reviews + 1)
+    chain.slot = 241
+    assert await until(following.ending) == "expired"
+    assert chain.looks == 4
+
+
+async def test_an_audit_can_have_dormant_transactions_asked_about_at_once(follow):
+    chain = Chain(95)
+    following = follow(chain)
+    await until(lambda: following.events)
+    chain.slot, chain.landed_slot = 100, 99
+    await following.follower.caught_up(100)
+    assert following.ending() is None
+    await following.follower.caught_up(100, dormant_too=True)
+    assert following.ending() == "landed"
+
+
+async def test_a_status_that_stays_processed_under_confirmed_blocks_is_booked(follow):
+    chain = Chain(107, landed_slot=100)
+    chain.confirmed = False
+    following = follow(chain)
+    await following.looks(5)
+    assert following.ending() is None
+    chain.slot = 108
+    assert await until(following.ending) == "landed"
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,9 @@ class Daemon:
         ours = {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
         return inherited | ours | self.extra_environment
 
-    async def start(self):
+    async def start(self, *command):
         self.logs = []
-        self.process = await self._spawn("run", stderr=asyncio.subprocess.STDOUT)
+        self.process = await self._spawn(*command or ["run"], stderr=asyncio.subprocess.STDOUT)
         self._reader = asyncio.create_task(self._read(self.process.stdout))
 
     async def stop(self):
