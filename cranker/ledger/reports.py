@@ -17,6 +17,7 @@ from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
 from cranker.model.records import NO_RUN, Outcome
 
 OLDER_RUNS = "older runs"  # the group of what is no longer kept by run
+UNRECORDED = "unrecorded"  # the group, by route, of what was rolled up in format 1
 FUSES = "fuses"  # the group, by run and by model, of what funding and sweeping them cost
 
 
@@ -25,10 +26,11 @@ class Grouping(StrEnum):
     RUN = "run"
     MODEL = "model"
     WALLET = "wallet"
+    ROUTE = "route"
 
     @property
     def has_transfers(self) -> bool:
-        """Deposits and withdrawals belong to no run and no model."""
+        """Deposits and withdrawals belong to no run, model or route."""
         return self in (Grouping.DAY, Grouping.WALLET)
 
 
@@ -72,6 +74,7 @@ _GROUP_BY = {
     Grouping.RUN: "run, opened_slot",
     Grouping.MODEL: "model, NULL",
     Grouping.WALLET: "wallet, NULL",
+    Grouping.ROUTE: "route, NULL",
 }
 _ENTRIES = (
     f"SELECT run, opened_slot, {BOOKING_AS_SUMS} FROM bookings",
@@ -167,6 +170,8 @@ class _Reading:
 def _label(by: Grouping, key: Any, opened_slot: Any) -> str:
     if by is Grouping.DAY:
         return datetime.fromtimestamp(key * DAY_S, UTC).date().isoformat()
+    if by is Grouping.ROUTE:
+        return str(key or UNRECORDED)
     if by is not Grouping.WALLET and key == bytes(NO_RUN.address):
         return FUSES
     if by is Grouping.RUN:

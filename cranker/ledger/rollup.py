@@ -15,17 +15,18 @@ LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots 
 BOOKING_AS_SUMS = """model, wallet, sponsored, turn_count = 0 AS settle, outcome,
     booked_at AS first_at, booked_at AS last_at, 1 AS transactions, turn_count AS turns,
     fee, tip, reward,
-    CASE outcome WHEN 'unknown' THEN exact_add(quoted_fee, offered_tip) ELSE 0 END AS stake"""
+    CASE outcome WHEN 'unknown' THEN exact_add(quoted_fee, offered_tip) ELSE 0 END AS stake,
+    route"""
 SUMS = """model, wallet, sponsored, settle, outcome, first_at, last_at, transactions, turns,
-    fee, tip, reward, stake"""
+    fee, tip, reward, stake, route"""
 
 _WIDEN = "first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)"
 _ADD = ", ".join(
     f"{column} = exact_add({column}, excluded.{column})"
     for column in ("transactions", "turns", "fee", "tip", "reward", "stake")
 )
-_HOUR_KEY = "hour, run, opened_slot, model, wallet, sponsored, settle, outcome"
-_DAY_KEY = "day, model, wallet, sponsored, settle, outcome"
+_HOUR_KEY = "hour, run, opened_slot, model, wallet, sponsored, settle, outcome, route"
+_DAY_KEY = "day, model, wallet, sponsored, settle, outcome, route"
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,18 @@ _FORMAT_2 = (
     "ALTER TABLE anchors ADD COLUMN fuses BLOB",
     """CREATE TABLE backoffs (id INTEGER PRIMARY KEY, address BLOB, opened_slot, net,
     strikes INTEGER, struck_at REAL, until REAL, UNIQUE (address, opened_slot))""",
+    # Totals are kept by route too. Those from format 1 have an empty one.
+    "ALTER TABLE hours RENAME TO old_hours",
+    f"""CREATE TABLE hours (hour INTEGER, run BLOB, opened_slot, {_SUMS}, route TEXT,
+    PRIMARY KEY (hour, run, opened_slot, model, wallet, sponsored, settle, outcome, route)
+    ) WITHOUT ROWID""",
+    "INSERT INTO hours SELECT *, '' FROM old_hours",
+    "DROP TABLE old_hours",
+    "ALTER TABLE days RENAME TO old_days",
+    f"""CREATE TABLE days (day INTEGER, {_SUMS}, route TEXT,
+    PRIMARY KEY (day, model, wallet, sponsored, settle, outcome, route)) WITHOUT ROWID""",
+    "INSERT INTO days SELECT *, '' FROM old_days",
+    "DROP TABLE old_days",
 )
 
 # Step n leads from format n to n + 1. A released step never changes: add another.

@@ -52,6 +52,8 @@ async def test_a_format_1_ledger_opens_whole(format_1):
         "2025-12-31": 15_000,
         "2026-01-01": 9_000,
     }
+    routes = read_report(format_1, by=Grouping.ROUTE).groups
+    assert routes["unrecorded"].profit_lamports == 30_000
     total = report.total
     assert total.turns == {Outcome.WON: 4, Outcome.LOST: 1, Outcome.UNKNOWN: 1}
     assert (total.tips_lamports, total.unknown_lamports) == (1_000, 5_000)

@@ -7,7 +7,7 @@ from cranker.ledger.anchors import Transfer
 from cranker.ledger.reports import OLDER_RUNS, Grouping, read_report
 from cranker.ledger.rollup import Retention
 from cranker.model.events import Audited
-from cranker.model.records import Outcome, RunKey
+from cranker.model.records import Outcome, Route, RunKey
 from tests.ledger.samples import (
     DAY,
     HOUR,
@@ -47,6 +47,7 @@ def three_days_of_bookings():
             tip_lamports=pick.choice([0, 1_000]),
             reward_lamports=pick.choice([20_000, U64_MAX]),
             sponsored=pick.random() < 0.2,
+            route=pick.choice(list(Route)),
         )
         for nonce in range(1_500)
     ]
@@ -57,7 +58,7 @@ async def test_rolling_up_changes_no_report(tmp_path):
         return [read_report(tmp_path, by=by) for by in groupings]
 
     clock, bookings = Clock(), three_days_of_bookings()
-    lasting = (None, Grouping.DAY, Grouping.MODEL, Grouping.WALLET)
+    lasting = (None, Grouping.DAY, Grouping.MODEL, Grouping.WALLET, Grouping.ROUTE)
     async with open_ledger(tmp_path, clock) as ledger:
         await enter(ledger, *bookings)
         transfers = [Transfer(signature(n), 5, n - 100) for n in range(101, 400)]
@@ -67,6 +68,10 @@ async def test_rolling_up_changes_no_report(tmp_path):
         await anchor(ledger, 5_000, OTHER_WALLET)
         before, by_run = reports(*lasting), reports(Grouping.RUN)
         assert before[0].total.profit_lamports == sum(b.profit_lamports for b in bookings)
+        assert {route: of.profit_lamports for route, of in before[-1].groups.items()} == {
+            route: sum(b.profit_lamports for b in bookings if b.signed.order.route is route)
+            for route in Route
+        }
 
         clock.now += HOUR
         await roll_up(ledger, EAGER)
