@@ -17,7 +17,6 @@ from benchmarks.results import Figure, Result, Target, check
 from benchmarks.subject import Subject
 from cranker.curta import RunState
 from cranker.localnet.books import Books
-from cranker.settings import Settings
 from tests.support.waiting import until
 
 PATIENCE_S = 30  # for a first transaction to land
@@ -45,9 +44,9 @@ class Options:
         return replace(scene, slots=self.slots or scene.slots)
 
     def settings(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """A cranker without the direct route sends by RPC alone, and refuses the switch's name."""
-        has_direct = self.python is None and "direct" in Settings.model_fields
-        return {name: value for name, value in variables.items() if has_direct or name != "direct"}
+        """Release 0.1.0 sends by RPC alone, and refuses the name of the direct route's switch."""
+        unknown = RPC_ONLY.keys() if self.python else ()
+        return {name: value for name, value in variables.items() if name not in unknown}
 
 
 class Trial:

@@ -85,6 +85,7 @@ def test_the_warm_up_is_outside_the_rate_and_inside_the_waste():
 
 def test_another_cranker_is_not_given_the_switch_for_the_direct_route():
     assert Options(python="python").settings({"max_price": 4, **RPC_ONLY}) == {"max_price": 4}
+    assert Options().settings(RPC_ONLY) == {"direct": "false"}
 
 
 async def test_the_proxy_refuses_sends_and_passes_the_rest(localnet):
