@@ -1,4 +1,4 @@
-"""`cranker localnet`: the stand-in cluster alone."""
+"""`cranker localnet`: the stand-in cluster alone, and checkpoints converted for its program."""
 
 import asyncio
 import os
@@ -20,10 +20,16 @@ if TYPE_CHECKING:
     from cranker.localnet.handle import Localnet
 
 _WALLET_LAMPORTS = 10_000_000_000
+_AUTHOR_LAMPORTS = 1_000 * 10**9  # the rent of the largest model that converts
 _RIVAL_PRICE = 1_000
 
 
-def localnet(
+localnet = typer.Typer(rich_markup_mode=None, subcommand_metavar="[convert ...]")
+
+
+@localnet.callback(invoke_without_command=True)
+def serve_cluster(
+    context: typer.Context,
     profile: Annotated[
         str, typer.Option(help="classic, today, fast, public, or a public-* variation.")
     ] = "classic",
@@ -52,6 +58,10 @@ def localnet(
         Path | None,
         typer.Option(help="Key file to fund, written if missing. Default: a temporary one."),
     ] = None,
+    author: Annotated[
+        Path | None,
+        typer.Option(help="A second key file, funded for publishing models and opening runs."),
+    ] = None,
 ) -> None:
     """Run a stand-in cluster alone.
 
@@ -61,7 +71,10 @@ def localnet(
     Examples:
       cranker localnet > localnet.env
       cranker localnet --runs 4 --rival eager:2000 --forever
+      cranker localnet convert stories260K.bin stories260K/
     """
+    if context.invoked_subcommand:
+        return
     from cranker.localnet.handle import Localnet, LocalnetError, RunOrder
 
     names = model or ["stories15M", "stories260K", "sections40"]
@@ -83,7 +96,9 @@ def localnet(
     async def serve(scratch: Path) -> None:
         key_path = (keypair or scratch / "key.json").expanduser().absolute()
         async with Localnet(profile, port=port) as net:
-            await populate(net, _wallets_at(key_path))
+            await populate(net, _wallets_at(key_path, "--keypair"))
+            for each in _wallets_at(author.expanduser(), "--author") if author else []:
+                await net.fund(each, _AUTHOR_LAMPORTS)
             _announce(net, key_path, scratch / "state")
             await net.ended()
         raise LocalnetError("the cluster's process died")
@@ -96,6 +111,40 @@ def localnet(
         fail(str(error), BAD_SETTING)
     except (LocalnetError, OSError) as error:
         fail(str(error))
+
+
+@localnet.command()
+def convert(
+    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="In llama2.c's format.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty one.")],
+    tokenizer: Annotated[
+        Path | None,
+        typer.Option(help="Default: tokN.bin or tokenizer.bin, beside it.", metavar="PATH"),
+    ] = None,
+) -> None:
+    """Turn a checkpoint into sections to publish.
+
+    They are in the stand-in program's format, which the real program does not share.
+    """
+    from cranker.cli.model_folder import ReadyModel, write_model_folder
+    from cranker.localnet.standin.llama.checkpoint import model_name, read_checkpoint
+    from cranker.localnet.standin.llama.packing import pack
+    from cranker.telemetry.text import inert
+
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise ValueError(f"{folder} is not empty; name a new folder")
+        weights = pack(read_checkpoint(checkpoint, tokenizer))
+        name = model_name(checkpoint)
+        write_model_folder(
+            folder, ReadyModel(name, weights.config, weights.sections, weights.weights_hash)
+        )
+    except (ValueError, OSError) as error:
+        fail(str(error), BAD_SETTING)
+    typer.echo(
+        f"Wrote {len(weights.sections)} sections. To put them on a localnet:\n"
+        f"  cranker publisher publish {inert(shlex.quote(str(folder)))}"
+    )
 
 
 async def _until_signalled(work: Awaitable[None]) -> None:
@@ -113,7 +162,7 @@ def _rival(text: str) -> tuple[str, int]:
     return kind, int(price or _RIVAL_PRICE)
 
 
-def _wallets_at(path: Path) -> "list[Keypair]":
+def _wallets_at(path: Path, flag: str) -> "list[Keypair]":
     """An existing key is funded, never replaced."""
     from solders.keypair import Keypair
 
@@ -126,7 +175,7 @@ def _wallets_at(path: Path) -> "list[Keypair]":
     try:
         return load_wallets(path)
     except WalletError as error:
-        raise ValueError(f"--keypair: {error}") from None
+        raise ValueError(f"{flag}: {error}") from None
 
 
 def _announce(net: "Localnet", key_path: Path, state_dir: Path) -> None:

@@ -56,7 +56,10 @@ def write_model_folder(folder: Path, model: ReadyModel) -> None:
 def read_model_folder(path: Path) -> ReadyModel:
     """`path` is the folder, or its manifest. Raises a ValueError that names the faulty file."""
     if path.is_file() and path.suffix.lower() != ".json":
-        raise ValueError(f"{path} is a file; give a folder of ready sections with its {MANIFEST}")
+        raise ValueError(
+            f"{path} is a file; give a folder of ready sections with its {MANIFEST}, such as "
+            "`cranker localnet convert` makes for a localnet"
+        )
     source = path if path.is_file() else path / MANIFEST
     try:
         manifest = msgspec.json.decode(read_small_text(source, _MAX_MANIFEST_BYTES), type=_Manifest)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cranker.curta import run_account_size
-from cranker.curta.accounts import MAX_ACCOUNT_BYTES, MAX_NAME_BYTES
-from cranker.curta.runs import MAX_PROMPT_BYTES
-from cranker.localnet.standin.llama.checkpoint import read_checkpoint
+from cranker.curta.accounts import MAX_ACCOUNT_BYTES
+from cranker.curta.client.quotes import prompt_length
+from cranker.localnet.standin.llama.checkpoint import model_name, read_checkpoint
 from cranker.localnet.standin.llama.packing import most_turns, pack
 from cranker.localnet.standin.models import REFERENCE_REWARD
 from cranker.localnet.standin.runs import PROMPT, turn_cost
@@ -39,14 +39,7 @@ def prepare_story(
 ) -> Story:
     """Raises ValueError or OSError, with the cause."""
     prompt = PROMPT if prompt is None else prompt
-    try:
-        prompt_bytes = len(prompt.encode())
-    except UnicodeEncodeError:
-        raise ValueError("--prompt is not UTF-8") from None
-    if prompt_bytes > MAX_PROMPT_BYTES:
-        raise ValueError(
-            f"--prompt has {prompt_bytes:,} bytes, and the most is {MAX_PROMPT_BYTES:,}"
-        )
+    prompt_bytes = prompt_length(prompt)
     if not 0 <= (temperature or 0) <= 100:
         raise ValueError(f"--temperature is 0 to 100, not {temperature}")
     checkpoint = read_checkpoint(path, tokenizer)
@@ -56,5 +49,4 @@ def prepare_story(
         raise ValueError(f"--max-tokens is at most this model's context, {context:,}")
     if run_account_size(checkpoint.config, prompt_bytes, max_tokens) > MAX_ACCOUNT_BYTES:
         raise ValueError("this run would not fit an account: lower --max-tokens or cut the prompt")
-    name = path.stem.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
-    return Story(name, pack(checkpoint), prompt, max_tokens, temperature or 0)
+    return Story(model_name(path), pack(checkpoint), prompt, max_tokens, temperature or 0)

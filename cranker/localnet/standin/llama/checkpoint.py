@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cranker.curta import ModelConfig
+from cranker.curta.accounts import MAX_NAME_BYTES
 
 MAX_TOKEN_BYTES = 128
 # Packed, this is 64 MiB: all that a transaction may load, and as much as a localnet keeps at hand.
@@ -91,6 +92,11 @@ def read_checkpoint(path: Path, tokenizer: Path | None = None) -> Checkpoint:
         if math.isnan(sum(values)) or max(max(values), -min(values)) >= 2**15 - 1:
             raise CheckpointError(f"{path} is damaged: a weight of its {name} is NaN or enormous")
     return Checkpoint(config, tensors, tokens)
+
+
+def model_name(path: Path) -> str:
+    """A checkpoint's file name, cut to fit a model's name."""
+    return path.stem.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _size_of(path: Path) -> int:

@@ -1,0 +1,138 @@
+"""A command's use of the client: settings, key, journal, and errors as one line."""
+
+import asyncio
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+from solana.rpc.async_api import AsyncClient
+from solders.keypair import Keypair
+
+from cranker.cli.consent import Consent
+from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
+from cranker.curta.client import Client, ClientError, RpcError
+from cranker.settings import Settings
+
+T = TypeVar("T")
+
+_RESUME = "run the same command again, which finishes it and never pays twice"
+
+
+@dataclass(frozen=True, slots=True)
+class Payment:
+    """What a command that spends works with."""
+
+    client: Client
+    key: Keypair
+    journal: Path
+    consent: Consent
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    words: str
+    fields: Mapping[str, Any]
+
+
+def print_json(fields: Mapping[str, Any]) -> None:
+    # JSON leaves this one control character as it is.
+    typer.echo(json.dumps(fields, default=str).replace("\x7f", "\\u007f"))
+
+
+def read(work: Callable[[Client], Awaitable[T]]) -> T:
+    """Needs no key."""
+    return _call(_settings(Path(os.devnull)), work, None)
+
+
+def own_key(key_file: Path | None) -> tuple[Settings, Keypair]:
+    settings = _settings(key_file)
+    key, *others = wallets_or_exit(settings)
+    if others:
+        fail(f"there are {1 + len(others)} keys; name one key file with --keypair", BAD_SETTING)
+    return settings, key
+
+
+def spend(
+    work: Callable[[Payment], Awaitable[Result]],
+    identity: tuple[object, ...],
+    key_file: Path | None,
+    *,
+    yes: bool,
+    as_json: bool,
+) -> Result:
+    """Commands with the same `identity` and key share a journal, until one reports its result."""
+    settings, key = own_key(key_file)
+    consent = Consent(yes=yes, dry_run=settings.dry_run)
+    name = json.dumps([settings.program_id, key.pubkey(), *identity], default=str)
+    path = settings.state_dir / "pending" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.log"
+    with _held(path):
+        interrupted = path.stat().st_size > 0
+        if interrupted and settings.dry_run:
+            fail("this command was interrupted, and finishing it may send; unset CRANKER_DRY_RUN")
+        result = _call(settings, lambda client: work(Payment(client, key, path, consent)), consent)
+        resumed = interrupted and consent.cost is None
+        if as_json:
+            cost = consent.cost and asdict(consent.cost)
+            print_json({**result.fields, "cost": cost, "resumed": resumed})
+        else:
+            if resumed:
+                typer.echo("This finished an interrupted command, and paid nothing more.", err=True)
+            typer.echo(result.words)
+        os.truncate(path, 0)
+    return result
+
+
+def _settings(key_file: Path | None) -> Settings:
+    if key_file:
+        os.environ["CRANKER_KEYPAIR"] = str(key_file)
+    return settings_or_exit()
+
+
+def _call(settings: Settings, work: Callable[[Client], Awaitable[T]], consent: Consent | None) -> T:
+    async def connected() -> T:
+        async with AsyncClient(settings.rpc_urls[0]) as rpc:
+            return await work(Client(rpc, settings.program_id, approve=consent))
+
+    try:
+        return asyncio.run(connected())
+    except ValueError as error:
+        fail(str(error), BAD_SETTING)
+    except RpcError as error:
+        cure = _RESUME if consent and consent.cost else "`cranker check` tests the endpoint"
+        fail(f"{error}; {cure}")
+    except ClientError as error:
+        fail(str(error))
+    except KeyboardInterrupt:
+        if consent is None:
+            raise
+        fail(f"interrupted; {_RESUME}")
+
+
+@contextmanager
+def _held(journal: Path) -> Iterator[None]:
+    """Locks a journal, and removes it afterwards if it is empty."""
+    try:
+        journal.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        journal.parent.mkdir(mode=0o700, exist_ok=True)
+        with journal.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_nlink == 0:  # its holder has just finished
+                raise BlockingIOError
+            try:
+                yield
+            finally:
+                if os.fstat(file.fileno()).st_size == 0:
+                    journal.unlink(missing_ok=True)
+    except BlockingIOError:
+        fail("the same command is already running")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        fail(f"cannot keep a journal in {journal.parent}: {error.strerror}; see CRANKER_STATE_DIR")
