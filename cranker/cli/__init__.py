@@ -10,7 +10,17 @@ import typer
 
 from cranker.cli.exits import BAD_SETTING, complain
 
-COMMANDS: tuple[str, ...] = ("demo", "check", "run", "runs", "report", "wallet", "opener", "publisher", "localnet")
+COMMANDS: tuple[str, ...] = (
+    "demo",
+    "check",
+    "run",
+    "runs",
+    "report",
+    "wallet",
+    "opener",
+    "publisher",
+    "localnet",
+)
 
 _LIKE_A_KEY = re.compile(r"[0-9A-Za-z]{60,}")
 

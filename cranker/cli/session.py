@@ -97,7 +97,10 @@ def _settings(key_file: Path | None) -> Settings:
 
 def _call(settings: Settings, work: Callable[[Client], Awaitable[T]], consent: Consent | None) -> T:
     async def connected() -> T:
-        async with AsyncClient(settings.rpc_urls[0]) as rpc:
+        first = settings.rpc_access[0]
+        async with AsyncClient(
+            first.url, extra_headers=dict(first.headers), proxy=first.proxy
+        ) as rpc:
             return await work(Client(rpc, settings.program_id, approve=consent))
 
     try:
