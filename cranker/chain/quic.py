@@ -5,22 +5,21 @@ import logging
 import math
 import os
 import ssl
-from base64 import b64encode
 from collections import deque
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from qh3.asyncio.protocol import QuicConnectionProtocol
-from qh3.quic.configuration import QuicConfiguration
-from qh3.quic.connection import QuicConnection, QuicConnectionError
-from qh3.quic.events import ConnectionTerminated, HandshakeCompleted, QuicEvent
-from qh3.tls import SignatureAlgorithm
+from aioquic.asyncio.protocol import QuicConnectionProtocol
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection
+from aioquic.quic.events import ConnectionTerminated, HandshakeCompleted, QuicEvent
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from solders.keypair import Keypair
 
-from cranker.chain.certificates import certificate_der, private_key_der
 from cranker.chain.errors import Unavailable
 from cranker.chain.leaders import TpuAddress
-from cranker.chain.secrets import hide
 
 # What Agave up to 4.3 takes from a key with no stake. It holds back the excess.
 UNSTAKED_STREAMS, THROTTLE_PERIOD_S = 20, 0.1
@@ -32,27 +31,23 @@ _DOUBT_AFTER_S = 0.6  # with no acknowledgement: longer than a round trip to any
 _DEAD_AFTER_S = 2.0
 _RECEIVE_BYTES = 4_096  # a validator sends no data
 
-# qh3 warns of every connection that its peer closes, which validators do all the time.
+# aioquic would log what each peer does wrong, in the peer's own words.
 logging.getLogger("quic").setLevel(logging.CRITICAL)
 
 
 def client_configuration(identity: Keypair) -> QuicConfiguration:
-    """A validator's certificate is self-signed, or its proxy's, so there is nothing to verify."""
-    configuration = QuicConfiguration(
+    """Both sides' certificates are self-signed. A validator reads only the key in ours."""
+    key = Ed25519PrivateKey.from_private_bytes(bytes(identity)[:32])
+    name = x509.Name.from_rfc4514_string("CN=Solana node")
+    ever = datetime(1970, 1, 1), datetime(4096, 1, 1)
+    return QuicConfiguration(
         alpn_protocols=["solana-tpu"],
-        signature_algorithms=[SignatureAlgorithm.ED25519],
+        certificate=x509.CertificateBuilder(name, name, key.public_key(), 1, *ever).sign(key, None),
+        private_key=key,
         verify_mode=ssl.CERT_NONE,
-        initial_rtt=0.1,
-        probe_datagram_size=False,
+        migrate_to_preferred_address=False,  # only the address that was vetted is spoken to
         max_data=_RECEIVE_BYTES,
     )
-    key = b64encode(private_key_der(identity)).decode()
-    hide(key)
-    configuration.load_cert_chain(
-        ssl.DER_cert_to_PEM_cert(certificate_der(identity)),
-        f"-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n",
-    )
-    return configuration
 
 
 class Connection(QuicConnectionProtocol):
@@ -106,20 +101,17 @@ class Connection(QuicConnectionProtocol):
 
     def transmit(self) -> None:
         if self.problem is None:
-            try:
-                self._open_streams()
-                super().transmit()
-            except QuicConnectionError:
-                self.end("it broke the protocol")
+            self._open_streams()
+            super().transmit()
 
     def datagram_received(self, data: bytes | str, addr: Any) -> None:
         self._heard_at, self._unanswered_since = self._loop.time(), math.inf
         try:
             super().datagram_received(data, addr)
-        except Exception:  # a stranger's handshake can raise anything in qh3's parsers
+        except Exception:  # a stranger's handshake can raise anything in the parsers
             self.end("it broke the protocol")
         # Agave allows no stream until it has admitted the connection.
-        if self._handshaken and self._quic.max_concurrent_uni_streams:
+        if self._handshaken and self._allowed_streams:
             self._settled.set()
 
     def error_received(self, exc: Exception) -> None:
@@ -131,11 +123,16 @@ class Connection(QuicConnectionProtocol):
         elif isinstance(event, ConnectionTerminated):
             self.end(f"it closed the connection with code {event.error_code}")
 
+    @property
+    def _allowed_streams(self) -> int:
+        """Since the start. aioquic does not show it, and would queue the excess without bound."""
+        return self._quic._remote_max_streams_uni
+
     def _open_streams(self) -> None:
         now = self._loop.time()
         while self._waiting:
             stream_id = self._quic.get_next_available_stream_id(is_unidirectional=True)
-            if stream_id // 4 >= self._quic.max_concurrent_uni_streams:
+            if stream_id // 4 >= self._allowed_streams:
                 return  # the datagram that allows more brings us back here
             wait_s = self._stream_times[0] + THROTTLE_PERIOD_S - now
             if wait_s > 0 and not self._staked:

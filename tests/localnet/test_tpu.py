@@ -1,0 +1,53 @@
+"""The leaders' QUIC ports, and a connection to one."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+from solders.keypair import Keypair
+
+from cranker.chain import quic
+from cranker.chain.errors import Unavailable
+from cranker.chain.node import Node
+from cranker.localnet.handle import Localnet
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def net():
+    async with Localnet("public", leader_spread_s=0.0) as net:
+        yield net
+
+
+@pytest.fixture
+async def address(net):
+    async with Node([net.rpc_url]) as node:
+        return next(iter((await node.tpu_addresses()).values()))
+
+
+async def test_a_leader_wants_its_protocol_a_certificate_and_few_connections(address):
+    sound = quic.client_configuration(Keypair())
+    for changes in ({"alpn_protocols": ["h3"]}, {"certificate": None, "private_key": None}):
+        with pytest.raises(Unavailable, match="closed the connection"):
+            await quic.connect(address, replace(sound, **changes))
+    admitted = [await quic.connect(address, sound) for _ in range(8)]
+    with pytest.raises(Unavailable, match="code 4"):
+        await quic.connect(address, sound)
+    admitted.append(await quic.connect(address, quic.client_configuration(Keypair())))
+    for connection in admitted:
+        connection.end()
+
+
+async def test_a_burst_without_stake_leaves_at_the_leaders_rate(net, address):
+    async def all_arrived():
+        return (await net.stats()).counts["quic_streams"] == 101
+
+    connection = await quic.connect(address, quic.client_configuration(Keypair()))
+    sent_at = asyncio.get_running_loop().time()
+    connection.send([b"no transaction"] * 101)
+    await until(all_arrived)
+    assert asyncio.get_running_loop().time() - sent_at >= 0.5
+
+    connection.send([bytes(4_097)])
+    assert "code 5" in await until(lambda: connection.problem)
+    assert not connection.up
