@@ -14,8 +14,10 @@ from aioquic.asyncio.protocol import QuicConnectionProtocol
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, HandshakeCompleted, QuicEvent
+from aioquic.tls import Group
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
 from solders.keypair import Keypair
 
 from cranker.chain.errors import Unavailable
@@ -36,18 +38,41 @@ logging.getLogger("quic").setLevel(logging.CRITICAL)
 
 
 def client_configuration(identity: Keypair) -> QuicConfiguration:
-    """Both sides' certificates are self-signed. A validator reads only the key in ours."""
+    """A validator's certificate is self-signed, or its proxy's, so there is nothing to verify."""
     key = Ed25519PrivateKey.from_private_bytes(bytes(identity)[:32])
-    name = x509.Name.from_rfc4514_string("CN=Solana node")
-    ever = datetime(1970, 1, 1), datetime(4096, 1, 1)
     return QuicConfiguration(
         alpn_protocols=["solana-tpu"],
-        certificate=x509.CertificateBuilder(name, name, key.public_key(), 1, *ever).sign(key, None),
+        certificate=_certificate(key),
         private_key=key,
         verify_mode=ssl.CERT_NONE,
         migrate_to_preferred_address=False,  # only the address that was vetted is spoken to
         max_data=_RECEIVE_BYTES,
     )
+
+
+def _certificate(key: Ed25519PrivateKey) -> x509.Certificate:
+    """Agave's own, byte for byte: Firedancer compares all but the key with that template."""
+    signed = (
+        x509.CertificateBuilder()
+        .serial_number(0x0101010101010101)
+        .issuer_name(x509.Name.from_rfc4514_string("CN=Solana node"))
+        .not_valid_before(datetime(1970, 1, 1))
+        .not_valid_after(datetime(4096, 1, 1))
+        .subject_name(x509.Name([]))
+        .public_key(key.public_key())
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=True)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .sign(key, None)
+    )
+    # The template's signature is a filler. The handshake is what proves the key.
+    return x509.load_der_x509_certificate(signed.public_bytes(Encoding.DER)[:-64] + b"\xff" * 64)
+
+
+class _Client(QuicConnection):
+    def _initialize(self, peer_cid: bytes) -> None:
+        """Offer X25519 alone, as Agave does. aioquic has no setting for it."""
+        super()._initialize(peer_cid)
+        self.tls._supported_groups = [Group.X25519]
 
 
 class Connection(QuicConnectionProtocol):
@@ -68,7 +93,7 @@ class Connection(QuicConnectionProtocol):
     @property
     def up(self) -> bool:
         doubted = self._loop.time() - self._unanswered_since > _DOUBT_AFTER_S
-        return self._settled.is_set() and self.problem is None and not doubted
+        return self._settled.is_set() and not (doubted or self._quic.is_closing())
 
     def send(self, wires: Sequence[bytes]) -> None:
         self._waiting.extend(wires)
@@ -154,7 +179,7 @@ async def connect(
     peer = (str(address.host), address.port)
     try:
         _, connection = await asyncio.get_running_loop().create_datagram_endpoint(
-            lambda: Connection(QuicConnection(configuration=configuration), staked=staked),
+            lambda: Connection(_Client(configuration=configuration), staked=staked),
             remote_addr=peer,
         )
     except OSError as error:

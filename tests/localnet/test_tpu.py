@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from cryptography.hazmat.primitives.hashes import SHA256
 from solders.keypair import Keypair
 
 from cranker.chain import quic
@@ -51,3 +52,10 @@ async def test_a_burst_without_stake_leaves_at_the_leaders_rate(net, address):
     connection.send([bytes(4_097)])
     assert "code 5" in await until(lambda: connection.problem)
     assert not connection.up
+
+
+def test_our_certificate_is_the_one_that_agave_makes_for_the_same_key():
+    certificate = quic.client_configuration(Keypair.from_seed(bytes([1]) * 32)).certificate
+    assert certificate.fingerprint(SHA256()).hex() == (
+        "a0f5653be923b2fb2c689d5f6d20cb028de5419c116697e6059a4b5bd26349c8"
+    )

@@ -130,7 +130,8 @@ class DirectRoute:
                     await asyncio.sleep(_FIRST_RETRY_S)  # however short a schedule the node gives
                 retry_s = _FIRST_RETRY_S
             except ChainError as error:
-                self._fall_back(NO_SCHEDULE, str(error))
+                if self._directory.address(slot) == NO_SCHEDULE:  # else the old one still serves
+                    self._fall_back(NO_SCHEDULE, str(error))
                 missing = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
                 await asyncio.sleep(_LONGEST_RETRY_S if missing else retry_s)
                 retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
