@@ -26,6 +26,7 @@ from benchmarks.plot import draw
 from benchmarks.results import Result, Verdict
 from benchmarks.summary import summarise
 from benchmarks.trial import Options
+from cranker.localnet.standin.llama.checkpoint import read_checkpoint
 
 
 def seeds(text: str) -> list[int]:
@@ -54,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-baseline", action="store_true", help="leave out the plain cranker")
     add("--jobs", type=int, default=1, help="cases at once, which then compete for the processor")
     add("--slots", type=int, help="the length of every window")
+    add("--checkpoint", type=Path, metavar="FILE", help="a llama2.c model for `inference`")
     add("--quick", action="store_true", help="a smoke test, too short for its figures to count")
     return parser
 
@@ -69,6 +71,8 @@ def _check(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{path} is not a file in a folder that exists")
     if arguments.plot and arguments.plot.suffix != ".svg":
         raise ValueError("--plot takes a file that ends in .svg")
+    if arguments.checkpoint:
+        read_checkpoint(arguments.checkpoint)
     if arguments.only_other and not arguments.against:
         raise ValueError("--only-other needs --against")
     if arguments.against and arguments.saved:
@@ -86,6 +90,7 @@ def _passes(arguments: argparse.Namespace) -> Iterator[Options]:
         # The plain cranker is only a scale, so one seed of it is enough.
         baseline = not arguments.no_baseline and seed == arguments.seeds[0]
         ours = Options(seed, arguments.slots, arguments.quick, baseline, jobs=arguments.jobs)
+        ours = replace(ours, checkpoint=arguments.checkpoint)
         if not arguments.only_other:
             yield ours
         if arguments.against:

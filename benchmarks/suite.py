@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import crowd, races, soak, speed
+from benchmarks import crowd, inference, races, soak, speed
 from benchmarks.results import Result
 from benchmarks.speed import SpeedCase
 from benchmarks.sprint import Sprint
@@ -23,6 +23,7 @@ GROUPS: dict[str, Sequence[AnyCase]] = {
     "direct": speed.DIRECT_CASES,
     "agave": speed.VALIDATOR_CASES,
     "speed": speed.CASES,
+    "inference": (inference.CASE,),
     "races": races.CASES,
     "scale": (crowd.CASE, soak.CASE),
 }

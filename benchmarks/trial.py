@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from solders.keypair import Keypair
@@ -37,6 +38,7 @@ class Options:
     baseline: bool = True
     python: str | None = None  # of another installation, whose daemon is measured in place of ours
     jobs: int = 1  # cases at once
+    checkpoint: Path | None = None  # for real inference, in place of a seeded model
 
     def fit(self, scene: Scene) -> Scene:
         if self.quick:

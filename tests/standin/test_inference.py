@@ -23,7 +23,7 @@ PROMPT = "a café, 5 €"
 @pytest.mark.parametrize(
     ("shape", "own_classifier", "section_bytes", "sections", "tokens"),
     [
-        (TINY_SHAPE, True, 10**6, 2, 40),
+        (replace(TINY_SHAPE, context_length=80), True, 10**6, 2, 60),
         (TINY_SHAPE, False, 2_000, 6, 20),
         (ModelConfig(12, 7, 3, 6, 2, 300, 48), True, 1_400, 16, 12),
         (ModelConfig(36, 100, 2, 1, 1, 400, 40), False, 50_000, 3, 20),
