@@ -17,6 +17,8 @@ from cranker.model.events import Audited
 from cranker.model.records import Booking
 
 _BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
+# An anchor further ahead of the node would keep every audit from comparing anything.
+_MOST_LAG_SLOTS = 150
 
 
 class TransferKind(StrEnum):
@@ -45,9 +47,9 @@ class Expectation:
 
 
 def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | None:
-    """None if the wallet has no anchor yet."""
+    """None if the wallet has no anchor yet, or one whose slot cannot be true."""
     anchor = db.execute("SELECT * FROM anchors WHERE wallet = ?", (bytes(wallet),)).fetchone()
-    if anchor is None:
+    if anchor is None or int(anchor["slot"]) > slot + _MOST_LAG_SLOTS:
         return None
     slots = range(int(anchor["slot"]) + 1, slot + 1)
     balances = Counter({wallet: int(anchor["balance"]), **dict(unpack(anchor["fuses"]))})
@@ -66,7 +68,7 @@ def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Boo
     return map(read_booking, found)
 
 
-def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Exposure:
+def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range, now: float) -> Exposure:
     """What our transactions could have taken in these slots, beyond what the books say."""
     found = Exposure(wallet)
     for booking in landed(db, wallet, slots):
@@ -75,8 +77,9 @@ def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Exposure:
         found.add_unseen(read_signed(row).order)
     for row in db.execute(
         """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
-        AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap""",
-        {"w": bytes(wallet), "overlap": _BOOKING_OVERLAP_S},
+        AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap
+        AND booked_at <= :now""",
+        {"w": bytes(wallet), "overlap": _BOOKING_OVERLAP_S, "now": now},
     ):
         booking = read_booking(row)
         found.add_unseen(booking.signed.order, -booking.counted_lamports)

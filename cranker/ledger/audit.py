@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -66,9 +66,12 @@ class Auditor:
         slot: int,
         balance_lamports: int,
         fuses: Mapping[Pubkey, int] | None = None,
+        *,
+        read_again: Callable[[], Awaitable[Audited]] | None = None,
     ) -> Audited:
         """Compare balances at one confirmed slot with the books, and explain any difference.
 
+        One reply may be wrong, so balances that differ are replaced by `read_again`.
         After a ChainError, LedgerError or TimeoutError the anchor has not moved: try again later.
         """
         ledger, watch = self._ledger, self._watches[wallet]
@@ -79,6 +82,7 @@ class Auditor:
                 watch.first_slot = slot
             expected = await self._expect(audited, dormant_too=False)
             if expected and differences(audited, expected):
+                audited = await read_again() if read_again else audited
                 expected = await self._expect(audited, dormant_too=True)
             if expected and not expected.slots:
                 return audited
@@ -110,7 +114,7 @@ class Auditor:
         left, transfers = inquiry.differences, inquiry.transfers
 
         exposure = await self._ledger.transact(
-            lambda db: anchors.exposure(db, seen.wallet, expected.slots)
+            lambda db: anchors.exposure(db, seen.wallet, expected.slots, self._ledger.clock())
         )
         blamed = blame(left, exposure, fell_before=watch.fell_short)
         if exposure.wallet_paid:

@@ -44,21 +44,32 @@ def locked(state_dir: Path) -> Iterator[None]:
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """The writer's connection, to a sound ledger of the current format. Hold the lock first."""
+    if (rescued := rescue_path(path)).exists():
+        rescued.rename(_unused_path(path, "replaced") if path.exists() else path)
     if not path.exists():
         _create(path)
     if path.stat().st_size == 0:  # SQLite would take it for a new one, and discard its log
         raise damaged(path, "it is empty")
-    with closing(_connect(path, "mode=rw")) as db:
+    with closing(connect(path, "mode=rw")) as db:
         found = schema.stored_format(db, path)
         verify(db, path)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
         if found < len(schema.STEPS):
-            with _draft(_backup_path(path, found)) as backup:
-                db.backup(backup)
+            copy(db, _unused_path(path, f"format-{found}"))
             schema.migrate(db, found)
         yield db
+
+
+def copy(db: sqlite3.Connection, target: Path) -> None:
+    with _draft(target) as draft:
+        db.backup(draft)
+
+
+def rescue_path(path: Path) -> Path:
+    """Where a daemon whose ledger has gone leaves a copy for the next start."""
+    return path.with_name("ledger.rescued.sqlite3")
 
 
 def verify(db: sqlite3.Connection, path: Path) -> None:
@@ -72,7 +83,7 @@ def read(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
     _refuse_orphaned_log(path)
     if path.stat().st_size == 0:
         raise damaged(path, "it is empty")
-    if not _log_path(path).exists():
+    if not log_path(path).exists():
         # No daemon has it open. Said to be immutable, it needs no log made beside it, so a
         # reader may lack write access. That holds unless a daemon starts meanwhile.
         modified_ns = path.stat().st_mtime_ns
@@ -88,44 +99,35 @@ def read(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
 
 
 def _read(path: Path, options: str, query: Callable[[sqlite3.Connection], T]) -> T:
-    with closing(_connect(path, options)) as db:
+    with closing(connect(path, options)) as db:
         db.execute("BEGIN")
-        found = schema.stored_format(db, path)
-        if found == len(schema.STEPS):
-            return query(db)
-        # An older daemon may still be writing it, so only a private copy is upgraded.
-        with closing(_prepare(sqlite3.connect("", isolation_level=None))) as copy:
-            db.backup(copy)
-            schema.migrate(copy, found)
-            return query(copy)
+        schema.view_as_current(db, schema.stored_format(db, path))
+        return query(db)
 
 
-def _connect(path: Path, options: str) -> sqlite3.Connection:
+def connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{options}"
-    return _prepare(sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_TIMEOUT_S))
-
-
-def _prepare(db: sqlite3.Connection) -> sqlite3.Connection:
+    db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_TIMEOUT_S)
     db.row_factory = sqlite3.Row
     add_exact_arithmetic(db)
     return db
 
 
-def _log_path(path: Path) -> Path:
+def log_path(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
-def _backup_path(path: Path, found: int) -> Path:
+def _unused_path(path: Path, kind: str) -> Path:
     """A name that no earlier backup has."""
-    backup, number = path.with_name(f"ledger.format-{found}.sqlite3"), 1
+    backup, number = path.with_name(f"ledger.{kind}.sqlite3"), 1
     while backup.exists():
         number += 1
-        backup = path.with_name(f"ledger.format-{found}.{number}.sqlite3")
+        backup = path.with_name(f"ledger.{kind}.{number}.sqlite3")
     return backup
 
 
 def _refuse_orphaned_log(path: Path) -> None:
-    log = _log_path(path)
+    log = log_path(path)
     if not path.exists() and log.exists() and log.stat().st_size:
         raise damaged(path, f"it is missing, but its log {log.name} is there")
 
@@ -142,7 +144,7 @@ def _draft(path: Path) -> Iterator[sqlite3.Connection]:
     draft = path.with_name(f"{path.name}.draft")
     draft.unlink(missing_ok=True)
     try:
-        with closing(_connect(draft, "mode=rwc")) as db:
+        with closing(connect(draft, "mode=rwc")) as db:
             yield db
         draft.rename(path)
     finally:

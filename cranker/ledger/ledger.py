@@ -1,6 +1,7 @@
 """The books as the daemon sees them."""
 
 import asyncio
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Self, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.ledger import backoffs, entries, rollup
+from cranker.ledger import backoffs, downtime, entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
 from cranker.ledger.writer import Work, Writer
@@ -38,24 +39,23 @@ class Ledger:
         *,
         clock: Callable[[], float] = time.time,
         retention: Retention = Retention(),  # noqa: B008 (it is frozen)
+        boot: downtime.Boot | None = None,
     ) -> None:
         self.recovered = Recovered()
         self.clock = clock
         self._state_dir = state_dir
         self._emit = emit
         self._retention = retention
+        self._boot = boot or downtime.this_boot(clock())
+        self._redated = False
         self._refusal: str | None = None
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        self._writer = Writer(
-            self._state_dir,
-            lambda db: rollup.step(db, self._retention, self.clock()),
-            self._state_from_thread,
-        )
+        self._writer = Writer(self._state_dir, self._upkeep, self._state_from_thread)
         try:
             await asyncio.wrap_future(self._writer.opened)
-            self.recovered = await self.transact(lambda db: entries.recover(db, self.clock()))
+            self.recovered = await self.transact(self._recover)
         except BaseException:
             await self.__aexit__()
             raise
@@ -119,6 +119,15 @@ class Ledger:
             )
             self._set_state(reason)
             raise LedgerError(reason) from None
+
+    def _recover(self, db: sqlite3.Connection) -> Recovered:
+        downtime.redate(db, self._boot, self.clock())
+        self._redated = True
+        return entries.recover(db, self.clock())
+
+    def _upkeep(self, db: sqlite3.Connection) -> bool:
+        """Nothing is forgotten for its age before that age is known."""
+        return not self._redated or rollup.step(db, self._retention, self.clock())
 
     def _state_from_thread(self, refusal: str | None) -> None:
         with suppress(RuntimeError):  # a write that hung has outlived the loop

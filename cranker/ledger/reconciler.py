@@ -16,7 +16,7 @@ from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.ledger.audit import Auditor
 from cranker.ledger.errors import LedgerError
-from cranker.model.events import Emit, ReserveQuoted
+from cranker.model.events import Audited, Emit, ReserveQuoted
 
 log = structlog.get_logger()
 
@@ -73,27 +73,37 @@ class Reconciler:
         return True
 
     async def _audit(self, wallet: Pubkey) -> bool:
-        fuses = self._fuses[wallet]
         try:
-            try:
-                read = await self._node.accounts(
-                    [wallet, *fuses],
-                    length=0,
-                    commitment="confirmed",
-                    min_slot=self._slot,
-                    one_slot=True,
-                )
-            except ChainError as error:
-                self.streak.failed(error)
-                raise
-            self._slot = read.slot
-            self.streak.worked()
-            balance, *others = (account.lamports if account else 0 for account in read.value)
-            held = dict(zip(fuses, others, strict=True))
-            self._emit(await self._auditor.check(wallet, read.slot, balance, held))
+            seen = await self._read(wallet)
+            audited = await self._auditor.check(
+                wallet,
+                seen.slot,
+                seen.balance_lamports,
+                seen.fuses,
+                read_again=lambda: self._read(wallet),
+            )
         except (ChainError, LedgerError, TimeoutError) as error:
             log.info(
                 "audit_postponed", wallet=wallet, cause=str(error) or "statuses cannot be read"
             )
             return False
+        self._slot = max(self._slot, audited.slot)
+        self._emit(audited)
         return True
+
+    async def _read(self, wallet: Pubkey) -> Audited:
+        fuses = self._fuses[wallet]
+        try:
+            read = await self._node.accounts(
+                [wallet, *fuses],
+                length=0,
+                commitment="confirmed",
+                min_slot=self._slot,
+                one_slot=True,
+            )
+        except ChainError as error:
+            self.streak.failed(error)
+            raise
+        self.streak.worked()
+        balance, *others = (account.lamports if account else 0 for account in read.value)
+        return Audited(wallet, read.slot, balance, fuses=dict(zip(fuses, others, strict=True)))

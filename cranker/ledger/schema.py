@@ -1,6 +1,7 @@
 """The ledger's format, and the steps that lead from each format to the next."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from cranker.ledger.errors import LedgerError, damaged
@@ -80,6 +81,29 @@ def stored_format(db: sqlite3.Connection, path: Path) -> int:
             f"{len(STEPS)}; upgrade cranker, or restore the backup made before the upgrade"
         )
     return found
+
+
+def view_as_current(db: sqlite3.Connection, found: int) -> None:
+    """For a reader: temporary views give an older format the tables and columns of this one.
+
+    An older daemon may still be writing it, so it cannot be upgraded. What it lacks reads as NULL.
+    """
+    if found == len(STEPS):
+        return
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as current:
+        migrate(current, 0)
+        for (table,) in current.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            wanted, stored = _columns(current, table), _columns(db, table)
+            if wanted != stored:
+                columns = ", ".join(
+                    name if name in stored else f"NULL AS {name}" for name in wanted
+                )
+                source = f"FROM main.{table}" if stored else "WHERE 0"
+                db.execute(f"CREATE TEMP VIEW {table} AS SELECT {columns} {source}")
+
+
+def _columns(db: sqlite3.Connection, table: str) -> list[str]:
+    return [row[1] for row in db.execute(f"PRAGMA main.table_info({table})")]
 
 
 def migrate(db: sqlite3.Connection, found: int) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cranker.ledger import database, entries
+from cranker.ledger import custody, database, entries
 from cranker.ledger.errors import LedgerError, explain
 
 T = TypeVar("T")
@@ -53,7 +53,6 @@ class Writer:
         self._jobs: deque[_Job] = deque()
         self._refusal: str | None = None
         self._closing = False
-        self._inode = 0
         # A daemon thread, so that a hung disk cannot keep the process from exiting.
         threading.Thread(target=self._run, name="ledger", daemon=True).start()
 
@@ -95,8 +94,7 @@ class Writer:
             with ExitStack() as stack:
                 try:
                     stack.enter_context(database.locked(self.path.parent))
-                    db = stack.enter_context(database.opened(self.path))
-                    self._inode = self.path.stat().st_ino
+                    db, self._custody = stack.enter_context(custody.guarded(self.path))
                     self._probe(db)
                 except Exception as error:
                     self.opened.set_exception(explain(error, self.path))
@@ -123,10 +121,12 @@ class Writer:
                 group = self._take(size)
             try:
                 if self._refusal:
+                    self._custody.check()
                     database.verify(db, self.path)  # first, as writing could spread damage
                     self._probe(db)
                 self._write(db, group)
                 group = []
+                self._custody.checkpoint_if_due()
                 if not closing and time.monotonic() >= upkeep_at:
                     (more,) = self._commit(db, [self._upkeep])
                     upkeep_at = time.monotonic() + (UPKEEP_BUSY_S if more else UPKEEP_IDLE_S)
@@ -152,11 +152,8 @@ class Writer:
                     job.result.set_result(value)
 
     def _commit(self, db: sqlite3.Connection, works: Sequence[Work[Any]]) -> list[Any]:
-        # SQLite would go on writing to a file that no later start can find.
-        if not self.path.exists() or self.path.stat().st_ino != self._inode:
-            raise LedgerError(
-                f"the ledger {self.path} was moved, deleted or replaced; put it back, or restart"
-            )
+        self._custody.check()
+        self._custody.committed()
         with db:
             db.execute("BEGIN IMMEDIATE")
             return [work(db) for work in works]

@@ -5,12 +5,14 @@ from solders.signature import Signature
 
 from cranker.ledger import rollup
 from cranker.ledger.audit import Auditor
+from cranker.ledger.downtime import Boot
 from cranker.ledger.ledger import Ledger
 from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 
 HOUR = 3600
 DAY = 24 * HOUR
 NOON = 1_767_268_800.0  # 2026-01-01T12:00:00Z
+BOOT = Boot("first", NOON - DAY)
 U64_MAX = 2**64 - 1
 
 
@@ -63,7 +65,7 @@ class Clock:
 
 def open_ledger(folder, clock=None, events=None, **options):
     events = [] if events is None else events
-    return Ledger(folder, events.append, clock=clock or Clock(), **options)
+    return Ledger(folder, events.append, clock=clock or Clock(), **{"boot": BOOT} | options)
 
 
 async def enter(ledger, *bookings):

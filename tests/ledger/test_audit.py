@@ -261,3 +261,21 @@ async def test_a_check_is_written_whole_or_not_at_all(ledger, auditor, chain, tm
         await auditor.check(WALLET, 110, chain.balance)
     assert len(chain.fetched) == 2
     assert read_report(tmp_path) == before
+
+
+async def test_an_anchor_at_an_impossible_slot_is_replaced(ledger, chain):
+    chain.list_error = RpcError("no history", -32011)
+    auditor = auditor_of(ledger, chain)
+    await auditor.check(WALLET, 10_000_100, START)
+    await auditor.check(WALLET, 100, START)
+    await enter(ledger, booked(1))
+    assert (await auditor.check(WALLET, 110, START - 5_000)).unpaid_lamports == 20_000
+
+
+@pytest.mark.parametrize(("slot", "balance"), [(130, START), (110, 0)])
+async def test_one_wrong_reply_is_never_recorded(ledger, auditor, tmp_path, slot, balance):
+    await enter(ledger, booked(1, slot=120))
+    true = Audited(WALLET, 131, START + 15_000)
+    audited = await auditor.check(WALLET, slot, balance, read_again=lambda: asyncio.sleep(0, true))
+    assert audited == true
+    assert read_report(tmp_path).total.unexplained_lamports == 0

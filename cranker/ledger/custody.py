@@ -1,0 +1,110 @@
+"""Notices when the open ledger is moved, deleted or overwritten, and keeps a restart possible.
+
+SQLite would go on writing to a file that no later start can find, or would mix its log into a
+copy that the log does not belong to. So the file changes only in our own checkpoints, and is
+compared with how the last one left it before every commit.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from cranker.ledger import database
+from cranker.ledger.errors import LedgerError
+
+_COMMITS_PER_CHECKPOINT = 128  # about 4 MB of log
+_HEAD_BYTES = 128 * 1024  # holds the root of every table, so no other version has the same
+
+
+class Custody:
+    def __init__(
+        self, db: sqlite3.Connection, reader: sqlite3.Connection, path: Path, descriptor: int
+    ) -> None:
+        self.overwritten = False
+        self._db, self._reader, self._path, self._descriptor = db, reader, path, descriptor
+        self._rescued = False
+        db.execute("PRAGMA wal_autocheckpoint = 0")
+        self._version = self._data_version()  # first: only a read opens a new log
+        self._checkpoint("PASSIVE")
+
+    def check(self) -> None:
+        """Raises a LedgerError unless the file is where and how we left it."""
+        path = self._path
+        if self.overwritten or self._read_head() != self._head:
+            self._set_log_aside()
+            raise LedgerError(
+                f"the ledger {path} was overwritten while in use; "
+                "restart to go on from the copy that is there now"
+            )
+        if not path.exists() or not os.path.samestat(path.stat(), os.fstat(self._descriptor)):
+            self._rescue()
+            if path.exists():
+                cure = "restart to go on from the one that is there now"
+            elif database.rescue_path(path).exists():
+                cure = "put it back, or restart to go on from a copy that has been saved"
+            else:
+                cure = "put it back, or restart to begin new books"
+            raise LedgerError(f"the ledger {path} was moved, deleted or replaced; {cure}")
+        if self._rescued:
+            database.rescue_path(path).unlink(missing_ok=True)
+            self._rescued = False
+        if self._data_version() != self._version:
+            raise LedgerError(f"another program has written to the ledger {path}; restart")
+
+    def committed(self) -> None:
+        self._commits += 1
+
+    def checkpoint_if_due(self) -> None:
+        if self._commits >= _COMMITS_PER_CHECKPOINT:
+            self.check()
+            self._checkpoint("PASSIVE")
+
+    def _checkpoint(self, mode: str) -> None:
+        self._reader.rollback()
+        try:
+            self._db.execute(f"PRAGMA wal_checkpoint({mode})")
+        finally:
+            self._commits, self._head = 0, self._read_head()
+            # An open read keeps other programs from making checkpoints.
+            self._reader.execute("BEGIN")
+            self._reader.execute("PRAGMA user_version").fetchall()
+
+    def _read_head(self) -> tuple[int, bytes]:
+        return os.fstat(self._descriptor).st_size, os.pread(self._descriptor, _HEAD_BYTES, 0)
+
+    def _data_version(self) -> int:
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def _set_log_aside(self) -> None:
+        if not self.overwritten:
+            self.overwritten, log = True, database.log_path(self._path)
+            with suppress(FileNotFoundError):
+                log.rename(log.with_name(f"{log.name}.old"))
+                self._path.with_name(f"{self._path.name}-shm").unlink()
+
+    def _rescue(self) -> None:
+        """Empty the log into the file, wherever that is now, and copy it while it is still open."""
+        self._checkpoint("TRUNCATE")
+        if not self._rescued:
+            with suppress(OSError, sqlite3.Error):  # the folder may be gone too
+                database.copy(self._db, database.rescue_path(self._path))
+                self._rescued = True
+
+
+@contextmanager
+def guarded(path: Path) -> Iterator[tuple[sqlite3.Connection, Custody]]:
+    """The writer's connection, and the custody of its file."""
+    with ExitStack() as last, database.opened(path) as db:
+        # Closing any descriptor of a file drops SQLite's locks on it.
+        file = last.enter_context(path.open("rb", buffering=0))
+        with closing(database.connect(path, "mode=ro")) as reader:
+            custody = Custody(db, reader, path, file.fileno())
+            try:
+                yield db, custody
+            finally:
+                with suppress(LedgerError, OSError, sqlite3.Error):
+                    custody.check()
+                if custody.overwritten:
+                    db.close()  # only the last connection to close empties the log into the file

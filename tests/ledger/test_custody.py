@@ -1,0 +1,93 @@
+"""What operators do to a ledger in use, and whether the daemon's advice then works."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cranker.ledger import custody
+from cranker.ledger.database import ledger_path
+from cranker.ledger.ledger import LedgerError
+from cranker.ledger.reports import read_report
+from tests.ledger.samples import booked, enter, open_ledger, signed
+
+BACKED_UP, ALL = 50, 400
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(statement).fetchall()
+
+
+def restore_through_sqlite(path, backup):
+    with closing(sqlite3.connect(backup)) as source, closing(sqlite3.connect(path)) as target:
+        source.backup(target)
+
+
+async def fill(ledger, backup):
+    await enter(ledger, *map(booked, range(BACKED_UP)))
+    sql(ledger_path(backup.parent / "state"), f"VACUUM INTO '{backup}'")
+    for start in range(BACKED_UP, ALL, 50):
+        await enter(ledger, *map(booked, range(start, start + 50)))
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize(
+    ("mishap", "said", "kept"),
+    [
+        (lambda path, backup: shutil.copy(backup, path), "overwritten", BACKED_UP),
+        (lambda path, backup: shutil.copy2(backup, path), "overwritten", BACKED_UP),
+        (lambda path, backup: backup.rename(path), "the one that is there now", BACKED_UP),
+        (restore_through_sqlite, "another program has written", BACKED_UP),
+        (lambda path, backup: path.rename(backup), "a copy that has been saved", ALL),
+        (lambda path, _: path.unlink(), "a copy that has been saved", ALL),
+        (lambda path, _: [f.unlink() for f in path.parent.glob("*.sqlite3*")], "saved", ALL),
+        (lambda path, _: shutil.rmtree(path.parent), "new books", 0),
+    ],
+)
+async def test_writing_stops_and_a_restart_works(tmp_path, monkeypatch, mishap, said, kept, killed):
+    monkeypatch.setattr(custody, "_COMMITS_PER_CHECKPOINT", 10**6)
+    state, backup = tmp_path / "state", tmp_path / "backup"
+    async with open_ledger(state) as ledger:
+        await fill(ledger, backup)
+        mishap(ledger_path(state), backup)
+        with pytest.raises(LedgerError, match=said):
+            await ledger.journal([signed(ALL)])
+        if killed and state.exists():
+            state = shutil.copytree(state, tmp_path / "as a kill leaves it")
+    async with open_ledger(state) as ledger:
+        await enter(ledger, booked(ALL))
+    assert read_report(state).total.turns_won == kept + 1
+
+
+async def test_a_ledger_that_was_moved_is_whole_where_it_went(tmp_path):
+    state, elsewhere = tmp_path / "state", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    async with open_ledger(state) as ledger:
+        await fill(ledger, tmp_path / "backup")
+        ledger_path(state).rename(ledger_path(elsewhere))
+    assert read_report(elsewhere).total.turns_won == ALL
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [os.utime, lambda path: path.chmod(0o600), lambda path: sql(path, "PRAGMA wal_checkpoint")],
+)
+async def test_what_changes_nothing_stops_nothing(tmp_path, monkeypatch, harmless):
+    monkeypatch.setattr(custody, "_COMMITS_PER_CHECKPOINT", 3)
+    async with open_ledger(tmp_path) as ledger:
+        for nonce in range(10):
+            await enter(ledger, booked(nonce))
+            harmless(ledger_path(tmp_path))
+    assert read_report(tmp_path).total.turns_won == 10
+    assert sorted(f.name for f in tmp_path.iterdir()) == ["ledger.lock", "ledger.sqlite3"]
+
+
+async def test_the_log_is_used_again_and_does_not_grow(tmp_path, monkeypatch):
+    monkeypatch.setattr(custody, "_COMMITS_PER_CHECKPOINT", 8)
+    async with open_ledger(tmp_path) as ledger:
+        for nonce in range(100):
+            await enter(ledger, booked(nonce))
+        assert (tmp_path / "ledger.sqlite3-wal").stat().st_size < 2**20
