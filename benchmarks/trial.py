@@ -1,6 +1,7 @@
 """What every case does: start a cluster and daemons, watch a window of slots, check the books."""
 
 import asyncio
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -83,7 +84,7 @@ class Trial:
         """Returns as soon as the process exists. `variables` are its only other settings."""
         with tempfile.TemporaryDirectory(prefix="cranker-benchmark-") as folder:
             daemon = kind(net, wallets, folder, **self.options.settings(variables))
-            daemon.python = self.options.python or daemon.python
+            daemon.python = self.options.python or sys.executable
             if isinstance(net, Agave):
                 net.daemon = daemon
             try:

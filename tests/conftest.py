@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cranker.localnet.handle import Localnet
+from tests.support.forks import ForkedLocalnet
 
 # Seeded and untimed, so that a busy machine gives the same result as an idle one.
 settings.register_profile(
@@ -18,7 +18,7 @@ settings.load_profile("steady")
 async def localnet(request):
     """A cluster with 80 ms slots. `@pytest.mark.localnet(slot_s=0.2)` overrides its profile."""
     marker = request.node.get_closest_marker("localnet")
-    async with Localnet("fast", **(marker.kwargs if marker else {})) as net:
+    async with ForkedLocalnet("fast", **(marker.kwargs if marker else {})) as net:
         yield net
 
 

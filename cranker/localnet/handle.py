@@ -62,13 +62,7 @@ class Localnet:
             ours, theirs = socket.socketpair()
             stack.callback(ours.close)
             with theirs:
-                # A session of its own keeps Ctrl-C from ending it before its clients.
-                self._process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-m", "cranker.localnet.process", str(theirs.fileno())),
-                    pass_fds=[theirs.fileno()],
-                    stdin=asyncio.subprocess.DEVNULL,
-                    start_new_session=True,
-                )
+                self._process = await self._spawn(theirs)
             stack.push_async_callback(self._end_process)
             self.pid = self._process.pid
             reader, self._writer = await asyncio.open_connection(sock=ours)
@@ -259,6 +253,15 @@ class Localnet:
             for reply in self._pending.values():
                 if not reply.done():
                     reply.set_exception(LocalnetError("the localnet has stopped"))
+
+    async def _spawn(self, control: socket.socket) -> asyncio.subprocess.Process:
+        # A session of its own keeps Ctrl-C from ending it before its clients.
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "cranker.localnet.process", str(control.fileno())),
+            pass_fds=[control.fileno()],
+            stdin=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     async def _end_process(self) -> None:
         with suppress(ProcessLookupError):

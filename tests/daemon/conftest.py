@@ -1,13 +1,13 @@
 import pytest
 
-from cranker.localnet.handle import Localnet
 from tests.daemon.scene import PROFILE, Scene
+from tests.support.forks import ForkedLocalnet
 
 
 @pytest.fixture
 async def scene(request, tmp_path):
     marker = request.node.get_closest_marker("localnet")
-    async with Localnet("fast", **PROFILE | (marker.kwargs if marker else {})) as net:
+    async with ForkedLocalnet("fast", **PROFILE | (marker.kwargs if marker else {})) as net:
         scene = Scene(net, await net.new_wallet(), tmp_path)
         yield scene
         for daemon in scene.daemons:

@@ -9,6 +9,7 @@ from pathlib import Path
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forks import fork
 from tests.support.waiting import until
 
 TOTALS = ("turns_won", "rewards_lamports", "fees_lamports", "tips_lamports", "profit_lamports")
@@ -37,7 +38,7 @@ class Daemon:
             "metrics_addr": "127.0.0.1:0",
         } | variables
         self.extra_environment = {}
-        self.python = sys.executable  # another installation's runs that version
+        self.python = None  # an interpreter to start afresh, in place of a fork
         self.process = None
         self.output = ""  # of every start
         self.logs = []  # of the latest start
@@ -129,14 +130,17 @@ class Daemon:
         return {key: report[key] for key in TOTALS}
 
     async def _spawn(self, *arguments, stderr):
+        place = {"env": self.environment(), "cwd": self.folder}
+        streams = {"stdout": asyncio.subprocess.PIPE, "stderr": stderr}
+        # A library may read a variable when it is imported, which a fork does not do again.
+        if self.python is None and not self.extra_environment:
+            return await fork("cranker", *arguments, **place, **streams)
         return await asyncio.create_subprocess_exec(
-            *(self.python, "-m", "cranker", *arguments),
-            env=self.environment(),
-            cwd=self.folder,
+            *(self.python or sys.executable, "-m", "cranker", *arguments),
             stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=stderr,
             limit=2**20,
+            **place,
+            **streams,
         )
 
     async def _read(self, stream):

@@ -1,0 +1,76 @@
+"""Imports the product once, and then forks a process for each `python -m` that it is asked for.
+
+Standard input is a socket. A request brings four descriptors: the process's three standard
+streams, and a pipe that is told its id and then its exit code.
+"""
+
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+from importlib import import_module
+
+from cranker.cli import COMMANDS
+
+_IMPORTED = (
+    *(f"cranker.cli.{name}" for name in COMMANDS),
+    "cranker.service",
+    "cranker.localnet.control",
+    "uvloop",
+)
+_MOST_REQUEST_BYTES = 2**17
+
+
+def _serve():
+    """Returns only in a forked process, with what it is to run."""
+    with socket.socket(fileno=os.dup(0)) as requests:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        while True:
+            request, descriptors, *_ = socket.recv_fds(requests, _MOST_REQUEST_BYTES, 4)
+            if not request:
+                os._exit(0)
+            if os.fork() == 0:
+                break
+            _close(descriptors)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    *streams, status = descriptors
+    if pid := os.fork():
+        _close([0, *streams])
+        _report(pid, status)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    _close(descriptors)
+    return json.loads(request)
+
+
+def _report(pid, status):
+    try:
+        os.write(status, b"%d\n" % pid)
+        os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def _close(descriptors):
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _run(module, arguments, environment, folder):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv[1:] = arguments
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    for name in _IMPORTED:
+        import_module(name)
+    assert threading.active_count() == 1, "an import started a thread, which a fork would lose"
+    gc.freeze()
+    _run(**_serve())
