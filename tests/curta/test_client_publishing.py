@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -6,6 +7,8 @@ from cranker import curta
 from cranker.curta.client import Client, Declined, Refused
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.spending import Spender
+from cranker.localnet.standin.llama.packing import pack
+from cranker.localnet.standin.llama.seeded import TINY_SHAPE, random_checkpoint
 from tests.support.publishing import model_files
 
 
@@ -121,3 +124,15 @@ async def test_a_model_that_would_not_seal_costs_nothing(localnet, connection, c
 
     await localnet.wait_slots(3)
     assert [await localnet.balance(each) for each in (publisher, poor)] == [before, 50_000_000]
+
+
+async def test_a_large_vocabulary_is_sealed_in_the_transactions_that_were_quoted(
+    localnet, client, costs
+):
+    weights = pack(random_checkpoint(replace(TINY_SHAPE, vocab_size=3_000)))
+    files = {"config": weights.config, "weights_hash": weights.weights_hash}
+    publisher = await localnet.new_wallet()
+    before = await localnet.balance(publisher)
+    await client.publish_model(publisher, name="words", sections=weights.sections, **files)
+    [cost] = costs
+    assert before - await localnet.balance(publisher) <= cost.total

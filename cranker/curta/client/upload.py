@@ -26,6 +26,7 @@ CHUNK_BYTES = 800
 BITMAP_OFFSET = 64
 
 _SEAL_STEP_BYTES = 65_536
+_SEAL_STEP_ENTRIES = 512  # of the tokenizer, in section zero
 
 
 def check_lengths(lengths: Sequence[int]) -> None:
@@ -55,6 +56,7 @@ class Upload:
         self.publisher = publisher
         self.sections = sections
         self.royalty = royalty
+        self._vocab_size = config.vocab_size
         # Changing this would strand every upload that is under way. The royalty is left out,
         # since it can be set later.
         identity = ["curta model 1", str(program_id), name.encode().hex(), weights_hash.hex()]
@@ -126,15 +128,17 @@ class Upload:
         return Draft(writes, [self.publisher])
 
     def seal_steps(self, model: Model | None) -> Iterator[Instruction]:
-        """The steps that the hashing still needs. The tokenizer's check may need more."""
+        """The steps that are likely left. The protocol does not fix their order; simulate them."""
         step, section, offset = (
             (model.seal_step, model.seal_section, model.seal_offset) if model else (0, 0, 0)
         )
+        entries_left = self._vocab_size - (model.tokenizer_cursor if model else 0)
         # A program that has hashed everything may still be checking the tokenizer.
         section = section if section < len(self.sections) else 0
         for number in range(section, len(self.sections)):
             left = len(self.sections[number]) - (offset if number == section else 0)
-            for _ in range(max(1, -(-left // _SEAL_STEP_BYTES))):
+            checks = -(-entries_left // _SEAL_STEP_ENTRIES) if number == 0 else 0
+            for _ in range(max(1, checks, -(-left // _SEAL_STEP_BYTES))):
                 yield build.seal_model_instruction(
                     self.program_id,
                     publisher=self.publisher.pubkey(),

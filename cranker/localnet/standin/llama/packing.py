@@ -6,13 +6,11 @@ from array import array
 from collections.abc import Iterator
 from itertools import accumulate
 
-from cranker import curta
-from cranker.curta.accounts import MAX_ACCOUNT_BYTES
+from cranker.curta.accounts import MAX_SECTIONS
 from cranker.localnet.standin.llama.checkpoint import Checkpoint
 from cranker.localnet.standin.weights import ModelWeights
 
-MAX_SECTION_BYTES = MAX_ACCOUNT_BYTES - curta.WEIGHTS_HEADER_BYTES
-
+_SECTION_BYTES = 2**20  # small, since LiteSVM copies a whole section for each write and turn
 _TAG = b"STLLAMA2"
 _LAYER = ("attention_norm", "query", "key", "value", "output", "feed_norm", "gate", "up", "down")
 _BIAS = 2**15
@@ -20,10 +18,13 @@ _MAX_SHIFT = 40
 _Q30 = 2**30
 
 
-def pack(checkpoint: Checkpoint, section_bytes: int = MAX_SECTION_BYTES) -> ModelWeights:
-    """Each matrix section holds as many whole rows as fit in `section_bytes`."""
+def pack(checkpoint: Checkpoint, section_bytes: int = _SECTION_BYTES) -> ModelWeights:
+    """A matrix section holds the whole rows that fit in `section_bytes`, or more if it must."""
+    rows = list(map(_quantized, _rows_in_order_of_use(checkpoint)))
+    least_bytes = sum(map(len, rows)) // (MAX_SECTIONS - 1) + max(map(len, rows))
+    section_bytes = max(section_bytes, least_bytes)
     sections = [bytearray()]
-    for row in map(_quantized, _rows_in_order_of_use(checkpoint)):
+    for row in rows:
         if sections[-1] and len(sections[-1]) + len(row) > section_bytes:
             sections.append(bytearray())
         sections[-1] += row
