@@ -10,11 +10,11 @@ import structlog
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.bundles import BundleEngine
-from cranker.chain.errors import ChainError, WrongCluster
+from cranker.chain.errors import WrongCluster
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
+from cranker.chain.retries import patiently
 from cranker.curta import config_address
 from cranker.driver import Driver, Observer
 from cranker.engine.engine import Engine
@@ -92,23 +92,18 @@ class _Service:
     async def open(self, stack: AsyncExitStack) -> None:
         settings, emit, program_id = self._settings, self._driver.emit, self._settings.program_id
         node = self._node = Node(
-            settings.rpc_urls,
+            settings.rpc_access,
             request_rate=settings.rpc_rate,
             send_rate=settings.send_rate,
             observe=self._called,
             genesis=await self._ledger.genesis_hash(),
         )
         await stack.enter_async_context(node)
-        bundles = None
-        if settings.bundle_url:
-            bundles = BundleEngine(
-                settings.bundle_url.get_secret_value(),
-                key=settings.bundle_key.get_secret_value() if settings.bundle_key else None,
-                rate=settings.bundle_rate,
-                observe=self._called,
-            )
+        if bundles := settings.bundle_engine(self._called):
             await stack.enter_async_context(bundles)
-        self._subscriptions = Subscriptions(settings.ws_urls, self._called, admits=node.admits)
+        self._subscriptions = Subscriptions(
+            settings.ws_access, self._called, admits=node.admits, believes=node.believes
+        )
         self._telemetry = Telemetry(
             self.snapshot, node, self._subscriptions, dry_run=settings.dry_run
         )
@@ -215,29 +210,29 @@ class _Service:
 
     async def _bind(self) -> None:
         """Wait for a node, then make sure of the cluster and the program before anything else."""
-        program_id, retry_s = self._settings.program_id, 0.5
-        while True:
-            try:
-                genesis_hash = await self._node.genesis_hash()
-                addresses = [program_id, config_address(program_id)]
-                program, config = (await self._node.accounts(addresses, length=0)).value
-                break
-            except WrongCluster as error:
-                raise SettingsError(
-                    f"CRANKER_RPC_URL is not on the cluster of the ledger in CRANKER_STATE_DIR "
-                    f"({error}); correct the URL, or give this cluster a state folder of its own"
-                ) from None
-            except ChainError as error:
-                self._telemetry.scan_failed(str(error))
-                await asyncio.sleep(retry_s)
-                retry_s = min(_MAX_CONNECT_RETRY_S, retry_s * 2)
+        program_id = self._settings.program_id
+        try:
+            read = await patiently(
+                lambda: self._node.accounts([program_id, config_address(program_id)], length=0),
+                attempts=None,
+                first_s=0.5,
+                longest_s=_MAX_CONNECT_RETRY_S,
+                when=lambda error: not isinstance(error, WrongCluster),
+                failed=self._telemetry.scan_failed,
+            )
+        except WrongCluster as error:
+            raise SettingsError(
+                f"CRANKER_RPC_URL is not on the cluster of the ledger in CRANKER_STATE_DIR "
+                f"({error}); correct the URL, or give this cluster a state folder of its own"
+            ) from None
+        program, config = read.value
         if program is None or not program.executable:
             raise SettingsError(NOT_A_PROGRAM)
         if config is None or config.owner != program_id:
             raise SettingsError(
                 "CRANKER_PROGRAM_ID is a program with no curta Config account; give curta's address"
             )
-        await self._ledger.bind(genesis_hash, program_id)
+        await self._ledger.bind(await self._node.genesis_hash(), program_id)
 
     async def _book_what_resolves(self) -> None:
         with suppress(TimeoutError):
@@ -257,6 +252,7 @@ class _Service:
                 self._ledger.remember(backoff)
             case actions.Watch(addresses):
                 self._tracker.watch(addresses)
+                self._scanner.watching(bool(addresses))
                 if self._settings.direct and not self._settings.dry_run:
                     self._direct.want(bool(addresses))
             case actions.WantPlan():

@@ -57,7 +57,7 @@ async def sweep(
     async with (
         Ledger(settings.state_dir, lambda _: None) as ledger,
         Node(
-            settings.rpc_urls,
+            settings.rpc_access,
             request_rate=settings.rpc_rate,
             send_rate=settings.send_rate,
             genesis=await ledger.genesis_hash(),

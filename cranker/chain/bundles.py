@@ -1,8 +1,8 @@
 """A Jito block engine: takes up to five transactions, which land in order or not at all."""
 
-import asyncio
 from base64 import b64encode
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Self, TypeVar
 from urllib.parse import urlsplit
@@ -10,11 +10,14 @@ from urllib.parse import urlsplit
 from solders.pubkey import Pubkey
 
 from cranker.chain import parsing
+from cranker.chain.access import Access
 from cranker.chain.errors import BadReply, ChainError, RateLimited, Unavailable
+from cranker.chain.pauses import waking_timeout
 from cranker.chain.rates import RateLimit, paced_interval_s
+from cranker.chain.refusals import result_name
 from cranker.chain.replies import CallMade
-from cranker.chain.secrets import endpoint_label, hide, hide_url
-from cranker.chain.transport import Request, open_session, post, result_name
+from cranker.chain.secrets import endpoint_label
+from cranker.chain.transport import Request, open_session, post
 
 T = TypeVar("T")
 
@@ -30,20 +33,24 @@ class BundleEngine:
         url: str,
         *,
         key: str | None = None,
+        proxy: str | None = None,
         rate: float,
         observe: Callable[[CallMade], None] | None = None,
     ) -> None:
         # People paste the address of the bundles method as often as the base.
         parts = urlsplit(url)
         path = parts.path.rstrip("/").removesuffix("/bundles").removesuffix(_API_PATH)
-        self._base = parts._replace(path=path)
-        self._headers = {"x-jito-auth": key} if key else None
+        headers = {"x-jito-auth": key} if key else {}
+        self._routes = {
+            route: Access(
+                parts._replace(path=f"{path}{_API_PATH}/{route}").geturl(), headers, proxy
+            )
+            for route in ("bundles", "getTipAccounts")
+        }
         self._limit = RateLimit(rate, least=1)
         self._observe = observe
         self._tip_accounts: tuple[Pubkey, ...] = ()
         self.label = endpoint_label(url)
-        hide_url(self._base.geturl())
-        hide(key or "")
 
     async def __aenter__(self) -> Self:
         self._session = open_session()
@@ -60,7 +67,9 @@ class BundleEngine:
     async def send(self, wires: Sequence[bytes]) -> None:
         """Returning means only that the engine has the bundle."""
         params = [[b64encode(wire).decode() for wire in wires], {"encoding": "base64"}]
-        await self._call("bundles", Request("sendBundle", params, _bundle_id))
+        await self._call(
+            "bundles", Request("sendBundle", params, partial(parsing.decoded, shape=str))
+        )
 
     async def tip_accounts(self) -> tuple[Pubkey, ...]:
         if not self._tip_accounts:
@@ -73,11 +82,10 @@ class BundleEngine:
         if (wait_s := self._limit.wait_s(started_at)) > 0:
             raise RateLimited(f"{self.label}: its rate limit leaves no room", wait_s)
         self._limit.start(started_at)
-        url = self._base._replace(path=f"{self._base.path}{_API_PATH}/{route}").geturl()
         result = "abandoned"
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
-                value = await post(self._session, url, request, self._headers)
+            async with waking_timeout(_TIMEOUT_S):
+                value = await post(self._session, self._routes[route], request)
         except TimeoutError:
             result = "timeout"
             raise Unavailable(f"{self.label}: no answer in time") from None
@@ -99,14 +107,8 @@ class BundleEngine:
                 self._observe(CallMade(self.label, request.method, result, seconds))
 
 
-def _bundle_id(result: object) -> str:
-    if not isinstance(result, str):
-        raise BadReply("the reply holds no bundle id")
-    return result
-
-
 def _tip_accounts(result: object) -> tuple[Pubkey, ...]:
-    accounts = tuple(map(parsing.address, parsing.items(result, "the list of tip accounts")))
+    accounts = tuple(parsing.decoded(result, list[Pubkey]))
     if not accounts:
         raise BadReply("the engine names no tip account")
     return accounts

@@ -11,22 +11,37 @@ import aiohttp
 import structlog
 from solders.hash import Hash
 
-from cranker.chain.errors import BadReply, Behind, ChainError, RateLimited, RpcError, Unavailable
-from cranker.chain.rates import Allowance
+from cranker.chain.access import Access
+from cranker.chain.errors import (
+    BadReply,
+    Behind,
+    ChainError,
+    Interrupted,
+    QuotaSpent,
+    RateLimited,
+    RpcError,
+    Unavailable,
+)
+from cranker.chain.pauses import Pauses
+from cranker.chain.rates import SEND_METHOD, Allowance
+from cranker.chain.refusals import result_name
 from cranker.chain.replies import CallMade, EndpointView
-from cranker.chain.transport import Request, post, result_name
+from cranker.chain.slots import Motion, SlotClock
+from cranker.chain.transport import Request, post
+from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")
 
-SEND_METHOD = "sendTransaction"
 MAX_REQUESTS_IN_FLIGHT = 128  # for each endpoint, sends and reads apart
 
 _SICK_AFTER_FAILURES = 2  # one dropped connection is ordinary
 _SICK_AFTER_REFUSED_METHODS = 4  # with no answer between them: a spent or revoked key
 LAGGING_SLOTS = 4
 _SLOW_S = 0.25
-_LONGEST_REST_S = 30.0
-_LONGEST_RETRY_S = 1.0
+_FIRST_REST_S, _LONGEST_REST_S = 0.25, 30.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
+_ASK_TIMEOUT_S = 4.0
+_LOG_THROTTLING_S = 600.0
 _SHUN_METHOD_S = 60.0
 _ASK_FINALIZED_S = 600.0
 
@@ -36,10 +51,11 @@ log = structlog.get_logger()
 class Endpoint:
     def __init__(
         self,
-        url: str,
+        access: Access,
         label: str,
         session: aiohttp.ClientSession,
         allowance: Allowance,
+        pauses: Pauses,
         observe: Callable[[CallMade], None] | None,
     ) -> None:
         self.label = label
@@ -53,11 +69,17 @@ class Endpoint:
         self.slot: int | None = None
         self.slot_seen_at = -math.inf
         self.lag_slots = 0
-        self._url = url
+        self.clock = SlotClock()
+        self.doubted_slot: int | None = None
+        self.skipped_slots: int | None = None  # its slot less its block height
+        self._motion = Motion()
+        self._access = access
+        self._pauses = pauses
         self._session = session
         self._observe = observe
         self._latency_s: float | None = None
-        self._rest_s = 0.0
+        self._rests = 0  # in a row
+        self._throttling_logged_at = -math.inf
         self._failed_at = -math.inf
         self._tried_at = {False: -math.inf, True: -math.inf}  # by whether it was a send
         self._in_flight = {False: 0, True: 0}
@@ -67,7 +89,7 @@ class Endpoint:
 
     @property
     def healthy(self) -> bool:
-        return self.admitted and self.failures < _SICK_AFTER_FAILURES
+        return self.admitted and self.failures < _SICK_AFTER_FAILURES and not self._motion.still
 
     def view(self) -> EndpointView:
         return EndpointView(
@@ -86,6 +108,21 @@ class Endpoint:
         """Whether it has lately answered this method with an error."""
         return now < self._shunned_until.get(method, -math.inf)
 
+    def shun(self, method: str, now: float) -> None:
+        self._shunned_until[method] = now + _SHUN_METHOD_S
+
+    def reached(self, slot: int, asked_at: float) -> None:
+        """Take note of a slot that has been vetted."""
+        now, was_still = monotonic(), self._motion.still
+        self.clock.advance(slot, now)
+        self._motion.saw(slot, asked_at, now)
+        if self._motion.still:
+            self.problem = f"it answers, but stands still at slot {slot}"
+            if not was_still:
+                log.warning("endpoint_down", endpoint=self.label, problem=self.problem)
+        elif was_still and self.healthy:
+            log.info("endpoint_back", endpoint=self.label)
+
     def rank(self, method: str, now: float) -> tuple[int, ...]:
         """Lower is better. Small differences tie, which leaves the operator's order to decide."""
         return (
@@ -96,13 +133,13 @@ class Endpoint:
             int((self._latency_s or 0) / _SLOW_S),
         )
 
-    def wait_s(self, now: float, *, send: bool) -> float:
+    def wait_s(self, method: str, now: float) -> float:
         """How long before another request may start."""
-        wait_s = self.allowance.wait_s(now, send=send)
+        wait_s, send = self.allowance.wait_s(method, now), method == SEND_METHOD
         if self._in_flight[send] >= MAX_REQUESTS_IN_FLIGHT:
             wait_s = max(wait_s, 0.05)
         if self.failures >= _SICK_AFTER_FAILURES:
-            gap_s = min(0.025 * 2.0 ** min(self.failures, 10), _LONGEST_RETRY_S)
+            gap_s = backoff_s(self.failures, _FIRST_RETRY_S, _LONGEST_RETRY_S)
             wait_s = max(wait_s, self._tried_at[send] + gap_s - now)
         return wait_s
 
@@ -112,7 +149,7 @@ class Endpoint:
         `timed` is for small requests, whose duration is the endpoint's latency.
         """
         now, send = monotonic(), request.method == SEND_METHOD
-        self.allowance.start(now, send=send)
+        self.allowance.start(request.method, now)
         self._tried_at[send] = now
         self._in_flight[send] += 1
 
@@ -124,6 +161,15 @@ class Endpoint:
         task = asyncio.create_task(self._attempt(request, now, timeout_s, timed))
         task.add_done_callback(finished)
         return task
+
+    async def ask(self, request: Request[T]) -> T:
+        """One small request to this endpoint alone, as soon as its rate has room."""
+        give_up_at = monotonic() + _ASK_TIMEOUT_S
+        while (wait_s := self.allowance.wait_s(request.method, monotonic())) > 0:
+            if monotonic() + wait_s > give_up_at:
+                raise RateLimited(f"its rate limit leaves no room for {request.method}", wait_s)
+            await asyncio.sleep(wait_s)
+        return await self.start(request, timeout_s=_ASK_TIMEOUT_S, timed=True)
 
     def asks_finalized(self, now: float) -> bool:
         return now < self._finalized_until
@@ -139,8 +185,8 @@ class Endpoint:
         if now >= self.rest_until:
             # The rest keeps growing for an endpoint that passes its check and then fails again.
             relapsed = now - self._failed_at < 2 * _LONGEST_REST_S
-            self._rest_s = min(2 * self._rest_s, _LONGEST_REST_S) if relapsed else 0.25
-            self.rest_until = now + self._rest_s
+            self._rests = self._rests + 1 if relapsed else 1
+            self.rest_until = now + backoff_s(self._rests, _FIRST_REST_S, _LONGEST_REST_S)
         self._failed_at = now
         if not self.healthy and (was_healthy or self.failures == 1):
             log.warning("endpoint_down", endpoint=self.label, problem=problem)
@@ -158,12 +204,15 @@ class Endpoint:
         result = "abandoned"
         try:
             async with asyncio.timeout(timeout_s):
-                value = await post(self._session, self._url, request)
+                value = await post(self._session, self._access, request)
         except TimeoutError:
+            self._excuse_a_pause(started_at)
             result = "timeout"
             self.hung(monotonic())
             raise Unavailable("no answer in time") from None
         except ChainError as error:
+            if type(error) is Unavailable:
+                self._excuse_a_pause(started_at)
             result = result_name(error)
             self._note_error(error, request.method, started_at)
             raise
@@ -177,27 +226,35 @@ class Endpoint:
                     CallMade(self.label, request.method, result, monotonic() - started_at)
                 )
 
+    def _excuse_a_pause(self, started_at: float) -> None:
+        if self._pauses.may_have_spoilt(started_at):
+            raise Interrupted("this process was paused during the call") from None
+
     def _note_answer(self, method: str, started_at: float, timed: bool) -> None:
         now = monotonic()
-        self.allowance.accepted(now, send=method == SEND_METHOD)
+        self.allowance.accepted(method, now)
         self._shunned_until.pop(method, None)
         self._refused_methods.clear()
-        if self.admitted and not self.healthy:
+        was_healthy, self.failures = self.healthy, 0
+        if self.healthy and not was_healthy:
             log.info("endpoint_back", endpoint=self.label)
-        self.failures = 0
-        if timed:
+        if timed and not self._pauses.may_have_spoilt(started_at):
             seconds = now - started_at
             self._latency_s = 0.8 * (self._latency_s or seconds) + 0.2 * seconds
 
     def _note_error(self, error: ChainError, method: str, started_at: float) -> None:
         now = monotonic()
         match error:
+            case QuotaSpent():
+                self.allowance.pause(method, now, error.retry_after_s)
+                self._fell_sick(str(error), now)
             case RateLimited():
-                self.allowance.refused(
-                    started_at, now, error.retry_after_s, send=method == SEND_METHOD
-                )
+                self.allowance.refused(method, started_at, now, error.retry_after_s)
+                if now - self._throttling_logged_at >= _LOG_THROTTLING_S:
+                    self._throttling_logged_at = now
+                    log.info("throttled", endpoint=self.label, method=method, problem=str(error))
             case RpcError():
-                self._shunned_until[method] = now + _SHUN_METHOD_S
+                self.shun(method, now)
                 self._refused_methods.add(method)
                 if len(self._refused_methods) >= _SICK_AFTER_REFUSED_METHODS:
                     self._fell_sick(f"refuses every method: {error}", now)

@@ -4,9 +4,15 @@
 class ChainError(Exception):
     """A call brought no usable answer."""
 
+    refusal: "RpcError | None" = None  # of a call that failed everywhere, one endpoint's answer
+
 
 class Unavailable(ChainError):
     """No endpoint gave an answer. A transaction that was being sent may land all the same."""
+
+
+class Interrupted(Unavailable):
+    """This process was paused during the call, so its failure says nothing of the endpoint."""
 
 
 class RateLimited(Unavailable):
@@ -17,12 +23,16 @@ class RateLimited(Unavailable):
         self.retry_after_s = retry_after_s
 
 
+class QuotaSpent(RateLimited):
+    """The plan's calls for the day or month are used up, which no slower pace will cure."""
+
+
 class Behind(Unavailable):
-    """The node has not reached the slot or the blockhash that the call depends on."""
+    """The node is not at the slot or the blockhash that the call depends on."""
 
 
 class WrongCluster(Unavailable):
-    """Every endpoint belongs to another cluster than the one in use."""
+    """The endpoint, or every endpoint, belongs to another cluster than the one in use."""
 
 
 class RpcError(ChainError):
@@ -32,6 +42,12 @@ class RpcError(ChainError):
         super().__init__(message)
         self.code = code
         self.data = data
+
+
+class TooManyKeys(RpcError):
+    """The call lists more addresses or signatures than the plan allows."""
+
+    cap: int | None = None  # if the message names it
 
 
 class BadReply(ChainError):

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,8 @@ from cranker.chain.errors import (
     BadReply,
     Behind,
     ChainError,
+    Interrupted,
+    QuotaSpent,
     RateLimited,
     RpcError,
     TooLarge,
@@ -19,8 +22,11 @@ from cranker.chain.errors import (
     WrongCluster,
 )
 from cranker.chain.pool import Pool
+from cranker.chain.refusals import INVALID_PARAMS
 from cranker.chain.replies import AtSlot, Simulation
-from cranker.chain.transport import INVALID_PARAMS, Request
+from cranker.chain.transport import Request
+from cranker.chain.vetting import vet
+from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")
 
@@ -42,11 +48,12 @@ _ADMISSION_POLL_S = 0.02
 _LONGEST_RATE_WAIT_S = 15.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Attempt:
     endpoint: Endpoint
     started_at: float
     finalized: bool  # asked in place of confirmed
+    answered: bool = False  # and now being vetted
 
 
 class Read(Generic[T]):
@@ -68,7 +75,7 @@ class Read(Generic[T]):
     async def result(self) -> T:
         await await_admission(self._pool, self._deadline)
         try:
-            while (now := monotonic()) < self._deadline:
+            while (now := self._now()) < self._deadline:
                 wake_at = self._start_next(now)
                 if self._running:
                     done, _ = await asyncio.wait(
@@ -90,6 +97,12 @@ class Read(Generic[T]):
             for task in self._running:
                 task.cancel()
 
+    def _now(self) -> float:
+        """A pause of this process gives the read its whole time again."""
+        resumed_at = self._pool.pauses.resumed_at
+        self._deadline = max(self._deadline, resumed_at + self._urgency.deadline_s)
+        return monotonic()
+
     def _start_next(self, now: float) -> float:
         """Start an attempt if one is due, and say when to look again."""
         patience_s = self._urgency.patience_s
@@ -107,7 +120,8 @@ class Read(Generic[T]):
             return now + _ADMISSION_POLL_S if waiting else math.inf
 
         def ready_at(endpoint: Endpoint) -> float:
-            return max(now + endpoint.wait_s(now, send=False), self._not_before.get(endpoint, now))
+            wait_s = endpoint.wait_s(self._request.method, now)
+            return max(now + wait_s, self._not_before.get(endpoint, now))
 
         def cost(endpoint: Endpoint) -> tuple[Any, ...]:
             # A sick endpoint is worth trying only when the healthy ones are a long wait away.
@@ -121,14 +135,23 @@ class Read(Generic[T]):
             endpoint in self._try_finalized or endpoint.asks_finalized(now)
         )
         request = at_finalized(self._request) if finalized else self._request
-        task = endpoint.start(
+        call = endpoint.start(
             replace(request, parse=self._parse) if self._min_slot else request,
             timeout_s=self._urgency.deadline_s,
             timed=self._urgency is HOT,
         )
-        self._running[task] = _Attempt(endpoint, now, finalized)
+        attempt = _Attempt(endpoint, now, finalized)
+        task = asyncio.create_task(self._vetted(call, attempt))
+        task.add_done_callback(partial(_end_with, call))
+        self._running[task] = attempt
         self._tries[endpoint] += 1
         return now + patience_s
+
+    async def _vetted(self, call: asyncio.Task[T], attempt: _Attempt) -> T:
+        value = await call
+        attempt.answered = True
+        await vet(self._pool, attempt.endpoint, self._request, value, attempt.started_at)
+        return value
 
     def _candidates(self) -> list[Endpoint]:
         left = [endpoint for endpoint in self._pool.admitted() if self._has_tries_left(endpoint)]
@@ -139,9 +162,9 @@ class Read(Generic[T]):
 
     def _has_tries_left(self, endpoint: Endpoint) -> bool:
         match self._errors.get(endpoint):
-            case RpcError() | TooLarge():
+            case RpcError() | TooLarge() | QuotaSpent():
                 return False
-            case RateLimited():
+            case RateLimited() | Interrupted():
                 return True
             case Behind():
                 return self._tries[endpoint] < _TRIES_WHILE_BEHIND
@@ -162,8 +185,8 @@ class Read(Generic[T]):
         except ChainError as error:
             self._errors[endpoint] = error
             if isinstance(error, Behind):
-                doublings = self._tries[endpoint] - 1
-                self._not_before[endpoint] = now + _FIRST_BEHIND_WAIT_S * 2**doublings
+                wait_s = backoff_s(self._tries[endpoint], _FIRST_BEHIND_WAIT_S, math.inf)
+                self._not_before[endpoint] = now + wait_s
                 if self._commitment == "processed" and self._min_slot and endpoint.slot:
                     endpoint.lag_slots = max(endpoint.lag_slots, self._lag_shown(endpoint))
             elif self._may_lack_confirmed(error, attempt):
@@ -183,7 +206,7 @@ class Read(Generic[T]):
 
     def _may_lack_confirmed(self, error: ChainError, attempt: _Attempt) -> bool:
         return (
-            isinstance(error, RpcError)
+            type(error) is RpcError
             and error.code == INVALID_PARAMS
             and self._commitment == "confirmed"
             and not attempt.finalized
@@ -195,40 +218,58 @@ class Read(Generic[T]):
             attempt.endpoint
             for attempt in self._running.values()
             if now - attempt.started_at >= self._urgency.patience_s
+            and not (attempt.answered or self._pool.pauses.may_have_spoilt(attempt.started_at))
         }:
             self._errors[endpoint] = Unavailable("no answer in time")
             if self._tries[endpoint] == 1 or now >= self._deadline:
                 endpoint.hung(now)
 
     def _verdict(self) -> ChainError:
-        now = monotonic()
+        now, method = monotonic(), self._request.method
         errors = {
-            endpoint: self._errors.get(endpoint) or _why_untried(endpoint, now)
-            for endpoint in self._pool.admitted()
+            endpoint: self._errors.get(endpoint) or _why_untried(endpoint, method, now)
+            for endpoint in self._pool.admitted() or self._pool.endpoints
         }
-        return combined(self._request.method, errors, send=False)
+        return combined(method, errors)
 
 
-def _why_untried(endpoint: Endpoint, now: float) -> ChainError:
-    if endpoint.allowance.wait_s(now, send=False) > 0:
-        return RateLimited("its rate limit leaves no room")
+def _end_with(call: asyncio.Task[Any], vetting: asyncio.Task[Any]) -> None:
+    call.cancel()  # a task that is cancelled before its first step never awaited it
+    if not vetting.cancelled():
+        vetting.exception()  # the read may have ended with another attempt
+
+
+def _why_untried(endpoint: Endpoint, method: str, now: float) -> ChainError:
+    if (wait_s := endpoint.allowance.wait_s(method, now)) > 0:
+        reason = "its rate limit leaves no room" if endpoint.healthy else endpoint.problem
+        return RateLimited(reason, wait_s)
     return Unavailable("too busy to be asked in time" if endpoint.healthy else endpoint.problem)
 
 
-def combined(method: str, errors: dict[Endpoint, ChainError], *, send: bool) -> ChainError:
+def combined(method: str, errors: dict[Endpoint, ChainError]) -> ChainError:
     """One error for a call that failed everywhere. It is an answer only if all gave one."""
     message = f"{method}: " + "; ".join(f"{e.label}: {error}" for e, error in errors.items())
     kinds = {type(error) for error in errors.values()}
-    first = next(iter(errors.values()), None)
-    if kinds == {RpcError} and isinstance(first, RpcError):
-        return RpcError(message, first.code, first.data)
-    if RateLimited in kinds:
-        now = monotonic()
-        limited = (e for e, error in errors.items() if isinstance(error, RateLimited))
-        return RateLimited(message, min(e.wait_s(now, send=send) for e in limited))
-    if kinds and kinds <= {BadReply, TooLarge}:
-        return BadReply(message)
-    return Behind(message) if kinds == {Behind} else Unavailable(message)
+    refusals = [error for error in errors.values() if isinstance(error, RpcError)]
+    now = monotonic()
+    waits_s = [
+        endpoint.wait_s(method, now)
+        for endpoint, error in errors.items()
+        if isinstance(error, RateLimited)
+    ]
+    whole: ChainError
+    if refusals and len(refusals) == len(errors):
+        whole = RpcError(message, refusals[0].code, refusals[0].data)
+    elif waits_s:
+        whole = RateLimited(message, min(waits_s))
+    elif kinds and kinds <= {BadReply, TooLarge}:
+        whole = BadReply(message)
+    elif kinds in ({Behind}, {Interrupted}, {WrongCluster}):
+        whole = kinds.pop()(message)
+    else:
+        whole = Unavailable(message)
+    whole.refusal = next(iter(refusals), None)
+    return whole
 
 
 async def await_admission(pool: Pool, deadline: float) -> None:

@@ -7,21 +7,34 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self, TypeVar
 
+from solders.commitment_config import CommitmentLevel
 from solders.hash import Hash
-from solders.message import Message, MessageV0, to_bytes_versioned
+from solders.message import Message, MessageV0
 from solders.pubkey import Pubkey
+from solders.rpc import requests
+from solders.rpc.config import (
+    RpcContextConfig,
+    RpcSendTransactionConfig,
+    RpcSignaturesForAddressConfig,
+    RpcSignatureStatusConfig,
+    RpcTransactionConfig,
+)
 from solders.signature import Signature
 from solders.transaction import Transaction, VersionedTransaction
+from solders.transaction_status import UiTransactionEncoding
 
 from cranker.chain import parsing
+from cranker.chain.access import Access, as_access
 from cranker.chain.blocks import Included, parse_block
-from cranker.chain.endpoint import SEND_METHOD, Endpoint
-from cranker.chain.errors import Behind, ChainError, RateLimited, Unavailable
+from cranker.chain.caps import KeyCap
+from cranker.chain.endpoint import Endpoint
+from cranker.chain.errors import ChainError, RateLimited, Unavailable
 from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.filters import memcmp_filters
 from cranker.chain.leaders import Schedule, TpuAddress, parse_schedule, parse_tpu_addresses
+from cranker.chain.pauses import Pauses
 from cranker.chain.pool import Pool
-from cranker.chain.rates import Allowance
+from cranker.chain.rates import SEND_METHOD, Allowance
 from cranker.chain.replies import (
     Account,
     AtSlot,
@@ -34,8 +47,8 @@ from cranker.chain.replies import (
     Simulation,
     Status,
 )
-from cranker.chain.secrets import endpoint_labels, hide_url
-from cranker.chain.transport import MAX_REPLY_BYTES, Request, open_session
+from cranker.chain.secrets import endpoint_labels
+from cranker.chain.transport import MAX_REPLY_BYTES, Request, open_session, request_for
 
 T = TypeVar("T")
 
@@ -46,7 +59,8 @@ MAX_BULK_REPLY_BYTES = 128 * 2**20
 _MAX_LISTING_BYTES = 32 * 2**20
 _SEND_TIMEOUT_S = 3.0
 _HOT_READ_BYTES = 128 * 2**10
-_TRIES_FOR_ONE_SLOT = 5
+_SEND_OPTIONS = RpcSendTransactionConfig(skip_preflight=True, max_retries=0)
+_AT_CONFIRMED = RpcContextConfig(CommitmentLevel.Confirmed)
 
 
 class Node:
@@ -57,30 +71,34 @@ class Node:
 
     def __init__(
         self,
-        urls: Sequence[str],
+        urls: Sequence[Access | str],
         *,
         request_rate: float | None = None,
         send_rate: float | None = None,
         observe: Callable[[CallMade], None] | None = None,
         genesis: Hash | None = None,
     ) -> None:
-        self._urls = urls
+        self._accesses = [as_access(url) for url in urls]
+        self._pauses = Pauses()
         self._allowance = partial(Allowance, request_rate, send_rate)
         self._observe = observe
-        self._pool = Pool([], genesis)
-        for url in urls:
-            hide_url(url)
+        self._pool = Pool([], genesis, self._pauses)
+        self._address_cap = KeyCap("getMultipleAccounts", MAX_ADDRESSES)
+        self._signature_cap = KeyCap("getSignatureStatuses", MAX_SIGNATURES)
 
     async def __aenter__(self) -> Self:
         self._session = open_session()
+        self._pauses.__enter__()
+        labels = endpoint_labels([access.url for access in self._accesses])
         endpoints = [
-            Endpoint(url, label, self._session, self._allowance(), self._observe)
-            for url, label in zip(self._urls, endpoint_labels(self._urls), strict=True)
+            Endpoint(access, label, self._session, self._allowance(), self._pauses, self._observe)
+            for access, label in zip(self._accesses, labels, strict=True)
         ]
-        self._pool = Pool(endpoints, self._pool.genesis)
+        self._pool = Pool(endpoints, self._pool.genesis, self._pauses)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._pauses.__exit__()
         await self._pool.close()
         await self._session.close()
 
@@ -91,6 +109,14 @@ class Node:
     def admits(self, place: int) -> bool:
         """Whether the endpoint at this place in the list is known to be on our cluster."""
         return self._pool.endpoints[place].admitted
+
+    def believes(self, slot: int) -> bool:
+        """Whether a notification's slot fits what some endpoint has said. If so, it is noted."""
+        now = monotonic()
+        clocks = [e.clock for e in self._pool.admitted() if e.clock.fits(slot, now, now)]
+        for clock in clocks:
+            clock.advance(slot, now)
+        return bool(clocks)
 
     async def genesis_hash(self) -> Hash:
         await await_admission(self._pool, monotonic() + SLOW.deadline_s)
@@ -112,28 +138,21 @@ class Node:
         The slot is then the lowest of theirs. With `one_slot` they are all of that slot, or
         Behind is raised.
         """
-        keys = [str(address) for address in addresses]
-        parts = [keys[at : at + MAX_ADDRESSES] for at in range(0, len(keys) or 1, MAX_ADDRESSES)]
 
-        async def read(part: list[str]) -> AtSlot[list[Account | None]]:
+        async def read(
+            part: Sequence[Pubkey], min_slot: int | None
+        ) -> AtSlot[list[Account | None]]:
             small = length is not None and length * len(part) <= _HOT_READ_BYTES
             request = Request(
                 "getMultipleAccounts",
-                [part, _account_options(commitment, length, offset, min_slot)],
+                [list(map(str, part)), _account_options(commitment, length, offset, min_slot)],
                 partial(parsing.accounts, count=len(part), length=length, offset=offset),
                 MAX_REPLY_BYTES if small else MAX_BULK_REPLY_BYTES,
+                binding=commitment != "processed",
             )
             return await self._read(request, HOT if small else BULK, min_slot)
 
-        if len(parts) == 1:
-            return await read(parts[0])
-        for _ in range(_TRIES_FOR_ONE_SLOT):
-            reads = await asyncio.gather(*map(read, parts))
-            slots = {each.slot for each in reads}
-            if len(slots) == 1 or not one_slot:
-                return AtSlot(min(slots), [account for each in reads for account in each.value])
-            min_slot = max(slots)
-        raise Behind("getMultipleAccounts: the parts of one read keep coming from different slots")
+        return await self._address_cap.read(addresses, read, min_slot, one_slot=one_slot)
 
     async def program_accounts(
         self,
@@ -148,22 +167,22 @@ class Node:
         options |= {"filters": memcmp_filters(filters), "withContext": True}
         parse = partial(parsing.program_accounts, length=length)
         request = Request(
-            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES
+            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES, binding=True
         )
         return await self._read(request, BULK, min_slot)
 
     async def latest_blockhash(self) -> Blockhash:
-        params = [{"commitment": "confirmed"}]
-        return await self._read(Request("getLatestBlockhash", params, parsing.blockhash))
+        body = requests.GetLatestBlockhash(_AT_CONFIRMED)
+        return await self._read(request_for(body, parsing.blockhash, binding=True))
 
     async def fee_for(self, message: Message | MessageV0) -> int:
         """The message must carry a recent blockhash."""
-        params = [_base64(to_bytes_versioned(message)), {"commitment": "processed"}]
-        return await self._read(Request("getFeeForMessage", params, parsing.fee))
+        body = requests.GetFeeForMessage(message, CommitmentLevel.Processed)  # type: ignore[type-var]
+        return await self._read(request_for(body, parsing.fee))
 
     async def rent_exempt_lamports(self, data_bytes: int) -> int:
-        request = Request("getMinimumBalanceForRentExemption", [data_bytes], parsing.whole)
-        return await self._read(request)
+        body = requests.GetMinimumBalanceForRentExemption(data_bytes)
+        return await self._read(request_for(body, parsing.whole))
 
     async def simulate(
         self,
@@ -191,42 +210,47 @@ class Node:
         history: bool = False,
         min_slot: int | None = None,
     ) -> AtSlot[list[Status | None]]:
-        """At most MAX_SIGNATURES."""
-        params = [list(map(str, signatures)), {"searchTransactionHistory": history}]
-        parse = partial(parsing.statuses, count=len(signatures))
-        request = Request("getSignatureStatuses", params, parse)
-        return await self._read(request, SLOW if history else HOT, min_slot)
+        """More signatures than a node takes in one call are read in parts, as accounts are."""
+
+        async def read(
+            part: Sequence[Signature], min_slot: int | None
+        ) -> AtSlot[list[Status | None]]:
+            body = requests.GetSignatureStatuses(part, RpcSignatureStatusConfig(history))
+            parse = partial(parsing.statuses, count=len(part))
+            request = request_for(body, parse, binding=history)
+            return await self._read(request, SLOW if history else HOT, min_slot)
+
+        return await self._signature_cap.read(signatures, read, min_slot)
 
     async def position(self) -> Position:
-        params = [{"commitment": "confirmed"}]
-        return await self._read(Request("getEpochInfo", params, parsing.position))
+        body = requests.GetEpochInfo(_AT_CONFIRMED)
+        return await self._read(request_for(body, parsing.position, binding=True))
 
     async def first_available_block(self) -> int:
-        return await self._read(Request("getFirstAvailableBlock", [], parsing.whole), SLOW)
+        return await self._read(request_for(requests.GetFirstAvailableBlock(), parsing.whole), SLOW)
 
     async def signatures_for(
         self, address: Pubkey, *, limit: int, before: Signature | None = None
     ) -> list[SignatureInfo]:
         """Confirmed transactions that name the address, newest first."""
-        options: dict[str, Any] = {"commitment": "confirmed", "limit": limit}
-        if before is not None:
-            options["before"] = str(before)
-        params = [str(address), options]
-        request = Request("getSignaturesForAddress", params, parsing.signature_infos)
-        return await self._read(request, SLOW)
+        options = RpcSignaturesForAddressConfig(
+            before=before, limit=limit, commitment=CommitmentLevel.Confirmed
+        )
+        body = requests.GetSignaturesForAddress(address, options)
+        return await self._read(request_for(body, parsing.signature_infos, binding=True), SLOW)
 
     async def transaction(self, signature: Signature) -> LandedTransaction | None:
-        options = {
-            "commitment": "confirmed",
-            "encoding": "base64",
-            "maxSupportedTransactionVersion": 1,
-        }
-        request = Request("getTransaction", [str(signature), options], parsing.landed_transaction)
-        return await self._read(request, SLOW)
+        options = RpcTransactionConfig(
+            UiTransactionEncoding.Base64,
+            CommitmentLevel.Confirmed,
+            max_supported_transaction_version=1,
+        )
+        body = requests.GetTransaction(signature, options)
+        return await self._read(request_for(body, parsing.landed_transaction), SLOW)
 
     async def recent_price_minimums(self) -> list[tuple[int, int]]:
         """The lowest price in micro-lamports that each recent block took, oldest first."""
-        request = Request("getRecentPrioritizationFees", [[]], parsing.price_minimums)
+        request = request_for(requests.GetRecentPrioritizationFees([]), parsing.price_minimums)
         return await self._read(request, SLOW)
 
     async def block(self, slot: int) -> Sequence[Included]:
@@ -242,11 +266,13 @@ class Node:
 
     async def slot_leaders(self, first_slot: int, count: int) -> Schedule:
         parse = partial(parse_schedule, first_slot=first_slot)
-        return await self._read(Request("getSlotLeaders", [first_slot, count], parse), SLOW)
+        return await self._read(
+            request_for(requests.GetSlotLeaders(first_slot, count), parse), SLOW
+        )
 
     async def tpu_addresses(self) -> dict[str, TpuAddress]:
         """Where each validator says that it takes transactions over QUIC, by its identity."""
-        request = Request("getClusterNodes", [], parse_tpu_addresses, _MAX_LISTING_BYTES)
+        request = request_for(requests.GetClusterNodes(), parse_tpu_addresses, _MAX_LISTING_BYTES)
         return await self._read(request, BULK)
 
     @property
@@ -262,15 +288,15 @@ class Node:
         Never waits for a rate limit, since a late turn is worse than one that was not sent.
         """
         await await_admission(self._pool, monotonic() + _SEND_TIMEOUT_S)
-        options = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
-        request = Request(SEND_METHOD, [_base64(wire), options], parsing.signature)
+        request = request_for(requests.SendRawTransaction(wire, _SEND_OPTIONS), parsing.signature)
         now = monotonic()
         errors: dict[Endpoint, ChainError] = {}
         running: dict[asyncio.Task[Signature], Endpoint] = {}
         for endpoint in self._send_targets(now):
-            if endpoint.allowance.wait_s(now, send=True) > 0:
-                errors[endpoint] = RateLimited("its rate limit leaves no room")
-            elif endpoint.wait_s(now, send=True) > 0:
+            if endpoint.allowance.wait_s(SEND_METHOD, now) > 0:
+                problem = endpoint.view().problem or "its rate limit leaves no room"
+                errors[endpoint] = RateLimited(problem)
+            elif endpoint.wait_s(SEND_METHOD, now) > 0:
                 errors[endpoint] = Unavailable(endpoint.view().problem or "too many sends pending")
             else:
                 task = endpoint.start(request, timeout_s=_SEND_TIMEOUT_S, timed=True)
@@ -286,7 +312,7 @@ class Node:
                     errors[endpoint] = error
                 else:
                     return
-        raise combined(SEND_METHOD, errors, send=True)
+        raise combined(SEND_METHOD, errors)
 
     def _send_targets(self, now: float) -> list[Endpoint]:
         admitted = self._pool.admitted()

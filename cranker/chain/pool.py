@@ -4,37 +4,43 @@ Checks are prompted by calls, never by a timer, so an idle daemon pays for none.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
+from solders.commitment_config import CommitmentLevel
 from solders.hash import Hash
+from solders.rpc.config import RpcContextConfig
+from solders.rpc.requests import GetGenesisHash, GetSlot
 
 from cranker.chain import parsing
 from cranker.chain.endpoint import Endpoint
-from cranker.chain.errors import ChainError, RateLimited, RpcError
-from cranker.chain.transport import Request
+from cranker.chain.errors import ChainError, Interrupted, RateLimited, RpcError
+from cranker.chain.pauses import Pauses
+from cranker.chain.slots import SlotClock
+from cranker.chain.transport import request_for
+from cranker.model.backoff import backoff_s
 
-T = TypeVar("T")
+GENESIS = request_for(GetGenesisHash(), parsing.hash_value)
+SLOT = request_for(GetSlot(RpcContextConfig(CommitmentLevel.Processed)), parsing.whole)
 
-_GENESIS = Request("getGenesisHash", [], parsing.hash_value)
-_SLOT = Request("getSlot", [{"commitment": "processed"}], parsing.whole)
-
-_CHECK_TIMEOUT_S = 4.0
 _PRECEDENCE_S = 2.0  # how long an earlier endpoint may take to name the cluster
 _SURVEY_S = 20.0
-_RECHECK_CLUSTER_S = 300.0
+_FIRST_RECHECK_S, _LONGEST_RECHECK_S = 1.0, 300.0  # of an endpoint on another cluster
 
 log = structlog.get_logger()
 
 
 class Pool:
-    def __init__(self, endpoints: Sequence[Endpoint], genesis: Hash | None) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], genesis: Hash | None, pauses: Pauses) -> None:
+        self.pauses = pauses
         self.endpoints = endpoints
         self.genesis = genesis
         self._checks: dict[Endpoint, asyncio.Task[None]] = {}
         self._surveyed_at = dict.fromkeys(endpoints, monotonic())
+        self._refusals: Counter[Endpoint] = Counter()  # in a row, for its cluster
         self._background: set[asyncio.Task[Any]] = set()
 
     def admitted(self) -> list[Endpoint]:
@@ -83,21 +89,21 @@ class Pool:
             due = now >= endpoint.rest_until
         else:
             due = now - max(endpoint.slot_seen_at, self._surveyed_at[endpoint]) >= _SURVEY_S
-        return due and endpoint.wait_s(now, send=False) <= 0
+        return due and endpoint.wait_s(GENESIS.method, now) <= 0
 
     async def _check(self, endpoint: Endpoint) -> None:
-        method = _GENESIS.method
+        method = GENESIS.method
         try:
             # What answers at a URL after an outage need not be what answered before it.
             if not endpoint.healthy:
-                endpoint.genesis = await self._ask(endpoint, _GENESIS)
-                await self._judge(endpoint)
+                endpoint.genesis = await endpoint.ask(GENESIS)
+                await self._choose_cluster(endpoint)
+                self.admit(endpoint, endpoint.genesis)
             if endpoint.admitted and len(self.endpoints) > 1:
-                method = _SLOT.method
-                await asyncio.sleep(endpoint.wait_s(monotonic(), send=False))
+                method = SLOT.method
                 self._surveyed_at[endpoint] = asked_at = monotonic()
-                self.saw_slot(endpoint, await self._ask(endpoint, _SLOT), asked_at)
-        except RateLimited as error:
+                await self._survey(endpoint, asked_at)
+        except (RateLimited, Interrupted) as error:
             endpoint.problem = str(error)
         except ChainError as error:
             if isinstance(error, RpcError) and endpoint.healthy:
@@ -107,10 +113,17 @@ class Pool:
         finally:
             del self._checks[endpoint]
 
-    async def _ask(self, endpoint: Endpoint, request: Request[T]) -> T:
-        return await endpoint.start(request, timeout_s=_CHECK_TIMEOUT_S, timed=True)
+    async def _survey(self, endpoint: Endpoint, asked_at: float) -> None:
+        slot = await endpoint.ask(SLOT)
+        if not endpoint.clock.fits(slot, asked_at, monotonic()):
+            if endpoint.clock.slot is not None:
+                self.admit(endpoint, await endpoint.ask(GENESIS))
+                slot = await endpoint.ask(SLOT)
+            endpoint.clock.set(slot, monotonic())
+        endpoint.reached(slot, asked_at)
+        self.saw_slot(endpoint, slot, asked_at)
 
-    async def _judge(self, endpoint: Endpoint) -> None:
+    async def _choose_cluster(self, endpoint: Endpoint) -> None:
         earlier = self.endpoints[: self.endpoints.index(endpoint)]
         give_up_at = monotonic() + _PRECEDENCE_S
         while self.genesis is None and monotonic() < give_up_at:
@@ -121,10 +134,18 @@ class Pool:
         if self.genesis is None:
             self.genesis = next(e.genesis for e in self.endpoints if e.genesis is not None)
 
-        endpoint.admitted = endpoint.genesis == self.genesis
-        if not endpoint.admitted:
-            endpoint.problem = f"on another cluster: genesis {endpoint.genesis}, not {self.genesis}"
-            endpoint.rest_until = monotonic() + _RECHECK_CLUSTER_S
+    def admit(self, endpoint: Endpoint, genesis: Hash) -> None:
+        """Let the endpoint in, or shut it out, by the genesis hash that it has just named."""
+        endpoint.admitted = genesis == self.genesis
+        if endpoint.admitted:
+            if self._refusals.pop(endpoint, 0):
+                log.info("endpoint_back", endpoint=endpoint.label)
+        else:
+            self._refusals[endpoint] += 1
+            rest_s = backoff_s(self._refusals[endpoint], _FIRST_RECHECK_S, _LONGEST_RECHECK_S)
+            endpoint.problem = f"on another cluster: genesis {genesis}, not {self.genesis}"
+            endpoint.rest_until = monotonic() + rest_s
+            endpoint.clock = SlotClock()
             if not endpoint.wrong_cluster:
                 log.error("endpoint_refused", endpoint=endpoint.label, problem=endpoint.problem)
         endpoint.wrong_cluster = not endpoint.admitted

@@ -1,7 +1,6 @@
 """Websocket subscriptions that outlive their connections. What they bring is only ever a hint."""
 
 import asyncio
-import json
 import math
 import random
 import re
@@ -13,18 +12,24 @@ from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 import structlog
 from solders.pubkey import Pubkey
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidProxyStatus, InvalidStatus
 from websockets.frames import CloseCode
 
-from cranker.chain import parsing
+from cranker.chain import parsing, shapes
+from cranker.chain.access import Access, as_access
 from cranker.chain.errors import BadReply, Unavailable
 from cranker.chain.filters import memcmp_filters
+from cranker.chain.pauses import Pauses
+from cranker.chain.refusals import rpc_error
 from cranker.chain.replies import Account, CallMade
-from cranker.chain.secrets import endpoint_labels, hide_url
-from cranker.chain.transport import connection_problem, decode_json, rpc_error
+from cranker.chain.secrets import endpoint_labels
+from cranker.chain.slots import AHEAD_SLOTS
+from cranker.chain.transport import connection_problem
+from cranker.model.backoff import backoff_s
 
 MAX_FRAME_BYTES = 16 * 2**20  # a 10 MiB account is 13.4 MiB in base64
 QUIET_S = 5.0
@@ -35,6 +40,7 @@ _PING_S = 15.0
 _ASK_AGAIN_S = 60.0
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
+_WAKING_S = 2.0  # to read what piled up during a pause
 _STABLE_S = 10.0  # a connection that worked this long resets the back-off
 _DATA_START = re.compile(rb'"data"\s*:\s*\[\s*"')
 
@@ -62,24 +68,48 @@ class _Wish:
     unanswered: bool = False
 
 
+class _Notice(msgspec.Struct):
+    subscription: int
+    result: Any
+
+
+class _Frame(msgspec.Struct):
+    """A notification, or the answer to a request."""
+
+    params: _Notice | None = None
+    id: int | None = None
+    result: Any = None
+    error: Any = None
+
+
+class _ConnectWithoutRedirects(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        return exc  # one would carry the key in our headers to wherever it points
+
+
 class Subscriptions:
     """Register callbacks, then `run`. They are called on the event loop, and must not block.
 
     `admits` says whether the URL at a place in the list may be used now, as `Node.admits` does.
+    `believes` says whether a slot is plausible, as `Node.believes` does.
     """
 
     def __init__(
         self,
-        ws_urls: Sequence[str],
+        ws_urls: Sequence[Access | str],
         observe: Callable[[CallMade], None] | None = None,
         *,
         admits: Callable[[int], bool] = lambda _: True,
+        believes: Callable[[int], bool] = lambda _: True,
         quiet_s: float = QUIET_S,
     ) -> None:
-        self._urls = ws_urls
-        self._labels = endpoint_labels(ws_urls)
+        self._accesses = [as_access(url) for url in ws_urls]
+        self._labels = endpoint_labels([access.url for access in self._accesses])
         self._observe = observe
-        self._admits = admits
+        self._admits, self._believes = admits, believes
+        self._pauses = Pauses()
+        self._place = 0
+        self._last_named: int | None = None  # by a slot notification, believed or not
         self._quiet_s = quiet_s
         self._slots = _Wish("slotSubscribe", [], self._deliver_slot)
         self._wishes = [self._slots]
@@ -91,8 +121,6 @@ class Subscriptions:
         self._slot_at = self._asked_at = -math.inf
         self._announce = False
         self.problem = "not connected yet"  # the last thing that went wrong
-        for url in ws_urls:
-            hide_url(url)
 
     @property
     def live(self) -> bool:
@@ -109,7 +137,7 @@ class Subscriptions:
         self._slot_callbacks.append(callback)
 
     def on_connected(self, callback: Callable[[], None]) -> None:
-        """Called when subscriptions have begun, since what came before them was missed."""
+        """Called when notifications were missed: before subscriptions began, or as unbelievable."""
         self._connected_callbacks.append(callback)
 
     def on_program(
@@ -120,8 +148,10 @@ class Subscriptions:
         callback: Callable[[int, Pubkey, Account], None],
     ) -> None:
         def deliver(result: object, space: int | None) -> None:
-            slot, value = parsing.in_context(result)
-            address, account = parsing.keyed_account(value, length)
+            slot, address, account = parsing.changed_account(result, length)
+            if not self._believes(slot):
+                self._missed_some()
+                return
             callback(slot, address, account if space is None else replace(account, space=space))
 
         options = {
@@ -134,30 +164,36 @@ class Subscriptions:
         self._longest_slice = max(self._longest_slice, length)
 
     async def run(self) -> None:
-        backoff_s = _FIRST_BACKOFF_S
+        with self._pauses:
+            await self._keep_connected()
+
+    async def _keep_connected(self) -> None:
+        failed_rounds = 0
         for turn in count():
             places = await self._admitted_places()
-            place = places[turn % len(places)]
-            self._label, began_at = self._labels[place], monotonic()
+            self._place = places[turn % len(places)]
+            self._label, began_at = self._labels[self._place], monotonic()
             try:
-                await self._connect_and_listen(self._urls[place])
+                await self._connect_and_listen(self._accesses[self._place])
             except Unavailable as error:
                 self.problem = str(error)
             if self._slot_at - began_at >= _STABLE_S:
-                backoff_s = _FIRST_BACKOFF_S
-            log.warning("websocket_lost", endpoint=self._label, problem=self.problem)
-            await asyncio.sleep(backoff_s * random.uniform(0.75, 1.0))
-            if (turn + 1) % len(places) == 0:
-                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+                failed_rounds = 0
+            # A node drops a client that has not answered its pings, and we learn of it on waking.
+            if not self._pauses.may_have_spoilt(monotonic() - _WAKING_S):
+                log.warning("websocket_lost", endpoint=self._label, problem=self.problem)
+            wait_s = backoff_s(failed_rounds + 1, _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S)
+            await asyncio.sleep(wait_s * random.uniform(0.75, 1.0))
+            failed_rounds += (turn + 1) % len(places) == 0
 
     async def _admitted_places(self) -> list[int]:
         while True:
-            if places := [place for place in range(len(self._urls)) if self._admits(place)]:
+            if places := [place for place in range(len(self._accesses)) if self._admits(place)]:
                 return places
             await asyncio.sleep(_FIRST_BACKOFF_S / 2)
 
-    async def _connect_and_listen(self, url: str) -> None:
-        socket = await self._open(url)
+    async def _connect_and_listen(self, access: Access) -> None:
+        socket = await self._open(access)
         try:
             await self._listen(socket)
         except ConnectionClosed as closed:
@@ -171,13 +207,14 @@ class Subscriptions:
             # A closing handshake would only wait on a peer that has already failed us.
             socket.transport.abort()
 
-    async def _open(self, url: str) -> ClientConnection:
+    async def _open(self, access: Access) -> ClientConnection:
         self._asked_at = monotonic()
         try:
-            return await connect(
-                url,
+            return await (_ConnectWithoutRedirects if access.headers else connect)(
+                access.url,
+                additional_headers=access.headers,
                 compression=None,
-                proxy=None,
+                proxy=access.proxy,
                 open_timeout=_OPEN_TIMEOUT_S,
                 ping_interval=_PING_S,
                 ping_timeout=_PING_S,
@@ -187,6 +224,8 @@ class Subscriptions:
             )
         except InvalidStatus as error:
             problem = f"HTTP {error.response.status_code}"
+        except InvalidProxyStatus as error:
+            problem = f"the proxy answers HTTP {error.response.status_code}"
         except Exception as error:  # some quote the URL
             problem = connection_problem(error)
         self._report(self._slots, "unavailable")
@@ -199,6 +238,8 @@ class Subscriptions:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):
                     self._take(await socket.recv(decode=False))
+            if not self._admits(self._place):
+                raise Unavailable("its endpoint is on another cluster")
             if monotonic() >= self._quiet_at():
                 raise Unavailable("it is open, but brings no slots")
             if monotonic() >= self._asked_at + _ASK_AGAIN_S:
@@ -208,7 +249,7 @@ class Subscriptions:
         """When the socket counts as dead. Where slots were refused, only pings can tell."""
         if self._slots.subscription is None and not self._slots.unanswered:
             return math.inf
-        return max(self._slot_at, self._asked_at) + self._quiet_s
+        return max(self._slot_at, self._asked_at, self._pauses.resumed_at) + self._quiet_s
 
     async def _ask(self, socket: ClientConnection) -> None:
         self._asked_at = monotonic()
@@ -216,7 +257,7 @@ class Subscriptions:
         for number, wish in missing.items():
             wish.unanswered = True
             request = {"jsonrpc": "2.0", "id": number, "method": wish.method, "params": wish.params}
-            await socket.send(json.dumps(request))
+            await socket.send(msgspec.json.encode(request), text=True)
 
     def _take(self, frame: bytes) -> None:
         space = None
@@ -225,27 +266,27 @@ class Subscriptions:
         try:
             if len(frame) > _MAX_DECODED_BYTES:
                 raise BadReply("a large frame holds no account")
-            match decode_json(frame):
-                case {"params": {"subscription": int(subscription), "result": result}}:
-                    for wish in self._wishes:
-                        if wish.subscription == subscription:
-                            wish.deliver(result, space)
-                case {"id": int(number)} as answer if 0 < number <= len(self._wishes):
-                    self._answered(self._wishes[number - 1], parsing.fields(answer, "an answer"))
-                case _:
-                    raise BadReply("the frame is neither an answer nor a notification")
-        except BadReply as error:
+            said = msgspec.json.decode(frame, type=_Frame)
+            if said.params:
+                for wish in self._wishes:
+                    if wish.subscription == said.params.subscription:
+                        wish.deliver(said.params.result, space)
+            elif said.id and 0 < said.id <= len(self._wishes):
+                self._answered(self._wishes[said.id - 1], said)
+            else:
+                raise BadReply("the frame is neither an answer nor a notification")
+        except (BadReply, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             log.debug("frame_skipped", endpoint=self._label, problem=str(error))
 
-    def _answered(self, wish: _Wish, answer: dict[str, Any]) -> None:
+    def _answered(self, wish: _Wish, answer: _Frame) -> None:
         if not wish.unanswered:
             return
         wish.unanswered = False
-        if type(subscription := answer.get("result")) is int:
+        if type(subscription := answer.result) is int:
             wish.subscription, self._announce = subscription, True
             self._report(wish, "ok")
         else:
-            self.problem = f"{wish.method} was refused: {rpc_error(answer.get('error'))}"
+            self.problem = f"{wish.method} was refused: {rpc_error(answer.error)}"
             self._report(wish, "error")
             log.warning("subscription_refused", endpoint=self._label, problem=self.problem)
 
@@ -256,12 +297,17 @@ class Subscriptions:
         if self._announce:
             self._announce = False
             log.info("websocket_connected", endpoint=self._label)
-            for callback in self._connected_callbacks:
-                callback()
+            self._missed_some()
+
+    def _missed_some(self) -> None:
+        for callback in self._connected_callbacks:
+            callback()
 
     def _deliver_slot(self, result: object, _space: int | None) -> None:
-        slot = parsing.whole(parsing.fields(result, "a slot's notice").get("slot"), "the slot")
-        if slot != self._slot:
+        slot = parsing.decoded(result, shapes.Slot).slot
+        follows = self._last_named is not None and 0 < slot - self._last_named <= AHEAD_SLOTS
+        self._last_named = slot
+        if (self._believes(slot) or follows) and slot != self._slot:
             self._slot, self._slot_at = slot, monotonic()
             for callback in self._slot_callbacks:
                 callback(slot)

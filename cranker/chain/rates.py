@@ -5,7 +5,11 @@ Nothing here reads a clock or sleeps. Times are monotonic seconds.
 
 import math
 from bisect import bisect_right
-from collections import deque
+from collections import defaultdict, deque
+
+from cranker.model.backoff import backoff_s
+
+SEND_METHOD = "sendTransaction"
 
 # Pacing a little under a limit absorbs the jitter between our timer and the endpoint's.
 HEADROOM = 0.96
@@ -16,6 +20,14 @@ _LONGEST_HOLD_S = 3600.0
 _TRIAL_S = 10.0  # long enough to drain a token bucket at one request a second too many
 _FIRST_RAISE = 0.2
 _PERIOD_S = 10.0
+_LATELY_S = 2.5
+_MANY_REFUSALS = 6
+_STRAY_SHARE = 0.03  # of requests, that an overloaded provider may refuse at random
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 4.0
+_LEAST_READ_RATE = 3  # what the meanest plans give; a refusal below it is about something else
+_TOGETHER_S = 5.0  # two methods refused within this time share a limit
+_METHODS_TO_PAUSE_ALL = 3  # refused with no read accepted between them
 
 
 def paced_interval_s(rate: float) -> float:
@@ -61,9 +73,10 @@ class RateLimit:
         self._ceiling = math.inf if ceiling is None else ceiling
         self._least = min(least, self._ceiling)
         self._starts = Starts()
+        self._refusals = Starts()
         self._paused_until = -math.inf
         self._refused_at = -math.inf
-        self._refusals_in_a_row = 0
+        self.refusals_in_a_row = 0
         self._lowered_at = -math.inf
         self._proven: float | None = None  # to go back to, while a higher rate is on trial
         self._raise_by = _FIRST_RAISE
@@ -85,7 +98,7 @@ class RateLimit:
         self._starts.add(now)
 
     def accepted(self, now: float) -> None:
-        self._refusals_in_a_row = 0
+        self.refusals_in_a_row = 0
         period = int(now // _PERIOD_S)
         count = self._accepted.pop()[1] if self._accepted and self._accepted[-1][0] == period else 0
         self._accepted.append((period, count + 1))
@@ -102,17 +115,35 @@ class RateLimit:
         self.rate, self._busy_s = min(higher, self._ceiling), 0.0
 
     def refused(self, started_at: float, now: float, retry_after_s: float) -> None:
-        self._starts.discard(started_at)
+        self.forget(started_at)
+        self.note_refusal(started_at, now)
+        self.pause(now, retry_after_s)
+
+    def note_refusal(self, started_at: float, now: float) -> None:
         passing = self._starts.since(started_at - 1)
+        self._refusals.add(now)
         if started_at > self._refused_at:
-            self._refusals_in_a_row += 1
+            self.refusals_in_a_row += 1
+            if self.refusals_in_a_row == 1 and self._keeps_refusing(now):
+                self._accepted.clear()  # the limit is new, so what it once took says nothing
             self._learn(passing, now)
             self._refused_at = now
         elif self.rate is not None and started_at <= self._lowered_at:
             # Part of the burst that lowered the rate, and wrongly counted as passing then.
             self.rate = min(self.rate, max(passing, self._least, self._sustained(now)))
-        pause_s = retry_after_s or 0.125 * 2.0 ** min(self._refusals_in_a_row, 5)
+
+    def pause(self, now: float, retry_after_s: float) -> None:
+        failures = max(1, self.refusals_in_a_row)
+        pause_s = retry_after_s or backoff_s(failures, _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         self._paused_until = max(self._paused_until, now + pause_s)
+
+    def forget(self, started_at: float) -> None:
+        """A request that was refused took none of the endpoint's allowance."""
+        self._starts.discard(started_at)
+
+    def _keeps_refusing(self, now: float) -> bool:
+        refusals = self._refusals.since(now - _LATELY_S)
+        return refusals >= max(_MANY_REFUSALS, _STRAY_SHARE * self._starts.since(now - _LATELY_S))
 
     def _learn(self, passing: int, now: float) -> None:
         if passing < max(self._least, self._sustained(now)):
@@ -146,44 +177,64 @@ class RateLimit:
 
 
 class Allowance:
-    """An endpoint's two limits: on all requests, and on the sends among them."""
+    """An endpoint's limits: one for each method, and one on all requests together.
+
+    A refusal is first taken to concern its method alone.
+    """
 
     def __init__(self, request_rate: float | None, send_rate: float | None) -> None:
-        # The least that the meanest plans give; a refusal below these is about something else.
-        self.requests = RateLimit(request_rate, least=3)
+        self.requests = RateLimit(request_rate, least=_LEAST_READ_RATE)
         self.sends = RateLimit(send_rate, least=1)
+        self._methods = defaultdict(
+            lambda: RateLimit(None, least=_LEAST_READ_RATE), {SEND_METHOD: self.sends}
+        )
         self._reads = Starts()
+        self._refused_reads: set[str] = set()  # since a read was last accepted
+        self._first_refused_at: dict[str, float] = {}  # in each method's latest run of refusals
 
     def send_interval_s(self, now: float) -> float:
         rate = min(self.sends.rate or math.inf, self._room_for_sends(now))
         return paced_interval_s(rate)
 
-    def wait_s(self, now: float, *, send: bool) -> float:
-        if send:
-            return max(self.sends.wait_s(now, 0.995), self.requests.wait_s(now, 0.995))
-        wait_s = self.requests.wait_s(now, HEADROOM)
-        sending = self.sends.started_since(now - 2)
-        if self.requests.rate is not None and sending:
+    def wait_s(self, method: str, now: float) -> float:
+        share = 0.995 if method == SEND_METHOD else HEADROOM
+        wait_s = max(self._methods[method].wait_s(now, share), self.requests.wait_s(now, share))
+        if method == SEND_METHOD or self.requests.rate is None:
+            return wait_s
+        if sending := self.sends.started_since(now - 2):
             # A send cannot wait, so reads leave room for twice as many as there have been.
             kept = min(self._room_for_sends(now), sending + 1)
             wait_s = max(wait_s, self._reads.wait_s((self.requests.rate - kept) * HEADROOM, now))
         return wait_s
 
-    def start(self, now: float, *, send: bool) -> None:
+    def start(self, method: str, now: float) -> None:
         self.requests.start(now)
-        if send:
-            self.sends.start(now)
-        else:
+        self._methods[method].start(now)
+        if method != SEND_METHOD:
             self._reads.add(now)
 
-    def accepted(self, now: float, *, send: bool) -> None:
+    def accepted(self, method: str, now: float) -> None:
         self.requests.accepted(now)
-        if send:
-            self.sends.accepted(now)
+        self._methods[method].accepted(now)
+        if method != SEND_METHOD:
+            self._refused_reads.clear()
 
-    def refused(self, started_at: float, now: float, retry_after_s: float, *, send: bool) -> None:
-        # A limit on all requests will refuse reads too, and is learnt from those.
-        (self.sends if send else self.requests).refused(started_at, now, retry_after_s)
+    def refused(self, method: str, started_at: float, now: float, retry_after_s: float) -> None:
+        own = self._methods[method]
+        own.refused(started_at, now, retry_after_s)
+        self.requests.forget(started_at)
+        if method == SEND_METHOD:
+            return  # a limit on all requests will refuse reads too, and is learnt from those
+        if own.refusals_in_a_row <= 1:  # a method that is always refused shows no rate
+            self._first_refused_at[method] = now
+            if sum(now - at < _TOGETHER_S for at in self._first_refused_at.values()) > 1:
+                self.requests.note_refusal(started_at, now)
+        self._refused_reads.add(method)
+        if len(self._refused_reads) >= _METHODS_TO_PAUSE_ALL:
+            self.requests.pause(now, retry_after_s)
+
+    def pause(self, method: str, now: float, seconds: float) -> None:
+        self._methods[method].pause(now, seconds)
 
     def _room_for_sends(self, now: float) -> float:
         if self.requests.rate is None:

@@ -4,7 +4,7 @@ from time import monotonic
 
 import structlog
 
-from cranker.chain.errors import ChainError
+from cranker.chain.errors import ChainError, Interrupted
 
 log = structlog.get_logger()
 
@@ -32,6 +32,8 @@ class Streak:
         return None
 
     def failed(self, error: ChainError) -> None:
+        if isinstance(error, Interrupted):
+            return
         self._failures += 1
         self._problem, self._failed_at = str(error), monotonic()
         if self._failures == _LASTING_FAILURES:

@@ -14,6 +14,7 @@ from cranker.service import serve
 from cranker.settings import Settings
 from cranker.telemetry import forecast
 from cranker.telemetry.forecast import Forecast, Outlook
+from cranker.tracking.scanner import IDLE_INTERVAL_S
 
 log = structlog.get_logger()
 
@@ -35,7 +36,7 @@ _ASSUMPTIONS = (
 async def serve_and_forecast(
     settings: Settings, wallets: Sequence[Keypair], stop: asyncio.Event
 ) -> Outlook | None:
-    seen = Forecast(settings.policy(), settings.scan_interval)
+    seen = Forecast(settings.policy(), settings.scan_interval or IDLE_INTERVAL_S)
     daemon = asyncio.create_task(
         serve(settings, wallets, stop, [lambda fact: seen.saw(fact, time.monotonic())])
     )

@@ -1,12 +1,12 @@
 """Every check that follows the settings, in the order in which they depend on each other."""
 
-import asyncio
 from collections.abc import Callable
 
 from solders.pubkey import Pubkey
 
 from cranker.chain.bundles import BundleEngine
-from cranker.chain.errors import ChainError, RateLimited
+from cranker.chain.errors import ChainError, QuotaSpent, RateLimited
+from cranker.chain.retries import patiently
 from cranker.inspection import reads
 from cranker.inspection.endpoints import check_endpoints
 from cranker.inspection.findings import Finding, Grade, Topic
@@ -25,8 +25,9 @@ async def check_all(
     endpoints = await check_endpoints(settings)
     for topic in endpoints.topics:
         tell(topic)
-    if settings.bundle_url:
-        tell(await _check_bundle_engine(settings.bundle_url.get_secret_value(), settings))
+    if engine := settings.bundle_engine():
+        async with engine:
+            tell(Topic(f"Bundle engine {engine.label}", [await _tip_accounts(engine)]))
     tell(check_state(settings.state_dir, settings.program_id, endpoints.genesis_hash))
     if not endpoints.usable_urls:
         tell(Topic("Wallets and program", [Finding(Grade.SKIP, "all", "no endpoint answers")]))
@@ -37,19 +38,18 @@ async def check_all(
         tell(await check_program(node, settings, wallets[0]))
 
 
-async def _check_bundle_engine(url: str, settings: Settings) -> Topic:
-    key = settings.bundle_key.get_secret_value() if settings.bundle_key else None
-    async with BundleEngine(url, key=key, rate=settings.bundle_rate) as engine:
-        return Topic(f"Bundle engine {engine.label}", [await _tip_accounts(engine)])
-
-
 async def _tip_accounts(engine: BundleEngine) -> Finding:
-    for _ in range(_BUNDLE_TRIES):
-        try:
-            return Finding(Grade.PASS, "tips", f"names {len(await engine.tip_accounts())} accounts")
-        except RateLimited as error:  # a running daemon shares the engine's allowance
-            await asyncio.sleep(min(error.retry_after_s, _LONGEST_WAIT_S))
-        except ChainError as error:
-            cure = "check CRANKER_BUNDLE_URL and CRANKER_BUNDLE_KEY"
-            return Finding(Grade.FAIL, "tips", f"{error}; {cure}")
-    return Finding(Grade.WARN, "tips", "its rate limit is used up; is a daemon sending bundles?")
+    try:
+        accounts = await patiently(
+            engine.tip_accounts,
+            attempts=_BUNDLE_TRIES,
+            longest_s=_LONGEST_WAIT_S,
+            when=lambda error: isinstance(error, RateLimited),  # a running daemon shares the limit
+        )
+    except ChainError as error:
+        if isinstance(error, RateLimited) and not isinstance(error, QuotaSpent):
+            detail = "its rate limit is used up; is a daemon sending bundles?"
+            return Finding(Grade.WARN, "tips", detail)
+        cure = "check CRANKER_BUNDLE_URL and CRANKER_BUNDLE_KEY"
+        return Finding(Grade.FAIL, "tips", f"{error}; {cure}")
+    return Finding(Grade.PASS, "tips", f"names {len(accounts)} accounts")

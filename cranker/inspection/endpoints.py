@@ -12,6 +12,7 @@ from solders.signature import Signature
 from solders.transaction import Transaction
 
 from cranker import curta
+from cranker.chain.access import Access
 from cranker.chain.blocks import NOT_CONFIRMED_YET
 from cranker.chain.endpoint import LAGGING_SLOTS
 from cranker.chain.errors import ChainError, RpcError
@@ -42,7 +43,7 @@ _Calls = dict[str, Callable[[], Awaitable[object]]]  # by RPC method
 class _Endpoint:
     label: str
     url: str
-    ws_url: str
+    websocket: Access
     node: Node
     genesis_hash: Hash | None = None
     findings: list[Finding] = field(default_factory=list)
@@ -66,9 +67,11 @@ async def check_endpoints(settings: Settings) -> Endpoints:
     async with AsyncExitStack() as stack:
         urls = settings.rpc_urls
         endpoints = []
-        for label, url, ws_url in zip(endpoint_labels(urls), urls, settings.ws_urls, strict=True):
+        for label, url, websocket in zip(
+            endpoint_labels(urls), urls, settings.ws_access, strict=True
+        ):
             node = await stack.enter_async_context(reads.node_for(settings, [url]))
-            endpoints.append(_Endpoint(label, url, ws_url, node))
+            endpoints.append(_Endpoint(label, url, websocket, node))
         await asyncio.gather(*map(_ask_cluster, endpoints))
         genesis_hash = next((each.genesis_hash for each in endpoints if each.genesis_hash), None)
         usable = [each for each in endpoints if _on_cluster(each, genesis_hash)]
@@ -136,7 +139,7 @@ async def _examine(endpoint: _Endpoint, settings: Settings) -> None:
         endpoint.findings += [_lag(endpoint), _latency(median(endpoint.latencies_s))]
     endpoint.findings += await _methods(endpoint.node, settings)
     endpoint.findings += await asyncio.gather(
-        _scan(endpoint.node, settings), _websocket(endpoint.ws_url, settings)
+        _scan(endpoint.node, settings), _websocket(endpoint.websocket, settings)
     )
 
 
@@ -211,8 +214,8 @@ async def _scan(node: Node, settings: Settings) -> Finding:
     return Finding(Grade.PASS, "scan", f"{len(runs):,} running, found in {elapsed_ms:,.0f} ms")
 
 
-async def _websocket(url: str, settings: Settings) -> Finding:
-    subscriptions, working = Subscriptions([url]), asyncio.Event()
+async def _websocket(access: Access, settings: Settings) -> Finding:
+    subscriptions, working = Subscriptions([access]), asyncio.Event()
 
     def slot_began(_slot: int) -> None:
         if "programSubscribe" in subscriptions.live_methods:

@@ -17,7 +17,8 @@ ANY_PAYER = Pubkey(bytes([9]) * 32)
 
 
 def node_for(settings: Settings, urls: Iterable[str], genesis: Hash | None = None) -> Node:
-    return Node(list(urls), request_rate=settings.rpc_rate, genesis=genesis)
+    accesses = dict(zip(settings.rpc_urls, settings.rpc_access, strict=True))
+    return Node([accesses[url] for url in urls], request_rate=settings.rpc_rate, genesis=genesis)
 
 
 async def is_program(node: Node, program_id: Pubkey) -> bool:

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
+from cranker.chain.pauses import waking_timeout
 from cranker.ledger import backoffs, downtime, entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
@@ -110,7 +111,7 @@ class Ledger:
     async def transact(self, work: Work[T]) -> T:
         """Run `work` on the writer's connection, all of it or none, after all earlier calls."""
         try:
-            async with asyncio.timeout(WRITE_DEADLINE_S):
+            async with waking_timeout(WRITE_DEADLINE_S):
                 return await asyncio.wrap_future(self._writer.submit(work))
         except TimeoutError:
             reason = (

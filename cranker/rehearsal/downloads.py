@@ -15,9 +15,9 @@ from cranker import curta
 from cranker.chain.node import Node
 from cranker.chain.programs import ELF_OFFSET, deployed_slot, program_data_address
 from cranker.chain.replies import Account, AtSlot
+from cranker.chain.retries import patiently
 from cranker.model.records import Footprint, RunKey
 from cranker.rehearsal.messages import Copied, Piece, RunCopy
-from cranker.rehearsal.retries import patiently
 from cranker.rehearsal.trials import Subject
 
 SLICE_BYTES = 768 * 1024  # a mebibyte in base64

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from cranker.chain.errors import ChainError
+from cranker.chain.retries import pause_s
 from cranker.curta import DecodeError, ProgramError, RunHead, error_name
 from cranker.model.actions import Doubt, WantPlan
 from cranker.model.events import PlanEnd, Planned
@@ -22,7 +23,6 @@ from cranker.rehearsal.probing import Allowance, search
 from cranker.rehearsal.process import WorkerDied
 from cranker.rehearsal.recent import Recent
 from cranker.rehearsal.rehearsal import Closed, Rehearsal
-from cranker.rehearsal.retries import pause_s
 from cranker.rehearsal.search import Choice, Guesser, Trail
 from cranker.rehearsal.simulator import NoPayer, Simulator
 from cranker.rehearsal.trials import Calibration, Subject, Trial

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from cranker.chain.retries import pause_s
 from cranker.curta import RunHead
 from cranker.model.records import Footprint, RunKey
 from cranker.rehearsal.downloads import Survey
 from cranker.rehearsal.loading import MIB, CannotRehearse, Loader
 from cranker.rehearsal.messages import CloseStage, Request, RunRequest, UnloadRun
 from cranker.rehearsal.process import Worker
-from cranker.rehearsal.retries import pause_s
 from cranker.rehearsal.trials import Subject
 
 log = structlog.get_logger()

@@ -10,12 +10,12 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.node import Node
 from cranker.chain.replies import Failure
+from cranker.chain.retries import patiently
 from cranker.curta import ProgramError, RunHead, error_name
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads, Survey
 from cranker.rehearsal.messages import plan_end
 from cranker.rehearsal.recent import Recent
-from cranker.rehearsal.retries import patiently
 from cranker.rehearsal.search import Choice
 from cranker.rehearsal.trials import TURN_POSITION, Trial, trial_transaction
 

@@ -1,5 +1,6 @@
 """The settings themselves. Each field's description is the cure that its errors give."""
 
+from collections.abc import Callable
 from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -10,8 +11,10 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.chain.access import Access
+from cranker.chain.bundles import BundleEngine
 from cranker.chain.pubsub import websocket_url
 from cranker.chain.rates import paced_interval_s
+from cranker.chain.replies import CallMade
 from cranker.chain.wallets import WalletError, load_wallets, staked_identity
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import values
@@ -82,7 +85,9 @@ class Settings(BaseSettings):
     ] = ()
     rpc_rate: Annotated[float | None, _RATE, _give("requests a second, as 50")] = None
     send_rate: Annotated[float | None, _RATE, _give("sends a second, as 5")] = None
-    scan_interval: Annotated[float, _read(values.interval_seconds), _give("seconds, as 30")] = 30.0
+    scan_interval: Annotated[
+        float | None, _read(values.interval_seconds), _give("seconds, as 30")
+    ] = None
 
     direct: Switch = True
     staked_keypair: Annotated[
@@ -156,26 +161,33 @@ class Settings(BaseSettings):
     def ws_access(self) -> tuple[Access, ...]:
         return self._with_headers(self.ws_urls)
 
-    @property
-    def bundle_access(self) -> Access | None:
-        if self.bundle_url is None:
-            return None
-        headers = {"x-jito-auth": self.bundle_key.get_secret_value()} if self.bundle_key else {}
-        return self._access(self.bundle_url.get_secret_value(), headers)
-
     def _with_headers(self, urls: tuple[str, ...]) -> tuple[Access, ...]:
         lines = (line.get_secret_value().partition(":") for line in self.rpc_header[: len(urls)])
         headers = [{name.strip(): value.strip()} if name else {} for name, _, value in lines]
-        return tuple(self._access(url, each or {}) for url, each in zip_longest(urls, headers))
+        return tuple(
+            Access(url, each or {}, self.proxy_for(url)) for url, each in zip_longest(urls, headers)
+        )
 
-    def _access(self, url: str, headers: dict[str, str]) -> Access:
-        proxy = proxy_for(
+    def bundle_engine(
+        self, observe: Callable[[CallMade], None] | None = None
+    ) -> BundleEngine | None:
+        if self.bundle_url is None:
+            return None
+        return BundleEngine(
+            self.bundle_url.get_secret_value(),
+            key=self.bundle_key.get_secret_value() if self.bundle_key else None,
+            proxy=self.proxy_for(self.bundle_url.get_secret_value()),
+            rate=self.bundle_rate,
+            observe=observe,
+        )
+
+    def proxy_for(self, url: str) -> str | None:
+        return proxy_for(
             url,
             https_proxy=self.https_proxy.get_secret_value(),
             http_proxy=self.http_proxy.get_secret_value(),
             no_proxy=self.no_proxy,
         )
-        return Access(url, headers, proxy)
 
     @property
     def metrics_host(self) -> str:

@@ -151,12 +151,13 @@ def _clashes(given: Mapping[str, str]) -> dict[str, str]:
 def _unusable_proxies(settings: Settings) -> list[Verdict]:
     """Only a proxy that one of our URLs would go through is judged."""
     verdicts = {}
-    for access in (*settings.rpc_access, *settings.ws_access, settings.bundle_access):
-        if access and access.proxy:
+    bundle_urls = [settings.bundle_url.get_secret_value()] if settings.bundle_url else []
+    for url in (*settings.rpc_urls, *settings.ws_urls, *bundle_urls):
+        if proxy := settings.proxy_for(url):
             try:
-                values.http_url(access.proxy)
+                values.http_url(proxy)
             except ValueError as error:
-                name = "HTTPS_PROXY" if re.match("https|wss", access.url) else "HTTP_PROXY"
+                name = "HTTPS_PROXY" if re.match("https|wss", url) else "HTTP_PROXY"
                 cure = "give an HTTP proxy's URL, or list the endpoints' hosts in NO_PROXY"
                 verdicts[name] = Verdict(name, True, f"{name} {error}; {cure}", fatal=True)
     return list(verdicts.values())

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from solders.pubkey import Pubkey
 
 from cranker import curta
-from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import Account
+from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
+from cranker.model.backoff import backoff_s
 from cranker.model.events import Emit, HeadsRead, Scanned
 from cranker.tracking.heads import head_of
 
@@ -21,9 +22,11 @@ _UNSETTLED = (curta.RUN_SETTLED_OFFSET, b"\0")
 _UNTURNED = (curta.RUN_TURNS_OFFSET, bytes(8))
 _SEALED_MODEL = [(0, curta.MODEL_TAG), (curta.MODEL_SEALED_OFFSET, b"\1")]
 
+IDLE_INTERVAL_S = 300.0
+
+_BUSY_INTERVAL_S = 30.0
 _LEAST_GAP_S = 1.0
 _UNSUBSCRIBED_INTERVAL_S = 5.0
-_MAX_RETRY_S = 30.0
 _MOST_SKIPPED_SLOTS = 12  # three absent leaders in a row; a longer jump is lost notifications
 _CATCH_UP_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 _NOTIFICATIONS_APART_S = 0.2
@@ -38,16 +41,18 @@ class Scanner:
         subscriptions: Subscriptions,
         program_id: Pubkey,
         *,
-        interval_s: float,
+        interval_s: float | None,
         finished_too: bool,
         emit: Emit,
         failed: Callable[[str], None],
     ) -> None:
         self._node, self._subscriptions, self._program_id = node, subscriptions, program_id
-        self._interval_s, self._emit, self._failed = interval_s, emit, failed
+        self._set_interval_s, self._emit, self._failed = interval_s, emit, failed
         # The node leaves out ended runs, which are most of them. A re-funded one comes back.
         self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
         self._alarm = Alarm()
+        self._watching = False
+        self._idle_scans = 0  # in a row
         self._interrupted = False
         self._announced_slot = 0
         self._runs_opened: dict[Pubkey, int] = {}
@@ -61,17 +66,27 @@ class Scanner:
         subscriptions.on_connected(self._resumed)
 
     async def run(self) -> None:
-        retry_s = _LEAST_GAP_S
         while True:
-            try:
-                await self._catch_up()
-            except ChainError as error:
-                self._failed(str(error))
-                await asyncio.sleep(retry_s)
-                retry_s = min(_MAX_RETRY_S, retry_s * 2)
-            else:
-                retry_s = _LEAST_GAP_S
-                await self._until_due()
+            await patiently(
+                self._catch_up, attempts=None, first_s=_LEAST_GAP_S, failed=self._failed
+            )
+            self._idle_scans = 0 if self._watching else self._idle_scans + 1
+            await self._until_due()
+
+    def watching(self, any_run: bool) -> None:
+        """While no run is worth watching, scans grow rare: providers charge most for them."""
+        self._watching = any_run
+        if any_run:
+            self._idle_scans = 0
+
+    @property
+    def _interval_s(self) -> float:
+        interval_s = self._set_interval_s or backoff_s(
+            max(1, self._idle_scans), _BUSY_INTERVAL_S, IDLE_INTERVAL_S
+        )
+        if self._subscriptions.live and "programSubscribe" in self._subscriptions.live_methods:
+            return interval_s
+        return min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
 
     async def _catch_up(self) -> None:
         """A lagging node's scan may lack the very run that it was made to find."""
@@ -106,12 +121,7 @@ class Scanner:
         scanned_at = clock()
         await asyncio.sleep(min(_LEAST_GAP_S, self._interval_s))
         while True:
-            interval_s = self._interval_s
-            if not (
-                self._subscriptions.live and "programSubscribe" in self._subscriptions.live_methods
-            ):
-                interval_s = min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
-            left_s = scanned_at + interval_s - clock()
+            left_s = scanned_at + self._interval_s - clock()
             if left_s <= 0:
                 return
             if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):

@@ -9,7 +9,7 @@ import selectors
 
 import pytest
 
-from cranker.chain import bundles, endpoint, failover, node, pool, pubsub
+from cranker.chain import bundles, caps, endpoint, failover, node, pauses, pool, pubsub, vetting
 
 LONGEST_STEP_S = 0.02
 WORKING_STEP_S = 1e-5
@@ -35,6 +35,10 @@ class SteadyLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._clock.now
 
+    def skip(self, seconds):
+        """As if the process had been stopped for so long."""
+        self._clock.now += seconds
+
 
 def pytest_asyncio_loop_factories(config, item):
     return {"steady": SteadyLoop}
@@ -42,5 +46,5 @@ def pytest_asyncio_loop_factories(config, item):
 
 @pytest.fixture(autouse=True)
 def the_loops_clock(monkeypatch):
-    for module in (bundles, endpoint, failover, node, pool, pubsub):
+    for module in (bundles, caps, endpoint, failover, node, pauses, pool, pubsub, vetting):
         monkeypatch.setattr(module, "monotonic", lambda: asyncio.get_running_loop().time())

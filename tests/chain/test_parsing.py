@@ -20,8 +20,8 @@ from cranker.chain import parsing
 from cranker.chain.budget import budget_instructions
 from cranker.chain.errors import BadReply, ChainError, RateLimited
 from cranker.chain.programs import deployed_slot
+from cranker.chain.refusals import MAX_RETRY_AFTER_S, result_of
 from cranker.chain.replies import Failure
-from cranker.chain.transport import MAX_RETRY_AFTER_S, result_of
 from tests.support.scripted_node import account_json, in_context
 
 PAYER = Keypair.from_seed(bytes(32))
@@ -107,12 +107,12 @@ def test_a_status_that_does_not_say_is_not_a_success():
 )
 def test_an_account_out_of_range_is_refused(change):
     with pytest.raises(BadReply):
-        parsing.account(account_json() | change)
+        parsing.accounts(in_context([account_json() | change]), 1, None, 0)
 
 
 @pytest.mark.parametrize("sent", [bytes(range(10, 17)), bytes(range(200))])
 def test_a_slice_is_the_same_whether_or_not_the_node_cut_it(sent):
-    read = parsing.account(account_json(sent, space=200), length=7, offset=10)
+    [read] = parsing.accounts(in_context([account_json(sent, space=200)]), 1, 7, 10).value
     assert (read.data, read.space) == (bytes(range(10, 17)), 200)
 
 

@@ -96,6 +96,16 @@ async def test_data_is_cut_where_the_node_ignores_the_slice(server, size, edit):
     assert (slot, address, account.data, account.space) == (5, ADDRESS, data[:10], size)
 
 
+async def test_one_wrong_slot_is_passed_over_and_a_true_jump_is_followed(server):
+    async with listening(server, believes=lambda slot: slot < 5) as (_, heard):
+        await until(lambda: heard.connections)
+        await server.change(b"x")  # at slot 5
+        for slot in (3, 10**7, 4, 900, 901):
+            await server.notify("slotSubscribe", {"slot": slot})
+        await until(lambda: 901 in heard.slots)
+    assert (heard.slots, heard.accounts, len(heard.connections)) == ([3, 4, 901], [], 2)
+
+
 async def test_a_frame_over_the_limit_is_refused_by_name(server):
     async with listening(server) as (subscriptions, heard):
         await until(lambda: heard.connections)

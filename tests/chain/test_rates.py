@@ -1,11 +1,14 @@
 """The allowance against the usual kinds of limiter, in simulated time."""
 
+import heapq
 import random
 from collections import Counter
 
 import pytest
 
 from cranker.chain.rates import Allowance
+
+SEND, READ, SCAN = "sendTransaction", "getMultipleAccounts", "getProgramAccounts"
 
 
 def sliding_window(rate):
@@ -54,16 +57,16 @@ def keep_sending(allowance, admits, seconds, *, wanted=25, retry_after_s=1.0, st
     due = start
     while due < start + seconds:
         now = due + jitter.uniform(0, 0.01)
-        if (wait_s := allowance.wait_s(now, send=True)) > 0:
+        if (wait_s := allowance.wait_s(SEND, now)) > 0:
             times["held"].append(now)
             due = now + wait_s
             continue
-        allowance.start(now, send=True)
+        allowance.start(SEND, now)
         if admits(now + jitter.uniform(0, 0.01)):
-            allowance.accepted(now + 0.02, send=True)
+            allowance.accepted(SEND, now + 0.02)
             times["accepted"].append(now)
         else:
-            allowance.refused(now, now + 0.02, retry_after_s, send=True)
+            allowance.refused(SEND, now, now + 0.02, retry_after_s)
             times["429"].append(now)
         due += max(allowance.send_interval_s(now), 1 / wanted)
     return times
@@ -146,9 +149,9 @@ def test_a_burst_is_judged_by_all_its_refusals():
     for began in (0.0, 2.0):
         starts = [began + n / 1000 for n in range(12)]
         for moment in starts:
-            allowance.start(moment, send=True)
+            allowance.start(SEND, moment)
         for moment in starts[5:]:
-            allowance.refused(moment, moment + 0.05, 1.0, send=True)
+            allowance.refused(SEND, moment, moment + 0.05, 1.0)
     assert allowance.sends.rate == 5
 
 
@@ -158,14 +161,91 @@ def test_reads_and_sends_share_a_request_rate(reads_wanted, least_reads, least_s
     due, done, held_sends = {True: 0.0, False: 0.0}, Counter(), 0
     while (now := min(due.values())) < 60:
         send = due[True] == now
-        if (wait_s := allowance.wait_s(now, send=send)) > 0:
+        if (wait_s := allowance.wait_s(SEND if send else READ, now)) > 0:
             due[send] = now + wait_s + 1e-6
             held_sends += send and now > 5
             continue
-        allowance.start(now, send=send)
+        allowance.start(SEND if send else READ, now)
         assert admits(now)
         done[send] += 1
         due[send] = now + (allowance.send_interval_s(now) if send else 1 / reads_wanted)
     assert done[False] / 60 >= least_reads
     assert done[True] / 60 >= least_sends
     assert held_sends == 0
+
+
+def flood(allowance, admits, seconds, *, retry_after_s=0.0):
+    """200 sends a second are wanted, and each answer takes 100 ms, so many are under way."""
+    times, answers, now = {True: [], False: []}, [], 0.0
+    while now < seconds:
+        while answers and answers[0][0] <= now:
+            answered_at, started_at, taken = heapq.heappop(answers)
+            if taken:
+                allowance.accepted(SEND, answered_at)
+            else:
+                allowance.refused(SEND, started_at, answered_at, retry_after_s)
+        assert allowance.wait_s(READ, now) == 0
+        if allowance.wait_s(SEND, now) > 0:
+            now += 0.005
+            continue
+        allowance.start(SEND, now)
+        times[taken := admits(now)].append(now)
+        heapq.heappush(answers, (now + 0.1, now, taken))
+        now += max(allowance.send_interval_s(now), 1 / 200)
+    return times[True], times[False]
+
+
+@pytest.mark.parametrize("limiter", LIMITERS)
+@pytest.mark.parametrize("rate", [5, 50])
+@pytest.mark.parametrize("begins_at", [0, 20])
+def test_a_flood_of_sends_learns_its_limit_in_two_seconds_and_holds_up_no_read(
+    limiter, rate, begins_at
+):
+    admits = limiter(rate)
+    taken, refused = flood(Allowance(None, None), lambda t: t < begins_at or admits(t), 50)
+    learnt_at = refused[0] + 2
+    assert rate_between(refused, learnt_at, 50) < 0.5
+    assert rate_between(taken, learnt_at, 50) >= 0.85 * rate
+
+
+def test_a_spell_in_which_all_is_refused_sets_no_limit():
+    taken, _ = flood(Allowance(None, None), lambda now: not 20 < now < 23, 40)
+    assert rate_between(taken, 27, 40) > 180
+
+
+def test_a_refusal_holds_up_only_its_method_until_a_third_is_refused():
+    allowance = Allowance(None, None)
+    for method in (SCAN, "getBlock", "getSlot"):
+        assert allowance.wait_s(READ, 1) == allowance.wait_s(SEND, 1) == 0
+        allowance.start(method, 0)
+        allowance.refused(method, 0, 0.1, 10)
+        assert allowance.wait_s(method, 1) == pytest.approx(9.1)
+    assert allowance.wait_s(READ, 1) == pytest.approx(9.1)
+
+
+def test_a_method_that_is_always_refused_lowers_no_other_rate():
+    allowance = Allowance(None, None)
+    for tenth in range(600):
+        now = tenth / 10
+        assert allowance.wait_s(READ, now) == 0
+        allowance.start(READ, now)
+        allowance.accepted(READ, now)
+        if not allowance.wait_s(SCAN, now):
+            allowance.start(SCAN, now)
+            allowance.refused(SCAN, now, now + 0.01, 1)
+    assert allowance.requests.rate is None
+
+
+def test_a_limit_on_all_requests_is_learnt_from_refusals_of_several_methods():
+    allowance, admits, refused = Allowance(None, None), sliding_window(10), []
+    methods = random.Random(1).choices([READ, "getSignatureStatuses", SEND], k=3_600)
+    for step, method in enumerate(methods):
+        if not allowance.wait_s(method, now := step / 30):
+            allowance.start(method, now)
+            if admits(now):
+                allowance.accepted(method, now)
+            else:
+                allowance.refused(method, now, now + 0.01, 0)
+                refused.append(now)
+    assert 8 <= allowance.requests.rate <= 12
+    assert rate_between(refused, 20, 120) < 0.1

@@ -12,10 +12,11 @@ from solders.transaction import Transaction
 from websockets.asyncio.server import serve
 
 from cranker import curta
-from cranker.chain import programs, transport
+from cranker.chain import programs
 from cranker.chain.errors import Behind, RpcError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
+from cranker.chain.refusals import result_of as classified
 from cranker.chain.replies import Failure
 from cranker.localnet.standin.program import PROGRAM_ID
 from tests.conformance.record import NEW_RUNS, recorded
@@ -154,7 +155,7 @@ def refusals():
 def test_every_refusal_keeps_its_code_or_means_a_lagging_node(name):
     reply = recorded()[name]["reply"]
     with pytest.raises(Behind if name.endswith("too early") else RpcError) as raised:
-        transport.result_of(200, None, json.dumps(reply).encode())
+        classified(200, None, json.dumps(reply).encode())
     if isinstance(raised.value, RpcError):
         assert raised.value.code == reply["error"]["code"]
 

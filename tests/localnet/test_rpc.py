@@ -2,6 +2,7 @@ import asyncio
 import base64
 from random import Random
 
+import base58
 import pytest
 from solders.compute_budget import set_compute_unit_limit
 from solders.keypair import Keypair
@@ -11,7 +12,7 @@ from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from cranker.curta import RunState
-from cranker.localnet.rpc import base58, reads, sends
+from cranker.localnet.rpc import reads, sends
 from tests.localnet.client import CONFIRMED, PROCESSED, encoded, payment, request
 
 BASE64 = {"encoding": "base64"}
@@ -171,7 +172,7 @@ async def test_scans_filter_and_slice_and_commitments_trail(localnet, rpc):
     running = await localnet.place_runs(3_000)
     await localnet.place_runs(2_000, state=RunState.COMPLETE)
     filters = [
-        {"memcmp": {"offset": 0, "bytes": base58.encode(b"CURTARUN")}},
+        {"memcmp": {"offset": 0, "bytes": base58.b58encode(b"CURTARUN").decode()}},
         {"memcmp": {"offset": 104, "bytes": encoded(b"\0"), "encoding": "base64"}},
     ]
     config = {"filters": filters, "dataSlice": {"offset": 5, "length": 3}, "withContext": True}

@@ -5,13 +5,14 @@ import pytest
 from solders.account import Account
 from solders.keypair import Keypair
 
+from cranker.chain import retries
 from cranker.chain.errors import Behind, RateLimited, Unavailable
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.localnet.standin.runs import turn_cost
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import downloads, retries, stage
+from cranker.rehearsal import downloads, stage
 from cranker.rehearsal.compare import CannotCompare, compare_next_turn
 from tests.rehearsal.chain import MIB
 

@@ -4,10 +4,11 @@ import pytest
 from solders.account import Account
 
 from cranker import curta
+from cranker.chain import retries
 from cranker.chain.errors import RpcError, Unavailable
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import job, retries
+from cranker.rehearsal import job
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cranker.chain import endpoint, node, parsing, pubsub, transport, wallets
+from cranker.chain import endpoint, node, pubsub, shapes, transport, wallets
 from cranker.settings import Settings, settings_from, sources, values
 from cranker.settings.model import VARIABLES
 from cranker.telemetry import logs
@@ -42,7 +42,7 @@ def test_the_stated_limits_are_the_real_ones():
         sources.MAX_ENV_FILE_BYTES,
         transport.MAX_REPLY_BYTES,
         node.MAX_BULK_REPLY_BYTES,
-        parsing.MAX_ACCOUNT_BYTES,
+        shapes.MAX_ACCOUNT_BYTES,
         pubsub.MAX_FRAME_BYTES,
         endpoint.MAX_REQUESTS_IN_FLIGHT,
         logs.MAX_QUEUED_LINES,

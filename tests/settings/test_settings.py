@@ -213,11 +213,9 @@ def test_a_header_goes_only_to_its_own_endpoint():
     ],
 )
 def test_the_usual_variables_choose_the_proxy(url, variables, proxy):
-    settings = settings_from(
-        REQUIRED | {"CRANKER_RPC_URL": url, "CRANKER_BUNDLE_URL": url} | variables
-    )
-    reached = (*settings.rpc_access, *settings.ws_access, settings.bundle_access)
-    assert [each.proxy for each in reached] == [proxy] * 3
+    settings = settings_from(REQUIRED | {"CRANKER_RPC_URL": url} | variables)
+    reached = (*settings.rpc_access, *settings.ws_access)
+    assert [each.proxy for each in reached] == [proxy] * 2
 
 
 @pytest.mark.parametrize("proxy", ["socks5://p:1", "http://[p"])

@@ -5,12 +5,12 @@ import binascii
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import base58
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from cranker.localnet.accounts import Stored
-from cranker.localnet.rpc import base58
 from cranker.localnet.transactions import Parsed, Unsanitary, parse
 
 Json = dict[str, Any]
@@ -81,7 +81,7 @@ def fixed_bytes(text: Any, length: int) -> bytes:
     if len(typed(text, str)) > length * 11 // 8:
         raise invalid("Invalid param: WrongSize")
     try:
-        raw = base58.decode(text)
+        raw = base58.b58decode(text)
     except ValueError:
         raise invalid("Invalid param: Invalid") from None
     if len(raw) != length:
@@ -107,7 +107,7 @@ def binary(text: str, encoding: str) -> bytes:
     try:
         if encoding == "base64":
             return base64.b64decode(text, validate=True)
-        return base58.decode(text)
+        return base58.b58decode(text)
     except (ValueError, binascii.Error) as error:
         raise invalid(f"invalid {encoding} encoding: {error}") from None
 

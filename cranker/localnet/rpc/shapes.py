@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+import base58
 from solders.instruction import CompiledInstruction
 from solders.message import MessageV0, MessageV1
 from solders.transaction import VersionedTransaction
@@ -12,7 +13,6 @@ from solders.transaction_metadata import TransactionMetadata
 
 from cranker.localnet.accounts import Stored
 from cranker.localnet.blocks import Landed
-from cranker.localnet.rpc import base58
 from cranker.localnet.rpc.params import Json, Refusal, choice, option, typed
 from cranker.localnet.transactions import TransactionError
 
@@ -54,7 +54,11 @@ class AccountFormat:
                 raise Refusal(
                     -32600, f"Encoded binary (base 58) data {limit}, please use Base64 encoding."
                 )
-            text = base58.encode(raw) if fits else "error: data too large for bs58 encoding"
+            text = (
+                base58.b58encode(raw).decode()
+                if fits
+                else "error: data too large for bs58 encoding"
+            )
             data = text if self.encoding == "binary" else [text, "base58"]
         else:
             # A validator also falls back to base64 when it cannot parse or compress.
@@ -144,7 +148,7 @@ def _transaction(transaction: VersionedTransaction, encoding: str) -> Any:
     if encoding == "base64":
         return [base64.b64encode(bytes(transaction)).decode(), encoding]
     if encoding != "json":
-        text = base58.encode(bytes(transaction))
+        text = base58.b58encode(bytes(transaction)).decode()
         return text if encoding == "binary" else [text, encoding]
     message = transaction.message
     shown: Json = {
@@ -173,6 +177,6 @@ def _instruction(instruction: CompiledInstruction, stack_height: int | None) -> 
     return {
         "programIdIndex": instruction.program_id_index,
         "accounts": list(instruction.accounts),
-        "data": base58.encode(instruction.data),
+        "data": base58.b58encode(instruction.data).decode(),
         "stackHeight": stack_height,
     }
