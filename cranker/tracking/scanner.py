@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from math import inf
+from time import monotonic
 
 from solders.pubkey import Pubkey
 
@@ -12,7 +14,6 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import Account
 from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
-from cranker.model.backoff import backoff_s
 from cranker.model.events import Emit, HeadsRead, Scanned
 from cranker.tracking.heads import head_of
 
@@ -34,6 +35,12 @@ _DECODE_BATCH = 1_000
 _MAX_MODELS = 4_096
 
 
+def scan_interval_s(set_s: float | None, idle_s: float, *, subscribed: bool) -> float:
+    """Providers charge most for scans, so they grow rare while no run is worth watching."""
+    interval_s = set_s or min(max(idle_s, _BUSY_INTERVAL_S), IDLE_INTERVAL_S)
+    return interval_s if subscribed else min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
+
+
 class Scanner:
     def __init__(
         self,
@@ -51,8 +58,7 @@ class Scanner:
         # The node leaves out ended runs, which are most of them. A re-funded one comes back.
         self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
         self._alarm = Alarm()
-        self._watching = False
-        self._idle_scans = 0  # in a row
+        self._idle_since = monotonic()  # infinite while a run is watched
         self._interrupted = False
         self._announced_slot = 0
         self._runs_opened: dict[Pubkey, int] = {}
@@ -70,23 +76,16 @@ class Scanner:
             await patiently(
                 self._catch_up, attempts=None, first_s=_LEAST_GAP_S, failed=self._failed
             )
-            self._idle_scans = 0 if self._watching else self._idle_scans + 1
             await self._until_due()
 
     def watching(self, any_run: bool) -> None:
-        """While no run is worth watching, scans grow rare: providers charge most for them."""
-        self._watching = any_run
-        if any_run:
-            self._idle_scans = 0
+        self._idle_since = inf if any_run else min(self._idle_since, monotonic())
 
-    @property
-    def _interval_s(self) -> float:
-        interval_s = self._set_interval_s or backoff_s(
-            max(1, self._idle_scans), _BUSY_INTERVAL_S, IDLE_INTERVAL_S
-        )
-        if self._subscriptions.live and "programSubscribe" in self._subscriptions.live_methods:
-            return interval_s
-        return min(interval_s, _UNSUBSCRIBED_INTERVAL_S)
+    def _interval_s(self, scanned_at: float) -> float:
+        feed = self._subscriptions
+        subscribed = feed.live and "programSubscribe" in feed.live_methods
+        idle_s = scanned_at - self._idle_since
+        return scan_interval_s(self._set_interval_s, idle_s, subscribed=subscribed)
 
     async def _catch_up(self) -> None:
         """A lagging node's scan may lack the very run that it was made to find."""
@@ -117,11 +116,10 @@ class Scanner:
         return found.slot
 
     async def _until_due(self) -> None:
-        clock = asyncio.get_running_loop().time
-        scanned_at = clock()
-        await asyncio.sleep(min(_LEAST_GAP_S, self._interval_s))
+        scanned_at = monotonic()
+        await asyncio.sleep(min(_LEAST_GAP_S, self._set_interval_s or inf))
         while True:
-            left_s = scanned_at + self._interval_s - clock()
+            left_s = scanned_at + self._interval_s(scanned_at) - monotonic()
             if left_s <= 0:
                 return
             if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):

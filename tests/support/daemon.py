@@ -53,7 +53,11 @@ class Daemon:
             print(self.output[-20_000:])
 
     def environment(self):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CRANKER_")}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name.startswith("CRANKER_") or name.upper().endswith("_PROXY"))
+        }
         # Compiling every import again would take most of each start's time.
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         ours = {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}

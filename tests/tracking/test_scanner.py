@@ -1,9 +1,11 @@
 import asyncio
 
+import pytest
+
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.model.events import Scanned
-from cranker.tracking.scanner import Scanner
+from cranker.tracking.scanner import Scanner, scan_interval_s
 from tests.support.waiting import until
 
 
@@ -34,3 +36,21 @@ async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_
         for task in tasks:
             task.cancel()
     assert failures == []
+
+
+@pytest.mark.parametrize(
+    ("set_s", "idle_s", "subscribed", "interval_s"),
+    [
+        (None, 0, True, 30),
+        (None, 120, True, 120),
+        (None, 86_400, True, 300),
+        (None, 86_400, False, 5),
+        (10, 86_400, True, 10),
+        (3_600, 0, True, 3_600),
+        (1, 0, False, 1),
+    ],
+)
+def test_scans_grow_rare_while_idle_unless_their_interval_is_set(
+    set_s, idle_s, subscribed, interval_s
+):
+    assert scan_interval_s(set_s, idle_s, subscribed=subscribed) == interval_s
