@@ -1,18 +1,20 @@
 """Plain text that a narrow terminal or a pipe never cuts a digit from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 
 def columns(rows: Sequence[Sequence[str]], alignments: str) -> str:
     """`alignments` has a < or a > for each column."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            f"{cell:{alignment}{width}}"
-            for cell, alignment, width in zip(row, alignments, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    )
+    return "\n".join(column_lines(lambda: rows, alignments))
+
+
+def column_lines(rows: Callable[[], Iterable[Sequence[str]]], alignments: str) -> Iterator[str]:
+    """For a table too long to hold: `rows` is called once for the widths, and once to print."""
+    widths = [0] * len(alignments)
+    for lengths in {tuple(map(len, row)) for row in rows()}:
+        widths = [max(pair) for pair in zip(widths, lengths, strict=True)]
+    layout = "  ".join(f"{{:{a}{width}}}" for a, width in zip(alignments, widths, strict=True))
+    return (layout.format(*row).rstrip() for row in rows())
 
 
 def sol(lamports: int) -> str:

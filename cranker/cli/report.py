@@ -5,15 +5,17 @@ import json
 import re
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.cli.printing import columns, sol
+from cranker.cli.printing import column_lines, columns, sol
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.reports import Grouping, Report, Totals, read_report
@@ -73,11 +75,11 @@ def report(
             err=True,
         )
     if as_json:
-        typer.echo(json.dumps(_document(books, by, start), indent=2))
+        _write_json(books, by, start)
     elif as_csv:
         _write_csv(books, by)
     elif by:
-        typer.echo(_group_table(books, by))
+        _write_table(books, by)
     else:
         typer.echo(_summary(books, start))
 
@@ -134,14 +136,12 @@ def _figures(totals: Totals, *, transfers: bool) -> dict[str, int]:
     return figures
 
 
-def _group_rows(books: Report, by: Grouping) -> list[dict[str, object]]:
-    return [
-        {by.value: label, **_figures(totals, transfers=by.has_transfers)}
-        for label, totals in books.groups.items()
-    ]
+def _group_rows(books: Report, by: Grouping) -> Iterator[dict[str, object]]:
+    for label, totals in books.groups.items():
+        yield {by.value: label, **_figures(totals, transfers=by.has_transfers)}
 
 
-def _document(books: Report, by: Grouping | None, start: float | None) -> dict[str, object]:
+def _write_json(books: Report, by: Grouping | None, start: float | None) -> None:
     document: dict[str, object] = {
         **_figures(books.total, transfers=True),
         "unsettled_transactions": books.unsettled_transactions,
@@ -150,9 +150,15 @@ def _document(books: Report, by: Grouping | None, start: float | None) -> dict[s
         "since": None if start is None else _iso(start),
         "approximate": books.counted_from is not None,
     }
-    if by:
-        document |= {"by": by.value, "groups": _group_rows(books, by)}
-    return document
+    if by is None:
+        typer.echo(json.dumps(document, indent=2))
+        return
+    # There may be a group for every run, so each is printed as it is made.
+    head, _, tail = json.dumps(document | {"by": by.value, "groups": []}, indent=2).rpartition("]")
+    sys.stdout.write(head)
+    for number, row in enumerate(_group_rows(books, by)):
+        sys.stdout.write(f"{',' if number else ''}\n    {json.dumps(row)}")
+    sys.stdout.write(f"\n  ]{tail}\n")
 
 
 def _write_csv(books: Report, by: Grouping | None) -> None:
@@ -165,15 +171,15 @@ def _write_csv(books: Report, by: Grouping | None) -> None:
         writer.writerow(total)
 
 
-def _group_table(books: Report, by: Grouping) -> str:
-    rows: list[tuple[str, ...]] = [
-        (by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL")
-    ]
-    for label, of in [*books.groups.items(), ("Total", books.total)]:
-        turns = (of.turns_won, of.turns.total() - of.turns_won - of.turns[Outcome.EXPIRED])
-        money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
-        rows.append((label, *(f"{count:,}" for count in turns), *map(sol, money)))
-    return columns(rows, "<" + ">" * (len(rows[0]) - 1))
+def _write_table(books: Report, by: Grouping) -> None:
+    def rows() -> Iterator[tuple[str, ...]]:
+        yield by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL"
+        for label, of in chain(books.groups.items(), [("Total", books.total)]):
+            not_won = of.turns.total() - of.turns_won - of.turns[Outcome.EXPIRED]
+            money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
+            yield label, f"{of.turns_won:,}", f"{not_won:,}", *map(sol, money)
+
+    sys.stdout.writelines(f"{line}\n" for line in column_lines(rows, "<>>>>>>"))
 
 
 def _summary(books: Report, start: float | None) -> str:

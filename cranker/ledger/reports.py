@@ -2,9 +2,11 @@
 
 import sqlite3
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -76,11 +78,13 @@ _GROUP_BY = {
     Grouping.WALLET: "wallet, NULL",
     Grouping.ROUTE: "route, NULL",
 }
+# Table, columns, first key, and how many of those keys make a part small enough to sort quickly.
 _ENTRIES = (
-    f"SELECT run, opened_slot, {BOOKING_AS_SUMS} FROM bookings",
-    f"SELECT run, opened_slot, {SUMS} FROM hours",
-    f"SELECT NULL AS run, NULL AS opened_slot, {SUMS} FROM days",
+    ("bookings", f"run, opened_slot, {BOOKING_AS_SUMS}", "id", 5_000),
+    ("hours", f"run, opened_slot, {SUMS}", "hour", 2),
+    ("days", f"NULL AS run, NULL AS opened_slot, {SUMS}", "day", 365),
 )
+_AMOUNTS = ("fee", "tip", "reward", "stake")
 _TRANSFERS = """SELECT wallet, kind, lamports, found_at AS first_at, found_at AS last_at
     FROM transfers UNION ALL SELECT wallet, kind, lamports, first_at, last_at FROM transfer_days"""
 
@@ -107,8 +111,13 @@ class _Reading:
 
     def of(self, db: sqlite3.Connection) -> Report:
         report = self._report
-        for source in _ENTRIES:
-            self._add_entries(db, source)
+        for table, columns, key, step in _ENTRIES:
+            following = f"SELECT min({key}) FROM {table} WHERE {key} >= ?"
+            end = -(2**63)
+            while (start := db.execute(following, (end,)).fetchone()[0]) is not None:
+                end = start + step
+                part = f"SELECT {columns} FROM {table} WHERE {key} >= {start} AND {key} < {end}"
+                self._add_entries(self._sums(db, part))
         self._add_transfers(db)
         report.groups = dict(sorted(self._groups.items()))
         report.unsettled_transactions, stake = db.execute(
@@ -117,15 +126,27 @@ class _Reading:
         report.unsettled_lamports = int(stake or 0)
         return report
 
-    def _add_entries(self, db: sqlite3.Connection, source: str) -> None:
-        for row in db.execute(
-            f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle AND model != :none AS settled,
-                outcome, min(first_at) AS first_at,
-                sum(transactions) AS transactions, sum(turns) AS turns, exact_sum(fee) AS fee,
-                exact_sum(tip) AS tip, exact_sum(reward) AS reward, exact_sum(stake) AS stake
-            FROM ({source}) WHERE last_at >= :since GROUP BY 1, 2, 3, 4, 5""",
-            {"since": self._since, "none": bytes(NO_RUN.address)},
-        ):
+    def _sums(self, db: sqlite3.Connection, source: str) -> list[sqlite3.Row]:
+        """SQLite's own sum is several times faster, but overflows or rounds past 63 bits."""
+
+        def summed(function: str) -> list[sqlite3.Row]:
+            amounts = ", ".join(f"{function}({name}) AS {name}" for name in _AMOUNTS)
+            return db.execute(
+                f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle AND model != :none AS settled,
+                    outcome, min(first_at) AS first_at, sum(transactions) AS transactions,
+                    sum(turns) AS turns, {amounts}
+                FROM ({source}) WHERE last_at >= :since GROUP BY 1, 2, 3, 4, 5""",
+                {"since": self._since, "none": bytes(NO_RUN.address)},
+            ).fetchall()
+
+        with suppress(sqlite3.OperationalError):
+            rows = summed("sum")
+            if all(isinstance(amount, int) for row in rows for amount in row[-len(_AMOUNTS) :]):
+                return rows
+        return summed("exact_sum")
+
+    def _add_entries(self, rows: list[sqlite3.Row]) -> None:
+        for row in rows:
             outcome = Outcome(row["outcome"])
             parts = self._parts(row, self._by)
             if row["sponsored"]:
@@ -167,6 +188,7 @@ class _Reading:
         return [report.total, self._groups[_label(by, row[0], row[1])]]
 
 
+@lru_cache(maxsize=1)  # a group's rows come together
 def _label(by: Grouping, key: Any, opened_slot: Any) -> str:
     if by is Grouping.DAY:
         return datetime.fromtimestamp(key * DAY_S, UTC).date().isoformat()

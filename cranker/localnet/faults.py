@@ -29,6 +29,9 @@ class EndpointFaults:
     disabled_methods: Collection[str] = ()
     unlisted_leaders: float = 0.0  # getClusterNodes gives no address for them
     no_history: bool = False
+    hidden_statuses: float = 0.0  # of landed signatures: getSignatureStatuses never finds them
+    never_confirmed: bool = False  # every status stays `processed`
+    stale_fee_quotes: bool = False  # getFeeForMessage leaves out the cluster's `resource_fee`
     refuse_confirmed: bool = False
     down: bool = False
     other_genesis: bool = False

@@ -179,6 +179,13 @@ class Narrator:
                 )
         if audit.transferred_lamports:
             log.info("wallet_transfer", wallet=wallet, lamports=audit.transferred_lamports)
+        if audit.withdrawn_lamports:
+            log.warning(
+                "wallet_withdrawal",
+                wallet=wallet,
+                lamports=audit.withdrawn_lamports,
+                meaning="this daemon did not send it; unless you did, somebody else has the key",
+            )
         if audit.unexplained_lamports:
             log.warning(
                 "balance_unexplained",

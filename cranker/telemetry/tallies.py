@@ -46,6 +46,10 @@ class Tallies:
             "cranker_unexplained_lamports_total",
             "Changes in a wallet's balance, up or down, that no transaction accounts for.",
         )
+        self._withdrawn = counter(
+            "cranker_withdrawn_lamports_total",
+            "What left a wallet or its fuses by no transaction of this daemon's.",
+        )
         planned = counter(
             "cranker_planned_turns_total", "Turns whose sections were worked out.", "planner"
         )
@@ -75,6 +79,7 @@ class Tallies:
                 self._planned[rehearsed].inc(len(turns))
             case Audited(corrections=corrections, unexplained_lamports=unexplained):
                 self._unexplained.inc(abs(unexplained))
+                self._withdrawn.inc(fact.withdrawn_lamports)
                 for correction in corrections:
                     self._correct(correction)
 

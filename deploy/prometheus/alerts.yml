@@ -80,6 +80,17 @@ groups:
           summary: A wallet's balance changed, and no transaction accounts for it.
           runbook: docs/runbook.md#crankerbalanceunexplained
 
+      - alert: CrankerMoneyWithdrawn
+        expr: |
+          increase(cranker_withdrawn_lamports_total[1h]) > 0
+          or
+          cranker_withdrawn_lamports_total > 0
+            unless last_over_time(cranker_withdrawn_lamports_total[10m] offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: Money left a wallet, and this cranker did not send it.
+          runbook: docs/runbook.md#crankermoneywithdrawn
+
       - alert: CrankerEndpointFailing
         expr: |
           cranker_endpoint_healthy == 0

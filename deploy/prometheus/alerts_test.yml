@@ -151,6 +151,24 @@ tests:
           - exp_labels: {severity: critical, instance: at-start}
             exp_annotations: *unexplained
 
+  - name: a withdrawal is told at once, and for an hour
+    interval: 1m
+    input_series:
+      - {series: 'cranker_withdrawn_lamports_total{instance="bad"}', values: "0x109 5000x10"}
+      - {series: 'cranker_withdrawn_lamports_total{instance="at-start"}', values: "_x100 5000x20"}
+      - {series: 'cranker_withdrawn_lamports_total{instance="long-ago"}', values: "0 5000x120"}
+      - {series: 'cranker_withdrawn_lamports_total{instance="untouched"}', values: "0x120"}
+    alert_rule_test:
+      - alertname: CrankerMoneyWithdrawn
+        eval_time: 110m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: &withdrawn
+              summary: Money left a wallet, and this cranker did not send it.
+              runbook: docs/runbook.md#crankermoneywithdrawn
+          - exp_labels: {severity: critical, instance: at-start}
+            exp_annotations: *withdrawn
+
   - name: an endpoint may be dead or flaky, and a few errors are ordinary
     interval: 1m
     input_series:

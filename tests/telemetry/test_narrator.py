@@ -65,6 +65,13 @@ def test_an_audit_speaks_only_of_what_it_found(rig):
     assert (unexplained["event"], unexplained["lamports"]) == ("balance_unexplained", -3)
 
 
+def test_a_withdrawal_is_a_warning_and_a_metric(rig):
+    rig.saw(Audited(rig.wallet, 2, 100, withdrawn_lamports=9_000))
+    [line] = rig.logs
+    assert (line["event"], line["lamports"]) == ("wallet_withdrawal", 9_000)
+    assert rig.value("cranker_withdrawn_lamports_total") == 9_000
+
+
 def test_a_flapping_limit_and_a_failing_scan_do_not_flood(rig):
     for _ in range(500):
         rig.saw(HaltChanged(Reason.HOURLY_LOSS_LIMIT), HaltChanged(None))

@@ -100,7 +100,8 @@ def fee_for_message(node: Node, params: list[Any]) -> Json:
     except ValueError as error:
         raise invalid(f"failed to deserialize VersionedMessage: {error}") from None
     known = node.cluster.chain.hash_height(message.recent_blockhash, view) is not None
-    return in_context(view, terms.fee_lamports(node.cluster.faults.resource_fee) if known else None)
+    resource_fee = 0 if node.faults.stale_fee_quotes else node.cluster.faults.resource_fee
+    return in_context(view, terms.fee_lamports(resource_fee) if known else None)
 
 
 def recent_prices(node: Node, params: list[Any]) -> list[Json]:

@@ -79,7 +79,11 @@ def statuses(node: Node, params: list[Any]) -> Json:
     if read.option(read.config_at(params, 1), "searchTransactionHistory", False):
         node.require_history()
         oldest_slot = 0
-    found = (node.cluster.chain.find(signature, node.head) for signature in signatures)
+    hidden_below = node.faults.hidden_statuses * 256
+    found = (
+        None if bytes(each)[0] < hidden_below else node.cluster.chain.find(each, node.head)
+        for each in signatures
+    )
     shown = [_status(node, each) if each and each.slot > oldest_slot else None for each in found]
     return in_context(node.head, shown)
 
@@ -141,6 +145,8 @@ def _bound(node: Node, view: Block, text: Any) -> Landed | None:
 
 def _status(node: Node, landed: Landed) -> Json:
     level, error = node.confirmation_status(landed.slot), node.shown(landed.error)
+    if node.faults.never_confirmed:
+        level = "processed"
     return {
         "slot": landed.slot,
         "confirmations": None if level == "finalized" else node.head.slot - landed.slot,
