@@ -11,9 +11,10 @@ from cranker.model.actions import WantPlan
 from cranker.model.events import Planned, RehearsalChanged
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads
-from cranker.rehearsal.job import Job, Shared
+from cranker.rehearsal.job import Job
 from cranker.rehearsal.loading import Loader
 from cranker.rehearsal.pool import Pool
+from cranker.rehearsal.shared import Shared
 from cranker.rehearsal.simulator import Simulator
 from cranker.rehearsal.trials import Subject
 from cranker.rehearsal.trust import Fault, Trust

@@ -9,7 +9,7 @@ from cranker.chain.replies import Failure, Simulation
 from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import job
+from cranker.rehearsal import rehearser
 from cranker.rehearsal.search import Guesser, Trail
 from cranker.rehearsal.trials import Calibration
 from tests.rehearsal.chain import MIB, workers
@@ -101,7 +101,7 @@ async def test_a_run_cannot_cost_more_simulations_than_it_is_worth(chain, start)
 async def test_a_model_is_downloaded_only_if_it_fits_and_pays(
     chain, start, monkeypatch, memory_bytes, budget, rehearsed
 ):
-    monkeypatch.setattr(job, "_LOADING_PATIENCE_S", 600)
+    monkeypatch.setattr(rehearser, "_LOADING_PATIENCE_S", 600)
     asker, run = start(memory_bytes=memory_bytes), chain.open(HEAVY, budget=budget)
     answer = await asker.first_answer(run)
     assert answer.turns

@@ -8,13 +8,13 @@ from cranker.chain import retries
 from cranker.chain.errors import RpcError, Unavailable
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import job
+from cranker.rehearsal import job, plan
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(retries, "_FIRST_PAUSE_S", 0.001)
-    monkeypatch.setattr(job, "_STALE_WAIT_S", 0.001)
+    monkeypatch.setattr(plan, "_STALE_WAIT_S", 0.001)
 
 
 def undo_once_copied(chain, run, account):

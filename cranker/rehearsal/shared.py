@@ -1,0 +1,49 @@
+"""The services and the notes that all planning jobs share."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cranker.model.events import Planned
+from cranker.model.records import RunKey
+from cranker.rehearsal.downloads import Downloads
+from cranker.rehearsal.pool import Pool
+from cranker.rehearsal.probing import Allowance
+from cranker.rehearsal.recent import Recent
+from cranker.rehearsal.search import Guesser
+from cranker.rehearsal.simulator import Simulator
+from cranker.rehearsal.trials import Calibration, Subject
+from cranker.rehearsal.trust import Trust
+
+
+@dataclass(slots=True)
+class ModelNotes:
+    """What the runs of one model learn for each other."""
+
+    guesser: Guesser
+    calibration: Calibration | None = None
+    calibrating: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(slots=True)
+class RunNotes:
+    """What must outlast a generation, and a pause in turning the run."""
+
+    allowance: Allowance | None = None
+    rehearsed: tuple[int, int] | None = None  # the generation, and the program's deployed slot
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all jobs use."""
+
+    downloads: Downloads
+    simulator: Simulator
+    pool: Pool | None  # None: rehearsal is switched off
+    trust: Trust
+    emit: Callable[[Planned], None]
+    models: Recent[Subject, ModelNotes] = field(default_factory=lambda: Recent(64))
+    runs: Recent[RunKey, RunNotes] = field(default_factory=lambda: Recent(1024))
+
+    def model_notes(self, subject: Subject) -> ModelNotes:
+        return self.models.use(subject, lambda: ModelNotes(Guesser(subject.matrices)))
