@@ -52,7 +52,10 @@ def open_run(
         float, typer.Option(metavar="T", help="0 takes the likeliest token.")
     ] = 0,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="For sampling. Default: a random one.")
+        int | None,
+        typer.Option(
+            min=0, max=2**64 - 1, metavar="N", help="For sampling. Default: a random one."
+        ),
     ] = None,
     follow: Annotated[bool, typer.Option("--watch", help="Then print its text.")] = False,
     key_file: KeyFile = None,
