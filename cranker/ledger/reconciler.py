@@ -16,6 +16,7 @@ from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.ledger.audit import Auditor
 from cranker.ledger.errors import LedgerError
+from cranker.model.backoff import backoff_s
 from cranker.model.events import Audited, Emit, ReserveQuoted
 
 log = structlog.get_logger()
@@ -47,14 +48,14 @@ class Reconciler:
         self._alarm.ring()
 
     async def run(self) -> None:
-        retry_s = _FIRST_RETRY_S
+        failures = 0
         while True:
             if await self.reconcile():
-                retry_s = _FIRST_RETRY_S
+                failures = 0
                 await self._alarm.wait(_INTERVAL_S)
             else:
-                await asyncio.sleep(retry_s)
-                retry_s = min(_MAX_RETRY_S, retry_s * 2)
+                failures += 1
+                await asyncio.sleep(backoff_s(failures, _FIRST_RETRY_S, _MAX_RETRY_S))
 
     async def reconcile(self, min_slot: int = 0) -> bool:
         self._slot = max(self._slot, min_slot)

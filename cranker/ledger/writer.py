@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from cranker.ledger import custody, database, entries
 from cranker.ledger.errors import LedgerError, explain
+from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -106,12 +107,13 @@ class Writer:
 
     def _serve(self, db: sqlite3.Connection) -> None:
         upkeep_at = time.monotonic()
-        retry_s = FIRST_RETRY_S
+        failures = 0
         while True:
             with self._changed:
                 if self._refusal:
+                    failures += 1
+                    retry_s = backoff_s(failures, FIRST_RETRY_S, LONGEST_RETRY_S)
                     self._changed.wait_for(lambda: self._closing, retry_s)
-                    retry_s = min(2 * retry_s, LONGEST_RETRY_S)
                 else:
                     idle_s = upkeep_at - time.monotonic()
                     self._changed.wait_for(lambda: self._jobs or self._closing, idle_s)
@@ -133,7 +135,7 @@ class Writer:
             except Exception as error:
                 self._refuse(group, explain(error, self.path))
             else:
-                self._refusal, retry_s = None, FIRST_RETRY_S
+                self._refusal, failures = None, 0
                 self._on_state(None)
             if closing:
                 return

@@ -6,6 +6,7 @@ from cranker.chain.errors import ChainError
 from cranker.chain.retries import pause_s
 from cranker.curta import DecodeError, ProgramError, error_name
 from cranker.model.actions import Doubt, WantPlan
+from cranker.model.backoff import backoff_s
 from cranker.model.events import PlanEnd
 from cranker.rehearsal.downloads import Unsettled
 from cranker.rehearsal.loading import CannotRehearse, ProgramRefused
@@ -75,18 +76,19 @@ class Job:
         trust.meet(survey.subject)
         self._weigh_doubt(survey.subject)
 
-        spell_s = _FIRST_PROBING_SPELL_S
+        failures = 0
         while pool and trust.allows(survey.subject, run):
             try:
                 return await self._rehearser.rehearse(pool, survey)
             except ProgramRefused as refusal:
                 trust.refuse_program(survey.subject, str(refusal))
             except (CannotRehearse, ChainError) as reason:  # a node may refuse only large reads
-                if spell_s == _FIRST_PROBING_SPELL_S:
+                failures += 1
+                if failures == 1:
                     self._plan.log.info("probing_instead", reason=str(reason))
+                spell_s = backoff_s(failures, _FIRST_PROBING_SPELL_S, _LONGEST_PROBING_SPELL_S)
                 if await self._prober.probe(survey, for_s=spell_s):
                     return None
-                spell_s = min(2 * spell_s, _LONGEST_PROBING_SPELL_S)
         await self._prober.probe(survey)
         return None
 

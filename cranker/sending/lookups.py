@@ -7,10 +7,10 @@ from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
+from cranker.chain.refusals import NO_HISTORY
 from cranker.chain.replies import Status
 from cranker.chain.streaks import Streak
 
-_NO_HISTORY_CODE = -32011
 # A validator must remember a transaction for a blockhash's life, or it would run it twice.
 _CACHED_SLOTS = 150
 
@@ -41,7 +41,7 @@ class Lookups:
             if first_slot > since_slot and None in read.value:
                 first_slot = min(first_slot, await self._first_slot_in_history())
         except ChainError as error:
-            if not (isinstance(error, RpcError) and error.code == _NO_HISTORY_CODE):
+            if not (isinstance(error, RpcError) and error.code == NO_HISTORY):
                 # Providers word a lasting refusal in many ways, but it repeats.
                 self._searches.failed(error)
                 if not self._searches.lasting:

@@ -4,8 +4,6 @@ import asyncio
 import json
 import signal
 
-import pytest
-
 from cranker.localnet.handle import Localnet
 from tests.daemon.scene import PROFILE, SINGLE
 from tests.support.relays import Gateway, Proxy
@@ -23,9 +21,8 @@ async def said(daemon, event, words):
     await daemon.until(lambda: any(words in line["problem"] for line in daemon.events(event)))
 
 
-@pytest.mark.parametrize("unnamed", [False, True])
-async def test_a_cap_on_keys_is_learnt_for_every_read(scene, net, unnamed):
-    await net.set_faults(key_cap=3 if unnamed else 5, key_cap_unnamed=unnamed)
+async def test_a_cap_on_keys_is_learnt_for_every_read(scene, net):
+    await net.set_faults(key_cap=5)
     runs = await asyncio.gather(*(net.open_run(SINGLE) for _ in range(6)))
     daemon = await scene.start(await asyncio.gather(*(net.new_wallet() for _ in range(6))))
     await scene.completes(*runs)

@@ -7,8 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import RpcError
-
-_INVALID_PARAMS = -32602
+from cranker.chain.refusals import INVALID_PARAMS
 
 
 class BundleRoute:
@@ -23,7 +22,7 @@ class BundleRoute:
             await self._engine.send(wires)
         except RpcError as error:
             # One of its transactions has landed, which the statuses will show. The engine works.
-            if error.code != _INVALID_PARAMS or "already processed" not in str(error).lower():
+            if error.code != INVALID_PARAMS or "already processed" not in str(error).lower():
                 raise
 
     async def tip_account(self) -> Pubkey:

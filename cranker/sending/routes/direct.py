@@ -13,8 +13,10 @@ from cranker.chain import quic
 from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.leaders import WINDOW_SLOTS, TpuAddress
 from cranker.chain.node import Node
+from cranker.chain.refusals import METHOD_NOT_FOUND
 from cranker.chain.waking import Alarm
-from cranker.sending.routes.directory import METHOD_NOT_FOUND, NO_SCHEDULE, Directory
+from cranker.model.backoff import backoff_s
+from cranker.sending.routes.directory import NO_SCHEDULE, Directory
 from cranker.sending.routes.slots import SlotClock, target_slots
 
 log = structlog.get_logger()
@@ -119,7 +121,7 @@ class DirectRoute:
         return connection if connection and connection.up else None
 
     async def _keep_directory(self) -> None:
-        retry_s = _FIRST_RETRY_S
+        failures = 0
         while True:
             await self._fetch_alarm.wait(self._pause_s if self._active else None)
             if (slot := self._slot) is None or not self._active:
@@ -128,13 +130,14 @@ class DirectRoute:
                 if await self._directory.refresh(slot):
                     self._tend_alarm.ring()
                     await asyncio.sleep(_FIRST_RETRY_S)  # however short a schedule the node gives
-                retry_s = _FIRST_RETRY_S
+                failures = 0
             except ChainError as error:
                 if self._directory.address(slot) == NO_SCHEDULE:  # else the old one still serves
                     self._fall_back(NO_SCHEDULE, str(error))
                 missing = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
+                failures += 1
+                retry_s = backoff_s(failures, _FIRST_RETRY_S, _LONGEST_RETRY_S)
                 await asyncio.sleep(_LONGEST_RETRY_S if missing else retry_s)
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
 
     def _tend(self, tasks: asyncio.TaskGroup) -> None:
         """Dial the leaders that are near, keep those that return soon, and close the rest."""
