@@ -14,7 +14,6 @@ from solders.pubkey import Pubkey
 from solders.rpc import requests
 from solders.rpc.config import (
     RpcContextConfig,
-    RpcSendTransactionConfig,
     RpcSignaturesForAddressConfig,
     RpcSignatureStatusConfig,
     RpcTransactionConfig,
@@ -59,7 +58,8 @@ MAX_BULK_REPLY_BYTES = 128 * 2**20
 _MAX_LISTING_BYTES = 32 * 2**20
 _SEND_TIMEOUT_S = 3.0
 _HOT_READ_BYTES = 128 * 2**10
-_SEND_OPTIONS = RpcSendTransactionConfig(skip_preflight=True, max_retries=0)
+# Spelt out, since going through solders' type adds a tenth to the cost of our most frequent call.
+_SEND_OPTIONS = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
 _AT_CONFIRMED = RpcContextConfig(CommitmentLevel.Confirmed)
 
 
@@ -288,7 +288,7 @@ class Node:
         Never waits for a rate limit, since a late turn is worse than one that was not sent.
         """
         await await_admission(self._pool, monotonic() + _SEND_TIMEOUT_S)
-        request = request_for(requests.SendRawTransaction(wire, _SEND_OPTIONS), parsing.signature)
+        request = Request(SEND_METHOD, [_base64(wire), _SEND_OPTIONS], parsing.signature)
         now = monotonic()
         errors: dict[Endpoint, ChainError] = {}
         running: dict[asyncio.Task[Signature], Endpoint] = {}
