@@ -30,6 +30,8 @@ async def vet(
     pool: Pool, endpoint: Endpoint, request: Request[Any], value: object, asked_at: float
 ) -> None:
     """Raises a ChainError if the value must not be used."""
+    if isinstance(value, Blockhash):
+        await _vet_blockhash(endpoint, value)
     jumped = await _vet_slot(endpoint, value, asked_at)
     if jumped or request.binding:
         # Asked after the reply, so that a URL which changed clusters before it is found out.
@@ -39,8 +41,6 @@ async def vet(
             raise Unavailable(f"{GENESIS.method}: {error}") from None
     if not endpoint.admitted:
         raise WrongCluster(endpoint.problem)
-    if isinstance(value, Blockhash):
-        await _vet_blockhash(endpoint, value)
 
 
 async def _vet_slot(endpoint: Endpoint, value: object, asked_at: float) -> bool:

@@ -118,7 +118,7 @@ async def test_nothing_is_signed_or_booked_by_another_clusters_reply(
 
 @pytest.mark.parametrize("blocks_left", [-50, 3, 10**7])
 async def test_a_blockhash_that_cannot_serve_is_taken_from_another_endpoint(server, blocks_left):
-    server.script[HASH] = lambda _: blockhash(SLOT, blocks_left)
+    server.script[HASH] = lambda _: blockhash(SLOT - 200, blocks_left)
     async with Node([server.url]) as node:
         with pytest.raises(Behind, match=f"{blocks_left} blocks"):
             await node.latest_blockhash()

@@ -139,7 +139,9 @@ def test_calls_are_counted_by_endpoint_and_method(rig):
 def test_every_method_of_the_node_has_a_series_from_the_start():
     folder = Path(cranker.chain.node.__file__).parent
     source = "".join(path.read_text() for path in folder.glob("*.py") if path.stem != "bundles")
-    assert set(re.findall(r'"((?:get|send|simulate)[A-Z]\w+)"', source)) == set(METHODS)
+    spelt_out = re.findall(r'"((?:get|send|simulate)[A-Z]\w+)"', source)
+    typed = [f"get{name}" for name in re.findall(r"\bGet([A-Z]\w+)\(", source)]
+    assert {*spelt_out, *typed} == set(METHODS)
 
 
 def test_no_amount_of_work_adds_a_series(rig):
