@@ -19,6 +19,7 @@ from cranker.model.records import Booking
 _BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 # An anchor further ahead of the node would keep every audit from comparing anything.
 _MOST_LAG_SLOTS = 150
+_LAST_SLOT = 2**62
 
 
 class TransferKind(StrEnum):
@@ -84,6 +85,25 @@ def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range, now: float) -
         booking = read_booking(row)
         found.add_unseen(booking.signed.order, -booking.counted_lamports)
     return found
+
+
+def unsettled(db: sqlite3.Connection) -> tuple[int, int]:
+    """How many transactions the journal holds, and the most that they can cost.
+
+    However many a fuse has signed, it can lose only what it holds above its rent, and its refills.
+    """
+    orders = [read_signed(row).order for row in db.execute("SELECT * FROM journal")]
+    costs: Counter[Pubkey] = Counter()
+    held: Counter[Pubkey] = Counter()
+    for order in orders:
+        costs[order.payer] += order.cost_lamports
+        held.update({to: lamports for to, lamports in order.transfers if lamports > 0})
+    rent = int(entries.fact(db, entries.RENT) or 0)
+    for wallet in {order.wallet for order in orders if order.fuse}:
+        if expected := expect(db, wallet, _LAST_SLOT):
+            for fuse in {order.fuse for order in orders if order.fuse and order.wallet == wallet}:
+                costs[fuse] = min(costs[fuse], max(0, expected.balances[fuse] + held[fuse] - rent))
+    return len(orders), costs.total()
 
 
 def look_up(

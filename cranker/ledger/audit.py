@@ -55,7 +55,7 @@ class Auditor:
         lag_waits_s: Sequence[float] = LAG_WAITS_S,
     ) -> None:
         self._journalled = journalled
-        self._ledger = ledger
+        self.ledger = ledger
         self._node = node
         self._lag_waits_s = lag_waits_s
         self._watches: defaultdict[Pubkey, _Watch] = defaultdict(_Watch)
@@ -74,7 +74,7 @@ class Auditor:
         One reply may be wrong, so balances that differ are replaced by `read_again`.
         After a ChainError, LedgerError or TimeoutError the anchor has not moved: try again later.
         """
-        ledger, watch = self._ledger, self._watches[wallet]
+        ledger, watch = self.ledger, self._watches[wallet]
         audited = Audited(wallet, slot, balance_lamports, fuses=fuses or {})
         transfers: list[Transfer] = []
         async with watch.checking:
@@ -99,7 +99,7 @@ class Auditor:
     async def _expect(self, seen: Audited, *, dormant_too: bool) -> Expectation | None:
         async with asyncio.timeout(_CATCH_UP_S):
             await self._journalled.caught_up(seen.slot, dormant_too=dormant_too)
-        return await self._ledger.transact(lambda db: anchors.expect(db, seen.wallet, seen.slot))
+        return await self.ledger.transact(lambda db: anchors.expect(db, seen.wallet, seen.slot))
 
     async def _explain(
         self, seen: Audited, expected: Expectation, watch: _Watch
@@ -108,13 +108,13 @@ class Auditor:
         off = differences(seen, expected)
         found = self._journalled.found
         inquiry = Inquiry(
-            self._ledger, self._node, seen, expected, off, patient=patient, found=found
+            self.ledger, self._node, seen, expected, off, patient=patient, found=found
         )
         await inquiry.run(self._lag_waits_s)
         left, transfers = inquiry.differences, inquiry.transfers
 
-        exposure = await self._ledger.transact(
-            lambda db: anchors.exposure(db, seen.wallet, expected.slots, self._ledger.clock())
+        exposure = await self.ledger.transact(
+            lambda db: anchors.exposure(db, seen.wallet, expected.slots, self.ledger.clock())
         )
         blamed = blame(left, exposure, fell_before=watch.fell_short)
         if exposure.wallet_paid:

@@ -8,6 +8,7 @@ from cranker.ledger import backoffs, losses, rows
 from cranker.model.records import Booking, Correction, Recovered, Signed
 
 ROLLED_UNTIL = "rolled_until"  # the latest signing time among the rows that were rolled up
+RENT = "rent"
 
 
 def fact(db: sqlite3.Connection, name: str) -> Any:

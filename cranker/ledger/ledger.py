@@ -108,6 +108,10 @@ class Ledger:
         """Never blocks or fails. It is dropped only if thousands of writes are waiting."""
         self._writer.offer(lambda db: backoffs.remember(db, backoff))
 
+    def note_rent(self, lamports: int) -> None:
+        """The rent-exempt minimum, which a report needs to tell what a fuse can spend."""
+        self._writer.offer(lambda db: entries.set_fact(db, entries.RENT, str(lamports)))
+
     async def transact(self, work: Work[T]) -> T:
         """Run `work` on the writer's connection, all of it or none, after all earlier calls."""
         try:

@@ -66,11 +66,13 @@ class Reconciler:
     async def _quote_reserve(self) -> bool:
         if monotonic() - self._reserve_read_at > _RESERVE_LIFE_S:
             try:
-                self._emit(ReserveQuoted(await self._node.rent_exempt_lamports(0)))
+                lamports = await self._node.rent_exempt_lamports(0)
             except ChainError as error:
                 self.streak.failed(error)
                 return False
             self._reserve_read_at = monotonic()
+            self._auditor.ledger.note_rent(lamports)
+            self._emit(ReserveQuoted(lamports))
         return True
 
     async def _audit(self, wallet: Pubkey) -> bool:

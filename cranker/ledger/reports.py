@@ -13,7 +13,7 @@ from typing import Any
 from solders.pubkey import Pubkey
 
 from cranker.ledger import database
-from cranker.ledger.anchors import TransferKind
+from cranker.ledger.anchors import TransferKind, unsettled
 from cranker.ledger.errors import explain
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
 from cranker.model.records import NO_RUN, Outcome
@@ -120,10 +120,7 @@ class _Reading:
                 self._add_entries(self._sums(db, part))
         self._add_transfers(db)
         report.groups = dict(sorted(self._groups.items()))
-        report.unsettled_transactions, stake = db.execute(
-            "SELECT count(*), exact_sum(exact_add(quoted_fee, offered_tip)) FROM journal"
-        ).fetchone()
-        report.unsettled_lamports = int(stake or 0)
+        report.unsettled_transactions, report.unsettled_lamports = unsettled(db)
         return report
 
     def _sums(self, db: sqlite3.Connection, source: str) -> list[sqlite3.Row]:

@@ -11,12 +11,13 @@ DAY_S = 24 * HOUR_S
 STEP_ROWS = 100  # a journal entry may have to wait behind one step
 LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots are skipped
 
-# A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing.
+# A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing;
+# what a fuse paid for unknown ones is left to the audit.
 BOOKING_AS_SUMS = """model, wallet, sponsored, turn_count = 0 AS settle, outcome,
     booked_at AS first_at, booked_at AS last_at, 1 AS transactions, turn_count AS turns,
     fee, tip, reward,
-    CASE outcome WHEN 'unknown' THEN exact_add(quoted_fee, offered_tip) ELSE 0 END AS stake,
-    route"""
+    CASE WHEN outcome = 'unknown' AND fuse IS NULL THEN exact_add(quoted_fee, offered_tip) ELSE 0
+    END AS stake, route"""
 SUMS = """model, wallet, sponsored, settle, outcome, first_at, last_at, transactions, turns,
     fee, tip, reward, stake, route"""
 

@@ -127,6 +127,18 @@ async def test_turns_behind_a_blown_fuse_cost_the_limits_only_what_the_fuse_lost
     assert (audited.short_lamports, audited.fuses_shared) == (5_000, False)
     recovered = await books.ledger.transact(lambda db: entries.recover(db, NOON))
     assert recovered.own.below_peak_lamports == 5_000 + 5_000  # with the funding's fee
+    assert read_report(tmp_path).total.unknown_lamports == 0
+
+
+async def test_unsettled_turns_may_cost_only_what_their_fuse_can_pay(books, tmp_path):
+    books.ledger.note_rent(FULL - 5_000)
+    await enter(books.ledger, booked(2, Outcome.EARLY, **FUSED))
+    await books.ledger.journal([signed(nonce, **FUSED) for nonce in range(3, 50)])
+    report = read_report(tmp_path)
+    assert (report.unsettled_transactions, report.unsettled_lamports) == (47, 0)
+
+    await books.ledger.journal([signed(50, fuse=SPARE, transfers=((FUSE, 6_000),)), signed(51)])
+    assert read_report(tmp_path).unsettled_lamports == 6_000 + 5_000 + 5_000
 
 
 async def test_a_restart_gives_back_fuses_and_transfers(tmp_path):
