@@ -11,6 +11,7 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import WrongCluster
+from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
@@ -23,12 +24,15 @@ from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
 from cranker.model.events import Event, HeadsRead, Stopping
-from cranker.model.records import Signed
+from cranker.model.records import Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Sections
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
+from cranker.sending.routes.bundle import BundleRoute
+from cranker.sending.routes.carrier import Carrier
 from cranker.sending.routes.direct import DirectRoute
+from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
 from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.telemetry.direct import DirectMetrics
@@ -87,7 +91,10 @@ class _Service:
         self._wallets = [key.pubkey() for key in wallets]
         # Random, so that no two processes make the same nonce even on one state folder.
         first_nonce = secrets.randbits(62)
-        self._engine = Engine(settings.policy(), self._wallets, ledger.recovered, first_nonce)
+        fuses = {key.pubkey(): fuse_keys(key) for key in wallets}
+        self._signers = [*wallets, *(key for keys in fuses.values() for key in keys)]
+        addresses = {wallet: [key.pubkey() for key in keys] for wallet, keys in fuses.items()}
+        self._engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
 
     async def open(self, stack: AsyncExitStack) -> None:
         settings, emit, program_id = self._settings, self._driver.emit, self._settings.program_id
@@ -99,8 +106,10 @@ class _Service:
             genesis=await self._ledger.genesis_hash(),
         )
         await stack.enter_async_context(node)
+        carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node)}
         if bundles := settings.bundle_engine(self._called):
             await stack.enter_async_context(bundles)
+            carriers[Route.BUNDLE] = BundleRoute(bundles)
         self._subscriptions = Subscriptions(
             settings.ws_access, self._called, admits=node.admits, believes=node.believes
         )
@@ -115,10 +124,9 @@ class _Service:
         self._follower = Follower(node, self._ledger.recovered.unsettled, emit=emit)
         self._quoter = Quoter(node, program_id, self._wallets[0], slot_s=self._slot_s, emit=emit)
         self._sender = Sender(
-            node,
-            bundles,
+            carriers | {Route.DIRECT: self._direct},
             program_id,
-            self._keys,
+            self._signers,
             quoter=self._quoter,
             follower=self._follower,
             journal=self._journal,
@@ -142,9 +150,8 @@ class _Service:
             emit=emit,
             read=self._follower.nudge,
         )
-        self._market = Market(
-            node, program_id, self._wallets, is_ours=self._follower.is_ours, emit=emit
-        )
+        ours = {key.pubkey() for key in self._signers}
+        self._market = Market(node, program_id, ours, is_ours=self._follower.is_ours, emit=emit)
         self._sections = Sections(
             node,
             program_id=program_id,
@@ -250,8 +257,8 @@ class _Service:
                 self._ledger.book(booking)
             case actions.Remember(backoff):
                 self._ledger.remember(backoff)
-            case actions.Watch(addresses):
-                self._tracker.watch(addresses)
+            case actions.Watch(addresses, payers):
+                self._tracker.watch(addresses, payers)
                 self._scanner.watching(bool(addresses))
                 if self._settings.direct and not self._settings.dry_run:
                     self._direct.want(bool(addresses))
@@ -267,7 +274,13 @@ class _Service:
                 self._market.sample_floor(slot)
             case actions.WantAudit():
                 self._reconciler.hurry()
-            case actions.RunChanged() | actions.HaltChanged() | actions.WalletChanged():
+            case (
+                actions.RunChanged()
+                | actions.RunSlowed()
+                | actions.WalletSigns()
+                | actions.HaltChanged()
+                | actions.WalletChanged()
+            ):
                 pass  # for telemetry alone
             case _:
                 assert_never(action)
@@ -275,6 +288,7 @@ class _Service:
     def _observe(self, fact: Event | actions.Action) -> None:
         if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
             self._direct.slot_began(fact.slot + 1)
+            self._sender.report_routes()
         self._telemetry.saw(fact)
         for observer in self._observers:
             observer(fact)

@@ -1,57 +1,87 @@
-"""The one owner of state: an event and the time go in, actions come out."""
+"""The engine: an event and the time go in, actions come out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.conditions import Conditions
-from cranker.engine.dispatch import Dispatch
-from cranker.engine.fees import LARGEST, SMALLEST
+from cranker.engine.fees import LARGEST, SMALLEST, Fees
+from cranker.engine.funding import Funder
+from cranker.engine.fuses import Fuses
+from cranker.engine.link import Link
+from cranker.engine.orders import Orders
 from cranker.engine.policy import Policy
+from cranker.engine.progress import Progress
+from cranker.engine.rests import Backoffs
 from cranker.engine.results import Results
-from cranker.engine.roster import Roster
+from cranker.engine.risk import Risk
+from cranker.engine.runs import Runs
+from cranker.engine.scheduler import Scheduler
 from cranker.engine.settling import Settler
+from cranker.engine.turner import Turner
+from cranker.engine.verdicts import Verdicts
+from cranker.engine.wallets import Wallets
 from cranker.model import events
-from cranker.model.actions import Action, HaltChanged, SampleFloor, WantAudit, Watch
+from cranker.model.actions import Action, HaltChanged, Remember, WantAudit, Watch
 from cranker.model.reasons import Reason
-from cranker.model.records import Recovered
-from cranker.model.snapshot import Snapshot
+from cranker.model.records import Recovered, Route
+from cranker.model.snapshot import RunView, Snapshot, WalletView
 
 _REVIEW_S = 0.5
+_LEAST_FEES = 2  # below these a wallet could be refused every order and yet never be named
 
 
 class Engine:
     """After each `handle`, the caller owes it a Tick at `wake_at`, unless an event comes first."""
 
     def __init__(
-        self, policy: Policy, wallets: Sequence[Pubkey], recovered: Recovered, first_nonce: int
+        self,
+        policy: Policy,
+        fuses_by_wallet: Mapping[Pubkey, Sequence[Pubkey]],
+        recovered: Recovered,
+        first_nonce: int,
     ) -> None:
-        self._actions: list[Action] = []
-        self._conditions = Conditions(policy, wallets, recovered, first_nonce)
-        self._results = Results(self._conditions)
-        self._settler = Settler(self._conditions, self._results)
-        self._roster = Roster(self._conditions, self._settler, self._actions)
-        self._dispatch = Dispatch(self._conditions, self._roster, self._results, self._actions)
+        addresses = list(fuses_by_wallet)
+        actions: list[Action] = []
+        self._policy, self._actions = policy, actions
+        fees = self._fees = Fees()
+        link = self._link = Link(policy.bundle_interval_s, policy.call_lamports)
+        risk = self._risk = Risk(policy, addresses, recovered)
+        wallets = self._wallets = Wallets(addresses, risk)
+        fuses = self._fuses = Fuses(fuses_by_wallet)
+        backoffs = self._backoffs = Backoffs(recovered.backoffs)
+        results = self._results = Results(risk, wallets, Verdicts(link, backoffs, risk, wallets))
+        orders = Orders(fees, risk, wallets, fuses, first_nonce)
+        funder = Funder(fuses, orders, results, link)
+        self._settler = Settler(policy, fees, link, orders, results)
+        runs = self._runs = Runs(policy, fees, backoffs, self._settler, actions)
+        self._progress = Progress(link, fuses, funder, actions)
+        turner = Turner(
+            policy, fees, link, wallets, fuses, backoffs, orders, funder, results, actions
+        )
+        self._scheduler = Scheduler(runs, turner, link, wallets, risk, backoffs, fees, actions)
         for signed in recovered.unsettled:
-            self._results.expect(signed.order, None)
+            results.expect(signed.order)
         self._deployed_slot: int | None = None
         self._ledger_writable = True
         self._stopping = False
         self._halt: Reason | None = None
-        self._watched: frozenset[Pubkey] = frozenset()
+        self._watch = Watch(frozenset())
         self._review_at = -inf
         self.wake_at = -inf
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
         self._learn(event, now)
-        reviewing = self._roster.changed or now >= self._review_at
+        fault = self._fault()
+        reviewing = self._runs.changed or now >= self._review_at or (fault and not self._halt)
         if reviewing:
             self._review(now)
-        if reviewing or not isinstance(event, events.Tick):
-            self._dispatch.share()
-        self.wake_at = min(self._review_at, self._dispatch.step(now))
-        if self._fault() is None and (settle := self._settler.step(now)):
+        news = bool(reviewing) or not isinstance(event, events.Tick)
+        if news:
+            self._scheduler.share(now)
+        self.wake_at = min(self._review_at, self._scheduler.step(now, everyone=news))
+        if fault is None and (settle := self._settler.step(now)):
+            self._link.sent(settle, 0, now)
             self._actions.append(settle)
         self._ask(now)
         actions = self._actions.copy()
@@ -60,81 +90,113 @@ class Engine:
 
     @property
     def slot_s(self) -> float:
-        return self._conditions.pace.slot_s
+        return self._link.pace.slot_s
 
     @property
     def richest_wallet(self) -> Pubkey:
-        return self._conditions.purse.richest_wallet
+        return self._wallets.richest
 
     def snapshot(self, now: float) -> Snapshot:
-        conditions, active = self._conditions, self._roster.active
-        purse = conditions.purse
+        link, risk, active = self._link, self._risk, self._runs.active
         leads = [len(r.plan.turns) for r in active if r.plan.rehearsed and r.plan.end is None]
-        flights = [flight for run in active for flight in run.pipeline.ahead(run.head.turns)]
+        firsts = [run.line.flights[0] for run in active if run.line and run.line.flights]
         return Snapshot(
-            runs=self._roster.reasons(),
+            runs=self._runs.reasons(),
             halt=self._halt,
-            wallets=purse.wallet_views(),
+            wallets={wallet: self._wallet_view(wallet) for wallet in self._wallets.balances},
             in_flight=len(self._results),
-            at_risk_lamports=purse.own.held_lamports + purse.sponsored.held_lamports,
-            hourly_headroom_lamports=purse.own.hourly_room_lamports(now),
-            total_headroom_lamports=purse.own.total_room_lamports(),
-            sponsor_headroom_lamports=purse.sponsored.hourly_room_lamports(now),
+            at_risk_lamports=risk.own.held_lamports + risk.sponsored.held_lamports,
+            hourly_headroom_lamports=risk.own.hourly_room_lamports(now),
+            total_headroom_lamports=risk.own.total_room_lamports(),
+            sponsor_headroom_lamports=risk.sponsored.hourly_room_lamports(now),
             plan_lead_turns=min(leads, default=None),
-            slot_s=conditions.pace.slot_s,
-            spacing_s=conditions.pace.spacing_s,
-            depth=conditions.pace.depth,
-            price_microlamports=max((f.order.price_microlamports for f in flights), default=0),
-            fee_lamports=conditions.fees.last(LARGEST),
+            slot_s=link.pace.slot_s,
+            spacing_s=link.pace.spacing_s(queued=False),
+            depth=link.depth,
+            price_microlamports=max((f.order.price_microlamports for f in firsts), default=0),
+            fee_lamports=self._fees.last(LARGEST),
+            active=tuple(
+                RunView(r.key, r.head.turns, r.head.turn_reward, r.reason, r.slowdown)
+                for r in active
+            ),
+            route=link.routes.current,
+            copies=link.copies(queued=True),
         )
 
+    def _wallet_view(self, wallet: Pubkey) -> WalletView:
+        held = [fuse.lamports for fuse in self._fuses.of(wallet) if fuse.lamports]
+        low = wallet in self._wallets.low
+        return WalletView(self._wallets.balances[wallet], low, sum(held), len(held))
+
     def _learn(self, event: events.Event, now: float) -> None:
-        conditions, roster = self._conditions, self._roster
+        runs, link = self._runs, self._link
         match event:
             case events.Scanned():
-                roster.scanned(event, now)
-            case events.HeadsRead():
-                for address, head in event.heads.items():
-                    roster.see(address, head, event.slot, now)
-                if self._watched and self._watched <= event.heads.keys():
-                    self._dispatch.slot_ended(event.slot, now)
+                runs.scanned(event, now)
+            case events.HeadsRead(slot, heads, balances):
+                self._wallets.see(balances, slot)
+                self._risk.see_floats(self._fuses.see(balances, slot))
+                for address, head in heads.items():
+                    runs.see(address, head, slot, now)
+                if self._watch.addresses & heads.keys():
+                    self._progress.read(runs.active, slot, now)
             case events.ProgramSeen(deployed_slot):
                 if self._deployed_slot not in (None, deployed_slot):
-                    roster.upgraded()
+                    runs.upgraded()
                 self._deployed_slot = deployed_slot
             case events.Planned():
-                if run := roster.get(event.run):
+                if run := runs.get(event.run):
                     run.plan.extend(event)
                     run.check_plan()
             case events.FeeQuoted():
-                if conditions.fees.learn(event, now):
-                    roster.screen_all()
+                if self._fees.learn(event, now):
+                    runs.screen_all()
             case events.WinnersSampled():
-                if run := roster.get(event.run):
-                    run.bidder.sampled(event.winners)
-            case events.FloorSampled(price_microlamports):
-                conditions.floor_sampled(price_microlamports)
-            case events.SendRate(interval_s):
-                conditions.send_interval_s = interval_s
+                if run := runs.get(event.run):
+                    run.rivals.sampled(event.winners)
+            case events.FloorSampled():
+                link.floor_sampled(event)
+            case events.RouteChanged():
+                link.routes.learn(event)
             case events.Withdrawn(nonces):
                 for nonce in nonces:
-                    self._results.withdrawn(nonce, now)
+                    self._results.withdrawn(nonce)
+                for route in Route:  # whatever stopped the signing will not have mended at once
+                    link.routes.pause(route, now + link.pace.slot_s)
             case events.SendRefused():
-                self._results.refused(event, now)
+                for nonce in event.nonces:
+                    self._results.refused(nonce)
+                link.routes.refused(event, now)
             case events.StatusesRead():
                 self._actions += self._results.read(event, now)
             case events.Lapsed():
                 self._actions += self._results.lapsed(event, now)
             case events.Audited():
-                conditions.purse.audit(event, now)
-                roster.changed = True
+                self._audited(event, now)
             case events.ReserveQuoted(lamports):
-                conditions.purse.reserve_lamports = lamports
+                self._wallets.rent_lamports = self._fuses.rent_lamports = lamports
             case events.LedgerChanged(writable):
                 self._ledger_writable = writable
-                roster.changed = True
+                runs.changed = True
             case events.Stopping():
-                self._stopping = roster.changed = True
+                self._stopping = runs.changed = True
+
+    def _audited(self, audit: events.Audited, now: float) -> None:
+        balances = {f.address: audit.fuses.get(f.address, 0) for f in self._fuses.of(audit.wallet)}
+        borne_out = self._risk.audit(audit, self._fuses.see(balances, audit.slot), now)
+        excess_lamports = audit.short_lamports + sum(
+            c.after.fee_lamports - c.before.fee_lamports
+            for c in audit.corrections
+            if c.before.fee_lamports and c.after.fee_lamports and c.after.signed.order.turn_count
+        )
+        turns = sum(bool(booking.signed.order.turn_count) for booking in borne_out)
+        if excess_lamports and turns:
+            self._fees.overcharged(excess_lamports // turns, now)
+            self._runs.screen_all()
+        self._wallets.audited(audit, borne_out, overcharged=excess_lamports > 0)
+        if audit.fuses_shared:
+            self._fuses.shared.add(audit.wallet)
+        self._runs.changed = True
 
     def _fault(self) -> Reason | None:
         """What stops all sending, sponsored or not."""
@@ -142,40 +204,40 @@ class Engine:
             return Reason.STOPPING
         if not self._ledger_writable:
             return Reason.LEDGER
-        if self._conditions.purse.unpaid:
+        if self._risk.unpaid:
             return Reason.UNPAID
-        if self._conditions.purse.all_low and not self._conditions.policy.dry_run:
+        if self._wallets.all_low and not self._policy.dry_run:
             return Reason.WALLET_LOW
         return None
 
     def _review(self, now: float) -> None:
-        conditions, purse = self._conditions, self._conditions.purse
         self._review_at = now + _REVIEW_S
-        fee = conditions.fees.last(SMALLEST) or 1
-        # Below two fees a wallet could be refused every order and yet never be named.
-        self._actions += purse.wallet_changes(2 * fee)
+        fee = self._fees.last(SMALLEST) or 1
+        self._actions += self._wallets.changes(_LEAST_FEES * fee)
         halt = sponsor_halt = self._fault()
-        if halt is None and not conditions.policy.dry_run:
+        if halt is None and not self._policy.dry_run:
             cost = fee + fee // 5  # with the top of a price ladder
-            halt = purse.exhausted(cost, sponsored=False, now=now)
-            sponsor_halt = purse.exhausted(cost, sponsored=True, now=now)
+            halt = self._risk.exhausted(cost, sponsored=False, now=now)
+            sponsor_halt = self._risk.exhausted(cost, sponsored=True, now=now)
         if halt != self._halt:
             self._halt = halt
             self._actions.append(HaltChanged(halt))
-        self._roster.review(halt, sponsor_halt, now)
-        if not self._roster.active:
-            conditions.floor.idle()
+        self._runs.review(halt, sponsor_halt, now)
+        if not self._runs.active:
+            self._link.floor.idle()
 
     def _ask(self, now: float) -> None:
-        conditions = self._conditions
-        watched = frozenset(run.key.address for run in self._roster.active)
+        active = self._runs.active
+        addresses = {run.key.address for run in active}
         if self._fault() is None:
-            watched |= self._settler.watched
-        if watched != self._watched:
-            self._watched = watched
-            self._actions.append(Watch(watched))
-        self._actions += conditions.fees.requests(now, busy=bool(watched))
-        if conditions.floor.wants_sample(now, needed=bool(watched)):
-            self._actions.append(SampleFloor())
-        if conditions.purse.wants_audit(now):
+            addresses |= self._settler.watched
+        wallets = {run.wallet for run in active if run.wallet and not self._policy.dry_run}
+        fuses = (f for wallet in wallets for f in self._fuses.watched(wallet, self._progress.slot))
+        watch = Watch(frozenset(addresses), frozenset((*wallets, *fuses)))
+        if watch != self._watch:
+            self._watch = watch
+            self._actions.append(watch)
+        self._actions += self._fees.requests(now, busy=bool(addresses))
+        self._actions += map(Remember, self._backoffs.take_unsaved())
+        if self._wallets.wants_audit(now):
             self._actions.append(WantAudit())

@@ -15,6 +15,7 @@ SMALLEST = Shape(1_000, 32 * 1024)
 LARGEST = Shape(MAX_COMPUTE_UNITS, MAX_LOADED_BYTES)
 
 _MICRO = 1_000_000
+_SURCHARGE_S = 300.0  # then the quote is tried again, with few transactions
 _BUSY_REQUOTE_S = 1.0
 _IDLE_REQUOTE_S = 120.0
 _TRUSTED_S = 3.0
@@ -40,12 +41,21 @@ class Fees:
         self._wanted: set[Shape] = set()
         self._checked_at = -inf
         self._next_epoch_slot = inf
+        self._surcharge_lamports = 0  # what turns were charged beyond their quotes
+        self._surcharged_at = -inf
+
+    def overcharged(self, lamports: int, now: float) -> None:
+        """Each turn cost this much more than was booked for it."""
+        self._surcharge_lamports = max(0, self._surcharge_lamports + lamports)
+        self._surcharged_at = now
 
     def learn(self, quote: FeeQuoted, now: float) -> bool:
         """Take a quote, and say whether runs must be screened again."""
         shape, lamports = quote.shape, quote.lamports
         known = self._quotes.get(shape)
         changed = known is not None and known != lamports
+        if self._surcharge_lamports and (changed or now - self._surcharged_at > _SURCHARGE_S):
+            self._surcharge_lamports, changed = 0, True
         if changed or len(self._quotes) >= _MAX_QUOTES:
             self._quotes.clear()
             self._asked_at.clear()
@@ -58,7 +68,8 @@ class Fees:
         """The latest quote, however old. One that is missing will be asked for."""
         if shape not in self._quotes:
             self._wanted.add(shape)
-        return self._quotes.get(shape)
+            return None
+        return self._quotes[shape] + self._surcharge_lamports * shape.turns
 
     def current(self, shape: Shape, slot: int, now: float) -> int | None:
         """A quote that will still hold when a transaction sent now is charged."""

@@ -1,83 +1,156 @@
-"""The price below which nothing lands, because blocks are full of other people's traffic."""
+"""The least price that gets into a block, which differs from one leader to the next.
 
-from math import inf
+It rises only on evidence that our own transactions do not land. A node reports each block's
+lowest price, which is ours whenever we are the cheapest in it: following that figure blindly would
+bid us up against ourselves.
+"""
 
-_STALL_SLOTS = 3
-_BLIND_STALL_SLOTS = 25
-_STALLED_RESAMPLE_S = 1.0
-_RESAMPLE_S = 15.0
-_GUESSES_MICROLAMPORTS = (1_000, 4_000)
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cranker.engine.pacing import WINDOW_SLOTS
+from cranker.model.events import FloorSampled
+from cranker.model.reasons import Reason
+
+_STALLED_READS = 10  # with nothing landed: more than two leaders, so the operator is told
+_HOPELESS_READS = 20
+_SAMPLE_READS = 2  # one read with nothing landed may be a lost send
+_GUESS_READS = 6  # more than one leader; each further guess gets as long
+_GUESS_GROWTH = 1.5  # of the rank
+_GUESS_SHARE = 0.75  # of the ceiling: a guess never takes all the profit
+_MARGIN = 1 + 1 / 32  # above a sampled rank, which moves from block to block
+_FIRST_MEMORY_SLOTS, _MAX_MEMORY_SLOTS = 64, 1_024
+_LEADER_LAMPORTS = 2_500  # the leader's half of the signature fee, which counts towards rank
+_OVERHEAD_UNITS = 10_000  # what a leader adds to a turn's requested units, about
+
+
+def rank_at(price_microlamports: int, compute_limit: int) -> int:
+    paid = price_microlamports * compute_limit + _LEADER_LAMPORTS * 1_000_000
+    return paid // (compute_limit + _OVERHEAD_UNITS)
+
+
+def price_at(rank: int, compute_limit: int) -> int:
+    owed = rank * (compute_limit + _OVERHEAD_UNITS) - _LEADER_LAMPORTS * 1_000_000
+    return max(0, -(-owed // compute_limit))
+
+
+class Window(NamedTuple):
+    """What one leader showed. Both ranks are equal if it took what we offered."""
+
+    offered_rank: int
+    needed_rank: int
+
+
+def share_taking(rank: int, windows: Sequence[Window]) -> float:
+    """The share of leaders that take this rank.
+
+    One that took a high offer says nothing of lower ones, so each need is weighed only against
+    the windows that could have shown it.
+    """
+    share = 1.0
+    for need in {w.needed_rank for w in windows if w.needed_rank > max(rank, w.offered_rank)}:
+        telling = [w for w in windows if w.offered_rank < need and w.needed_rank <= need]
+        share *= 1 - sum(w.needed_rank == need for w in telling) / len(telling)
+    return share
+
+
+def best_rank(windows: Sequence[Window], most_rank: int, margin: Callable[[int], int]) -> int:
+    """The rank that earns most: the share of leaders that take it, times the profit left."""
+    needs = {w.needed_rank for w in windows if w.offered_rank < w.needed_rank <= most_rank}
+    return max([0, *sorted(needs)], key=lambda rank: share_taking(rank, windows) * margin(rank))
 
 
 class Floor:
-    """Raised only on evidence that our own transactions do not land.
-
-    A node reports each block's lowest price, which is our own whenever we are the cheapest in it:
-    following that figure blindly would bid us up against ourselves.
-    """
-
     def __init__(self) -> None:
-        self.price_microlamports = 0  # that blocks were seen to demand
-        self._guess_microlamports = 0  # tried when nothing lands and no block says why
-        self._stalled_slots = 0
-        self._stuck_microlamports = 0
-        self._landed = False
-        self._asked_at = -inf
-        self.rises = 0
+        self.stalled_reads = 0
+        self.unaffordable = False  # the latest sample asked for more than any stalled turn pays
+        self._windows: dict[int, Window] = {}  # by number
+        self._memory_slots = _FIRST_MEMORY_SLOTS
+        self._forgot_slot = -_MAX_MEMORY_SLOTS
+        self._offered_rank = self._most_rank = self._compute_limit = 0
+        self._tried_reads = 0  # at the rank now offered
+        self._guessed = False
 
     @property
-    def stalled(self) -> bool:
-        return self._stalled_slots >= _STALL_SLOTS
+    def windows(self) -> list[Window]:
+        return list(self._windows.values())
 
-    def landed(self) -> None:
-        self._stalled_slots = 0
-        self._landed = True
+    @property
+    def demanding(self) -> bool:
+        return any(w.needed_rank > w.offered_rank for w in self._windows.values())
 
-    def stuck(self, price_microlamports: int, slots: int) -> None:
-        """An accepted transaction at this price is overdue, and nobody took its turn."""
-        self._stalled_slots += slots
-        self._stuck_microlamports = price_microlamports
+    @property
+    def reason(self) -> Reason | None:
+        if self.stalled_reads < _STALLED_READS:
+            return None
+        return Reason.PRICE_FLOOR if self.unaffordable else Reason.STALLED
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether to rest: no higher price is left to try."""
+        return self.stalled_reads > 0 and self._tried_reads >= _HOPELESS_READS
+
+    @property
+    def probing(self) -> bool:
+        """Whether so long has passed that one transaction is enough to see if any lands."""
+        return self.stalled_reads >= _HOPELESS_READS
+
+    def moved(self) -> None:
+        self.stalled_reads, self.unaffordable, self._guessed = 0, False, False
+
+    def landed(self, slot: int, offered_rank: int) -> None:
+        self.moved()
+        self._windows.setdefault(slot // WINDOW_SLOTS, Window(offered_rank, offered_rank))
+        for number in [n for n in self._windows if n * WINDOW_SLOTS < slot - self._memory_slots]:
+            window = self._windows.pop(number)
+            if window.needed_rank > window.offered_rank:
+                self._forgot_slot = slot
+
+    def stalled(self, slot: int, offered_rank: int, most_rank: int, compute_limit: int) -> bool:
+        """Nothing of ours landed in this slot. Says whether to sample its block."""
+        if not self.stalled_reads or offered_rank != self._offered_rank:
+            self._tried_reads = 0
+        self.stalled_reads += 1
+        self._tried_reads += 1
+        self._offered_rank, self._most_rank = offered_rank, most_rank
+        self._compute_limit = compute_limit
+        if self.stalled_reads == _STALLED_READS:
+            # So many leaders in a row are no chance: what earlier ones took no longer holds.
+            self._windows = {n: w for n, w in self._windows.items() if w[1] > w[0]}
+        if self._tried_reads == _GUESS_READS and not self.unaffordable:
+            self._guess(slot)
+        return self._tried_reads % (2 * WINDOW_SLOTS) == _SAMPLE_READS
+
+    def sampled(self, sample: FloorSampled) -> bool:
+        """Says whether the block wanted more than we offered, and no more than we can pay."""
+        if not self._compute_limit:
+            return False
+        rank = max(sample.rank, rank_at(sample.price_microlamports, self._compute_limit))
+        if higher := rank > self._offered_rank:
+            self._need(sample.slot, int(rank * _MARGIN))
+        self.unaffordable = self.stalled_reads > 0 and rank > self._most_rank
+        return higher and not self.unaffordable
 
     def idle(self) -> None:
-        self._stalled_slots = 0
+        """Nothing is being sent. If no guess landed either, the price was not at fault."""
+        self._tried_reads = 0
+        if self._guessed:
+            self._windows, self._guessed = {}, False
 
-    def wants_sample(self, now: float, *, needed: bool) -> bool:
-        if self.stalled:
-            every_s = _STALLED_RESAMPLE_S * min(10, self._stalled_slots // _STALL_SLOTS)
-        elif needed and (self.price_microlamports or self._guess_microlamports):
-            every_s = _RESAMPLE_S
-        else:
-            return False
-        if now - self._asked_at < every_s:
-            return False
-        self._asked_at = now
-        return True
+    def _guess(self, slot: int) -> None:
+        """No block says why nothing lands, so try a higher price."""
+        least = rank_at(0, self._compute_limit)
+        most = least + int((self._most_rank - least) * _GUESS_SHARE)
+        rank = min(most, int(self._offered_rank * _GUESS_GROWTH))
+        if rank > self._offered_rank * _MARGIN:
+            self._guessed = True
+            self._need(slot, rank)
 
-    def sampled(self, lowest_microlamports: int) -> None:
-        above = lowest_microlamports * 33 // 32 + 50 if lowest_microlamports else 0
-        if not self.stalled:
-            ours_were_lowest = self._landed and lowest_microlamports >= self.price_microlamports
-            most = self.price_microlamports // 2 if ours_were_lowest else above
-            self.price_microlamports = min(self.price_microlamports, most)
-            self._guess_microlamports //= 4
-        elif above > max(self._stuck_microlamports, self.price_microlamports):
-            self.price_microlamports = above
-            self._rose()
-        elif self._stalled_slots >= _BLIND_STALL_SLOTS:
-            # Something on the way may drop cheap transactions; or it may drop them all.
-            higher = [
-                price for price in _GUESSES_MICROLAMPORTS if price > self._guess_microlamports
-            ]
-            if higher:
-                self._guess_microlamports = higher[0]
-                self._rose()
-        self._landed = False
-
-    def within(self, ceiling_microlamports: int) -> int:
-        """The least price to offer. A mere guess never takes more than half of what we can pay."""
-        guess = min(self._guess_microlamports, ceiling_microlamports // 2)
-        return max(self.price_microlamports, guess)
-
-    def _rose(self) -> None:
-        self.rises += 1
-        self._stalled_slots = 0
+    def _need(self, slot: int, rank: int) -> None:
+        if self._forgot_slot >= 0:
+            # Each try at a lower price costs a stall, so a floor that returns is kept longer.
+            returned = slot - self._forgot_slot < _FIRST_MEMORY_SLOTS
+            longer = min(_MAX_MEMORY_SLOTS, 2 * self._memory_slots)
+            self._memory_slots = longer if returned else _FIRST_MEMORY_SLOTS
+            self._forgot_slot = -1
+        self._windows[slot // WINDOW_SLOTS] = Window(self._offered_rank, rank)

@@ -38,3 +38,6 @@ class LossLimit:
 
     def total_room_lamports(self) -> int:
         return self._total_lamports - self._below_peak_lamports - self.held_lamports
+
+    def room_lamports(self, now: float) -> int:
+        return min(self.hourly_room_lamports(now), self.total_room_lamports())

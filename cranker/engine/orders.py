@@ -1,115 +1,139 @@
-"""Committing money to turns: the last checks, and the orders themselves."""
+"""Committing money: the orders for turns, for funding fuses and for settling, within the limits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import count
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.bidding import Bid
-from cranker.engine.conditions import Conditions
-from cranker.engine.fees import MIN_TIP_LAMPORTS, priority_fee_lamports
+from cranker.engine.fees import MIN_TIP_LAMPORTS, Fees, priority_fee_lamports
+from cranker.engine.fuses import Fuses
+from cranker.engine.line import Line
 from cranker.engine.packing import Pack
-from cranker.engine.pipeline import Flight
-from cranker.engine.rivals import Tactic
+from cranker.engine.risk import Risk
 from cranker.engine.run import Run
+from cranker.engine.wallets import Wallets
 from cranker.model.actions import Draft
 from cranker.model.reasons import Reason
-from cranker.model.records import Footprint, Order, Route, Shape
+from cranker.model.records import NO_RUN, Order, Route, Shape
+
+_FUNDING = Shape(2_000, 32 * 1024, turns=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """One plain transaction, or the several of a bundle."""
+class Orders:
+    def __init__(
+        self, fees: Fees, risk: Risk, wallets: Wallets, fuses: Fuses, first_nonce: int
+    ) -> None:
+        self._fees, self._risk, self._wallets, self._fuses = fees, risk, wallets, fuses
+        self._nonces = count(first_nonce)
 
-    packs: Sequence[Pack]
-    footprint: Footprint
-    wallet: Pubkey
-    route: Route
-    shape: Shape
-    base_fee_lamports: int
-    bid: Bid
-    price_microlamports: int  # zero in a bundle, where only the tip counts
-    tactic: Tactic | None
+    def turns(
+        self, run: Run, line: Line, packs: Sequence[Pack], route: Route
+    ) -> list[Draft] | None:
+        """One transaction, or the several of a bundle. None while a fee is being quoted."""
+        ladder, footprint = line.ladder, run.plan.footprint
+        assert footprint
+        price = 0 if line.bundled else line.price_microlamports  # in a bundle only the tip counts
+        drafts = []
+        for pack in packs:
+            order = replace(
+                self._blank(run, line.wallet, price, route),
+                first_turn=pack[0].index,
+                turn_count=len(pack),
+                reward_lamports=run.head.turn_reward * len(pack),
+                fuse=line.fuse.address if line.fuse else None,
+            )
+            sections = footprint.sections
+            weights = tuple(tuple(sections[s] for s in (0, *turn.sections)) for turn in pack)
+            draft = Draft(order, ladder.shape, weights)
+            priced = self._with_transfers(draft, run, line) if line.fuse else self._priced(draft)
+            if priced is None:
+                return None
+            drafts.append(priced)
+        if line.bundled:
+            # The block engine's auction is by tip for each requested unit.
+            units = ladder.shape.compute_limit * len(packs)
+            tip = max(MIN_TIP_LAMPORTS, priority_fee_lamports(ladder.bid_microlamports, units))
+            drafts[-1] = replace(drafts[-1], order=replace(drafts[-1].order, tip_lamports=tip))
+        return drafts
 
-    @property
-    def fee_lamports(self) -> int:
-        priority = priority_fee_lamports(self.price_microlamports, self.shape.compute_limit)
-        return self.base_fee_lamports + priority
+    def funding(
+        self,
+        run: Run,
+        wallet: Pubkey,
+        transfers: Sequence[tuple[Pubkey, int]],
+        price: int,
+        route: Route,
+    ) -> Draft | None:
+        order = replace(
+            self._blank(run, wallet, price, route),
+            run=NO_RUN,
+            model=NO_RUN.address,
+            opener=NO_RUN.address,
+            first_turn=0,
+            transfers=tuple(transfers),
+        )
+        return self._priced(Draft(order, replace(_FUNDING, transfers=len(transfers)), ()))
 
-    @property
-    def tip_lamports(self) -> int:
-        if self.route is Route.PLAIN:
-            return 0
-        units = self.shape.compute_limit * len(self.packs)
-        return max(MIN_TIP_LAMPORTS, priority_fee_lamports(self.bid.price_microlamports, units))
+    def settle(self, run: Run, shape: Shape, price: int) -> Draft | None:
+        order = self._blank(run, self._wallets.richest, price, Route.PLAIN)
+        return self._priced(Draft(order, shape, ()))
 
-    @property
-    def cost_lamports(self) -> int:
-        return self.fee_lamports * len(self.packs) + self.tip_lamports
+    def refusal(
+        self, drafts: Sequence[Draft], now: float, spare_lamports: int = 0
+    ) -> Reason | None:
+        """What forbids these, if `spare_lamports` must be left in the limit and the wallet too."""
+        orders = [draft.order for draft in drafts]
+        if reason := self._risk.refusal(orders, now, spare_lamports):
+            return reason
+        spent = sum(o.cost_lamports + sum(n for _, n in o.transfers) for o in orders if not o.fuse)
+        short = (
+            spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports
+        )
+        return Reason.WALLET_LOW if short else None
 
-
-def refusal(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> Reason | None:
-    purse, cost = conditions.purse, proposal.cost_lamports
-    if reason := purse.refusal(cost, sponsored=run.sponsored, now=now):
-        return reason
-    if purse.spendable_lamports(proposal.wallet) < cost:
-        return Reason.WALLET_LOW
-    if proposal.route is Route.BUNDLE:
-        return None
-    at_risk = sum(f.order.cost_lamports for f in run.flights.values() if f.staked)
-    if not at_risk:
-        return None  # one try at a time is always allowed, or a debt could never be worked off
-    if run.standing.strikes or conditions.opener(run.head.opener).strikes:
-        return Reason.BACKED_OFF
-    room = run.standing.room_lamports(proposal.fee_lamports, run.chase_fees)
-    mending = not run.pipeline.on_the_way(run.head.turns) and not run.rivals.contested(run.slot)
-    return None if mending or at_risk + cost <= room else Reason.BACKED_OFF
-
-
-def commit(proposal: Proposal, run: Run, conditions: Conditions, now: float) -> tuple[Draft, ...]:
-    """Put the proposal into the run's line, and hold its cost against the limits."""
-    bundled = proposal.route is Route.BUNDLE
-    led = not run.pipeline.on_the_way(run.head.turns) and not run.rivals.contested(run.slot)
-    orders = tuple(
-        Order(
-            nonce=next(conditions.nonces),
-            run=run.key,
-            model=run.head.model,
-            opener=run.head.opener,
-            wallet=proposal.wallet,
-            first_turn=pack[0].index,
-            turn_count=len(pack),
-            price_microlamports=proposal.price_microlamports,
-            fee_lamports=proposal.fee_lamports,
-            # In the last, so that a bundle taken apart pays no tip for work not done.
-            tip_lamports=proposal.tip_lamports if pack is proposal.packs[-1] else 0,
-            reward_lamports=run.head.turn_reward * len(pack),
-            route=proposal.route,
+    def _blank(self, run: Run, wallet: Pubkey, price: int, route: Route) -> Order:
+        return Order(
+            *(next(self._nonces), run.key, run.head.model, run.head.opener, wallet),
+            first_turn=run.head.turns,
+            turn_count=0,
+            price_microlamports=price,
+            fee_lamports=0,
+            tip_lamports=0,
+            reward_lamports=0,
+            route=route,
             sponsored=run.sponsored,
         )
-        for pack in proposal.packs
-    )
-    for order in orders:
-        flight = run.flights[order.nonce] = Flight(
-            order,
-            proposal.shape,
-            run.plan.generation,
-            floor_rises=conditions.floor.rises,
-            read_slot=run.slot,
-            first_sent_at=now,
-            sent_at=now,
-            led=led,
-            raised=proposal.bid.raised,
-            tactic=proposal.tactic,
-            companions=orders if bundled else (),
-            staked=not bundled,
+
+    def _priced(self, draft: Draft) -> Draft | None:
+        if (fee := self._fees.last(draft.shape)) is None:
+            return None
+        fee += priority_fee_lamports(draft.order.price_microlamports, draft.shape.compute_limit)
+        return replace(draft, order=replace(draft.order, fee_lamports=fee))
+
+    def _with_transfers(self, draft: Draft, run: Run, line: Line) -> Draft | None:
+        """The profit first brings its own fuse to the right float, then one other, then is paid."""
+        assert line.fuse
+        fuses = self._fuses
+        target = line.ladder.float_lamports(run.failures)
+        kept = target - fuses.float_lamports(line.fuse) - line.keeping_lamports
+        short = fuses.short(line.wallet, target - line.ladder.slack_lamports, run.slot)
+        # A new fuse needs its rent, which is more than a turn pays.
+        other = short[0] if short and short[0].lamports >= fuses.rent_lamports else None
+        priced = other and self._priced(replace(draft, shape=replace(draft.shape, transfers=2)))
+        most_fee = min(
+            fuses.float_lamports(line.fuse), draft.order.reward_lamports - max(0, kept) - 1
         )
-        run.pipeline.add(flight)
-        conditions.purse.hold(order)
-    sections = proposal.footprint.sections
-    return tuple(
-        Draft(
-            order, proposal.shape, tuple(tuple(sections[s] for s in (0, *t.sections)) for t in pack)
+        if not priced or priced.order.fee_lamports > most_fee:
+            other, priced = (
+                None,
+                self._priced(replace(draft, shape=replace(draft.shape, transfers=1))),
+            )
+        if priced is None:
+            return None
+        left = max(0, priced.order.reward_lamports - priced.order.fee_lamports - kept)
+        refills = (
+            ((other.address, min(left, target - fuses.float_lamports(other))),) if other else ()
         )
-        for order, pack in zip(orders, proposal.packs, strict=True)
-    )
+        paid = line.wallet, left - sum(lamports for _, lamports in refills)
+        return replace(priced, order=replace(priced.order, transfers=(*refills, paid)))

@@ -1,75 +1,79 @@
-"""How closely and how deeply turns can be pipelined, learnt from how they land.
+"""How deep and how closely to send, from the measured slot time, delay and capacity.
 
-A leader with room runs each turn as it arrives, so sends must be spaced wider than the link's
-jitter. A leader with none sorts those that wait by rank. So we send a little faster than it takes
-them, and keep part of a slot's worth waiting: those need no luck, and no slot opens empty.
+A leader with room runs each turn as it arrives, so those turns are exposed to the link's jitter.
+A leader with none queues them and later runs them by rank, so queued turns need no luck. We
+therefore send faster than the leader works, until a backlog waits there.
 """
 
 from collections import deque
-from math import ceil, log
+from math import ceil, inf
+from statistics import median_high
 
-_MAX_DEPTH = 128
-_MIN_SPACING_S = 0.002
-_FIRST_SENDS_PER_SLOT = 8
-_OVERDRIVE = 1.08
-_RAMP_OVERDRIVE = 1.3
-_RAMP_DEEPENING = 1.2
-# Agave reserves a few waiting turns together at their requested cost. If a backlog reaches the
-# slot's limit, one can be held over while the next takes the room that a small turn gave back.
-_BACKLOG_SLOTS = 0.55
-_SLACK_STEP_SLOTS = 0.1
-_MAX_SLACK_SLOTS = 2.0
-_HAZARD_MEMORY = 0.995
-_HAZARD_PRIOR_WINS = 8
-_CALM_WINS = 300
-_TIGHTENING = 0.9995  # for each win after a calm
+WINDOW_SLOTS = 4  # that one leader makes in a row
+
+_FIRST_SLOT_S = 0.4  # replaced after two reads
+_FIRST_PER_SLOT = 8  # transactions: the full turns that the lowest account limit takes
+_FIRST_SPACING_S = 0.01  # about the jitter of a good link; kept until a slot has been filled
+_LEAST_SPACING_S = 0.002  # what the event loop's timers can keep
+_OVERDRIVE = 1.3  # sends for each one that the leader takes, while a backlog builds
+_RISING_OVERDRIVE = 1.5  # the same while no slot has been full
+_QUEUED_OVERDRIVE = 2.5  # the same behind a full slot, where order does not matter
+_DISTANCE_SLOTS = 0.6  # by which a far leader, or a late send, exceeds the least delay
+_BACKLOG_SLOTS = 2.5  # with the delay, less than the window that the next leader is told of
+_MAX_DEPTH = 200  # transactions; statuses for these fit one call
+_WIDENING = 1.25  # of the spacing, at a gap that copies cannot cure
+_NARROWING = 0.98  # of the spacing, for each slot of progress
+_ROUGH_GAPS = 2.5  # lately among exposed turns, from which starting a backlog counts as hard
+_GAP_MEMORY = 0.995  # for each slot of progress
+_RESTART_SLOTS, _ROUGH_RESTART_SLOTS = 0.25, 4.0  # lost while a backlog is built again
+_CAPACITY_SAMPLES = 12  # three leaders' worth
+
+
+def window_of(slot: int) -> int:
+    """The leader window that a send in this slot is sure to reach.
+
+    Some providers send to the next leader only in the second half of a window.
+    """
+    return (slot + WINDOW_SLOTS // 2) // WINDOW_SLOTS
+
+
+def depth_for(per_slot: float, delay_slots: float) -> int:
+    """The transactions to keep ahead of the head, for a leader that takes this many a slot."""
+    return min(_MAX_DEPTH, ceil(per_slot * (_BACKLOG_SLOTS + delay_slots)))
 
 
 class Capacity:
     """How many of our transactions a slot takes."""
 
-    def __init__(self) -> None:
-        self.per_slot = 1
-        self._samples: deque[int] = deque(maxlen=24)
-        self._flat_slots = 0
-        self._rises = 0
+    def __init__(self, per_slot: int) -> None:
+        self.per_slot = per_slot
+        self._full_slots: deque[int] = deque(maxlen=_CAPACITY_SAMPLES)
 
     @property
-    def ramping(self) -> bool:
-        return self._flat_slots < 3
+    def rising(self) -> bool:
+        return not self._full_slots
 
-    def sample(self, wins: int, *, pressed: bool) -> None:
-        """A slot in which we did not press on it can only show that it is higher."""
-        rose = wins > self.per_slot
-        self._rises = self._rises + 1 if rose else 0
-        if (rose and self.ramping) or self._rises >= 4:
-            self._flat_slots = 0
-            self._samples.clear()
-        elif pressed:
-            self._flat_slots += 1
-        if pressed or wins >= self.per_slot:
-            self._samples.append(wins)
-            # Not the peak: a small turn now and then lets one more in.
-            ranked = sorted(self._samples)
-            self.per_slot = max(ranked[len(ranked) * 3 // 5], ranked[-1] * 4 // 5)
+    def sample(self, landed: int, *, full: bool) -> None:
+        """A slot is `full` if it left turns waiting. Any other shows only a lower bound."""
+        if full:
+            self._full_slots.append(landed)
+            self.per_slot = median_high(self._full_slots)
+        elif landed > self.per_slot:
+            self._full_slots.clear()
+            self.per_slot = landed
 
 
 class Pace:
-    """One estimate for the whole link: every run shares the endpoints and the leader."""
+    """One estimate for all runs, which share the endpoints and the leader."""
 
     def __init__(self) -> None:
-        self.slot_s = 0.4  # a starting guess, which the first few reads replace
-        self.pressed = False  # since the last landings, a send has waited for want of depth
+        self.slot_s = _FIRST_SLOT_S
+        self.wallet = Capacity(_FIRST_PER_SLOT)  # behind one write lock
+        self.block = Capacity(_FIRST_PER_SLOT)
         self._reads: deque[tuple[int, float]] = deque(maxlen=16)
-        self._delay_s: float | None = None
-        self._landed_slot = 0
-        self._slack_slots = 0.0
-        self._lock = Capacity()
-        self._block = Capacity()
+        self._delays_s: deque[float] = deque(maxlen=16)
         self._safe_spacing_s = 0.0
-        self._calm_wins = 0
-        self._wins = 0.0
-        self._breaks = 0.0
+        self._exposed_gaps = 0.0
 
     def read(self, slot: int, now: float) -> None:
         self._reads.append((slot, now))
@@ -77,96 +81,55 @@ class Pace:
         if slot - first_slot >= 2:
             self.slot_s = min(2.0, max(0.01, (now - first_at) / (slot - first_slot)))
 
-    def seen(self, delay_s: float, *, led: bool) -> None:
-        """A transaction was seen to win this long after it was first sent.
+    def landed(self, age_s: float, *, queued: bool) -> None:
+        """The age at a read of the newest turn that it shows, and whether that turn had queued."""
+        if not queued or age_s < self.delay_s:
+            self._delays_s.append(age_s)
+        self._safe_spacing_s *= _NARROWING
+        self._exposed_gaps *= _GAP_MEMORY
 
-        Unless it `led` its line it may have waited at the leader, which is not the link's doing.
-        """
-        if delay_s < self.delay_s:
-            self._delay_s = delay_s
-        elif led and self._delay_s is None:
-            # It also waited for its slot to end: for half of it, as far as we can know.
-            self._delay_s = max(self.delay_s, delay_s - self.slot_s / 2)
-        elif led and delay_s > self.delay_s + 1.25 * self.slot_s:
-            self._delay_s = self.delay_s + self.slot_s / 4
-
-    def landed(self, slot: int, most_by_one_wallet: int, in_all: int) -> None:
-        """The plain transactions that won in one slot."""
-        if self.pressed and slot > self._landed_slot:
-            # Slots that go short while sends wait show that news is often slower than at its best.
-            short = in_all < 0.85 * self._block.per_slot * (slot - self._landed_slot)
-            change = _SLACK_STEP_SLOTS if short else -_SLACK_STEP_SLOTS / 8
-            self._slack_slots = min(_MAX_SLACK_SLOTS, max(0, self._slack_slots + change))
-        self._landed_slot = slot
-        self._lock.sample(most_by_one_wallet, pressed=self.pressed)
-        self._block.sample(in_all, pressed=self.pressed)
-        self.pressed = False
-        fading = _HAZARD_MEMORY**in_all
-        self._wins, self._breaks = self._wins * fading + in_all, self._breaks * fading
-        self._calm_wins += in_all
-        if self._calm_wins > _CALM_WINS:
-            self._safe_spacing_s *= _TIGHTENING**most_by_one_wallet
-
-    def broke(self, *, reordered: bool) -> None:
-        """A turn was lost on the way, or overtaken by the next, and those behind it failed."""
-        self._breaks += 1
-        if not reordered:
-            return
-        # A rare overtaking costs less than a wider spacing would.
-        if self._calm_wins < 3 * _CALM_WINS:
-            widening = 1.25 if self._safe_spacing_s and self._calm_wins < 40 else 1.1
-            self._safe_spacing_s = min(self.slot_s, self.spacing_s * widening)
-        self._calm_wins = 0
+    def exposed_gap(self, *, widen: bool) -> None:
+        self._exposed_gaps += 1
+        if widen:
+            self._safe_spacing_s = min(self.slot_s, self.spacing_s(queued=False) * _WIDENING)
 
     @property
     def delay_s(self) -> float:
         """The least time from a send to the read that shows it: one that just made its slot."""
-        if self._delay_s is None:
-            return self.slot_s / 2
-        return min(self._delay_s, 4 * self.slot_s + 1)
+        return min(self._delays_s, default=self.slot_s / 2)
 
     @property
     def delay_slots(self) -> float:
-        return self.delay_s / self.slot_s
+        return min(self.delay_s / self.slot_s, WINDOW_SLOTS)
 
     @property
     def overdue_s(self) -> float:
-        """A read this long after a send should show it, if the leader had room."""
-        return max(0.75 * self.slot_s, self.delay_s + 0.25 * self.slot_s)
+        """A read this long after a send should show it, even from a distant leader with room."""
+        return self.delay_s + _DISTANCE_SLOTS * self.slot_s
 
     @property
-    def spacing_s(self) -> float:
-        if not self._lock.ramping:
-            sends = self._lock.per_slot * _OVERDRIVE + 0.5
-        else:
-            sends = self._lock.per_slot * _RAMP_OVERDRIVE
-        sends = max(_FIRST_SENDS_PER_SLOT, sends)
-        return max(_MIN_SPACING_S, self._safe_spacing_s, self.slot_s / sends)
-
-    def _depth_for(self, capacity: Capacity) -> int:
-        # Until more depth has been seen to bring nothing, the limit may be our own.
-        per_slot = capacity.per_slot * (_RAMP_DEEPENING if capacity.ramping else 1)
-        spare = max(2, per_slot * _BACKLOG_SLOTS)
-        return ceil(per_slot * (1 + self.delay_slots + self._slack_slots) + spare)
+    def rough(self) -> bool:
+        """Whether lines tend to break before they have a backlog."""
+        return self._exposed_gaps >= _ROUGH_GAPS
 
     @property
-    def depth(self) -> int:
-        """The most transactions worth having in flight behind one write lock: a run or a wallet."""
-        return min(_MAX_DEPTH, self._depth_for(self._lock))
+    def restart_slots(self) -> float:
+        return _ROUGH_RESTART_SLOTS if self.rough else _RESTART_SLOTS
 
-    @property
-    def block_depth(self) -> int:
-        """The same for all runs together."""
-        return self._depth_for(self._block)
+    def per_slot(self, interval_s: float) -> float:
+        """The transactions a slot that one wallet can land, with this time between sends."""
+        return min(self.wallet.per_slot, self.slot_s / interval_s if interval_s else inf)
 
-    def paying_depth(self, reward_lamports: int, needed_lamports: int) -> int:
-        """How deep a transaction can go and still expect its reward to cover `needed_lamports`.
+    def queues(self, position: int, since_read_s: float) -> bool:
+        """Whether a send this far behind the head arrives before the slot that will run it."""
+        arrival_slots = (since_read_s + self.delay_s) / self.slot_s + _DISTANCE_SLOTS
+        return position // self.wallet.per_slot > arrival_slots
 
-        It succeeds only if all those ahead of it do. On a bad enough link the answer is one.
-        """
-        hazard = self._breaks / (self._breaks + self._wins + _HAZARD_PRIOR_WINS)
-        if hazard < 1e-6 or needed_lamports <= 0:
-            return _MAX_DEPTH
-        if reward_lamports <= needed_lamports:
-            return 1
-        return 1 + int(log(needed_lamports / reward_lamports) / log(1 - hazard))
+    def spacing_s(self, *, queued: bool) -> float:
+        per_slot = self.wallet.per_slot
+        if queued:
+            return max(_LEAST_SPACING_S, self.slot_s / (per_slot * _QUEUED_OVERDRIVE))
+        overdrive = _RISING_OVERDRIVE if self.wallet.rising else _OVERDRIVE
+        unproven = self.wallet.rising and per_slot == _FIRST_PER_SLOT
+        least_s = _FIRST_SPACING_S if unproven else _LEAST_SPACING_S
+        return max(least_s, self._safe_spacing_s, self.slot_s / (per_slot * overdrive))

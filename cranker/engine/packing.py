@@ -12,10 +12,10 @@ MAX_TRANSACTION_BYTES = 1232
 # A transaction may run 64 instructions, and each turn also calls the program for its event.
 MAX_PACK_TURNS = 16
 
-# Signature, header, blockhash, ten addresses, three budget instructions and a tip.
-_FIXED_BYTES = 65 + 3 + 32 + 2 + 10 * 32 + 28 + 17
+# Signature, header, blockhash, eleven addresses, three budget instructions and two transfers.
+_FIXED_BYTES = 65 + 3 + 32 + 2 + 11 * 32 + 28 + 2 * 17
 _TURN_BYTES = 30
-_FIXED_UNITS = 4 * 150
+_FIXED_UNITS = 5 * 150
 # Limits are rounded up so that runs share fee quotes, and so that a ladder's limit lasts.
 _UNITS_GRAIN = 50_000
 _LOADED_GRAIN = 2**20
@@ -55,6 +55,12 @@ def shape_for(packs: Sequence[Pack], footprint: Footprint, run_bytes: int) -> Sh
         min(MAX_COMPUTE_UNITS, _round_up(units, _UNITS_GRAIN)),
         min(MAX_LOADED_BYTES, _round_up(loaded, _LOADED_GRAIN)),
     )
+
+
+def has_room_for_transfers(packs: Sequence[Pack]) -> bool:
+    """Judged without the margin, which a turn close to the limit does not get in any case."""
+    units = max(sum(turn.compute_units for turn in pack) for pack in packs)
+    return units + _FIXED_UNITS <= MAX_COMPUTE_UNITS
 
 
 def covers(shape: Shape, needed: Shape) -> bool:

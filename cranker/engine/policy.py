@@ -49,6 +49,8 @@ class Policy:
     settle: Selection = Selection()
     settle_grace_s: float = 600.0
     bundle_interval_s: float | None = None  # None: no bundles
+    fuses: bool = True
+    call_lamports: int = 50
 
     def refusal(self, address: Pubkey, head: RunHead, fee_lamports: int) -> Reason | None:
         """Why a run is not worth planning when a transaction costs this much, if it is not."""

@@ -1,50 +1,83 @@
-"""What a run's turns can bear, and what to bid for them within that."""
+"""The price of a run's turns: the least that lands and beats the rivals, and a ladder above it."""
 
-from cranker.engine.bidding import Bid, Terms
-from cranker.engine.conditions import Conditions
-from cranker.engine.fees import MIN_TIP_LAMPORTS, price_for
-from cranker.engine.run import Run
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isqrt
+
+from cranker.engine.fees import price_for, priority_fee_lamports
+from cranker.engine.floor import Window, best_rank, price_at, rank_at
+from cranker.engine.policy import Policy
 from cranker.model.reasons import Reason
-from cranker.model.records import Route, Shape
 
 _SPONSORED_CEILING_MICROLAMPORTS = 10_000
-_BIDS_PER_LIMIT = 100
+_BIDS_PER_LIMIT = 100  # however rich the reward, one fee stays a small part of the hour's limit
+# Signature, locks, instruction data and loaded data: the most a leader adds to the units asked for.
+_COST_OVERHEAD_UNITS = 20_000
+_TRANSFER_COST_UNITS = 500  # a write lock and an instruction's data
 
 
-def terms_for(run: Run, conditions: Conditions, shape: Shape, fee_lamports: int) -> Terms:
-    """The ceiling is what one turn can pay, so it holds for any pack of them."""
-    policy, reward = conditions.policy, run.head.turn_reward
-    bundled = conditions.routes.current is Route.BUNDLE
-    fee_lamports += MIN_TIP_LAMPORTS * bundled
-    ceiling = price_for(reward - fee_lamports - policy.min_profit_lamports, shape.compute_limit)
-    # However rich the reward, one run's stake must stay a small part of the hour's limit.
-    most_lamports = max(policy.max_loss_per_hour_lamports // _BIDS_PER_LIMIT, 3 * fee_lamports)
-    ceiling = min(ceiling, price_for(most_lamports, shape.compute_limit))
-    if run.sponsored:
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What one transaction earns, and costs at a price of zero."""
+
+    reward_lamports: int
+    fee_lamports: int
+    compute_limit: int
+
+    def fee_at(self, price_microlamports: int) -> int:
+        return self.fee_lamports + priority_fee_lamports(price_microlamports, self.compute_limit)
+
+    def margin_at(self, price_microlamports: int) -> int:
+        return self.reward_lamports - self.fee_at(price_microlamports)
+
+
+def ceiling_for(terms: Terms, policy: Policy, *, sponsored: bool) -> int:
+    """The highest price that may be offered; negative if even none leaves the least profit."""
+    most_lamports = min(
+        terms.margin_at(0) - policy.min_profit_lamports,
+        max(policy.max_loss_per_hour_lamports // _BIDS_PER_LIMIT, 3 * terms.fee_lamports),
+    )
+    ceiling = price_for(most_lamports, terms.compute_limit)
+    if sponsored:
         ceiling = max(ceiling, _SPONSORED_CEILING_MICROLAMPORTS)
     if policy.max_price_microlamports is not None:
         ceiling = min(ceiling, policy.max_price_microlamports)
-    floor = 0 if bundled else conditions.floor.within(ceiling)
-    return Terms(reward, fee_lamports, shape.compute_limit, floor, ceiling, free_to_lose=bundled)
+    return ceiling
 
 
-def bid_for(run: Run, conditions: Conditions, terms: Terms, now: float) -> Bid | Reason:
-    if terms.ceiling_microlamports < 0:
-        return Reason.BELOW_FEE
-    if terms.floor_microlamports > terms.ceiling_microlamports:
-        return Reason.PRICE_FLOOR
-    if run.sponsored:
-        # A sponsor wants the work done, by anyone.
-        return Reason.OUTBID if run.outpaced else Bid(terms.floor_microlamports, False, 0)
-    if run.bidder.answered:
-        # A rival that bids back would follow us up to where neither earns.
-        return Reason.OUTBID
-    contested = run.rivals.contested(run.slot)
-    bid = run.bidder.bid(
-        terms,
-        now,
-        rank_decides=run.outpaced or (contested and not run.plan.rehearsed),
-        quiet_slots=run.slot - run.rivals.last_slot,
+def floor_for(terms: Terms, ceiling: int, windows: Sequence[Window]) -> int:
+    """The price that earns most from leaders like these. Those that want more are waited out."""
+    limit = terms.compute_limit
+    # A sponsor's turn is worth more to it than the reward, by at least all that it may spend.
+    worth = max(terms.reward_lamports, terms.fee_at(ceiling) + 1)
+    rank = best_rank(
+        windows, rank_at(ceiling, limit), lambda rank: worth - terms.fee_at(price_at(rank, limit))
     )
-    too_little = bid.expected_lamports < conditions.policy.min_profit_lamports
-    return Reason.OUTBID if too_little and contested else bid
+    return min(ceiling, price_at(rank, limit))
+
+
+def bid_for(floor: int, ceiling: int, above_rival: int) -> int | Reason:
+    """`above_rival` is zero unless a rival's turns meet ours at the leader, where rank decides."""
+    if ceiling < 0:
+        return Reason.BELOW_FEE
+    return Reason.OUTBID if above_rival > ceiling else max(floor, above_rival)
+
+
+def rung_microlamports(compute_limit: int) -> int:
+    """The least fall in price that is sure to lower a rank. Ranks are whole, and ties go anyhow."""
+    lamports = -(-(compute_limit + _COST_OVERHEAD_UNITS) // 1_000_000)
+    return -(-lamports * 1_000_000 // compute_limit)
+
+
+def fall_microlamports(price_microlamports: int, compute_limit: int, *, refills: bool) -> int:
+    """From this transaction to the next. A refill adds cost, and so lowers its own rank."""
+    lowered = rank_at(price_microlamports, compute_limit) * _TRANSFER_COST_UNITS // compute_limit
+    return rung_microlamports(compute_limit) + (lowered + 1) * refills
+
+
+def top_for(terms: Terms, bid: int, ceiling: int, restart_turns: float, most_rungs: int) -> int:
+    """Where to start a ladder, so that its height and its restarts together cost least."""
+    rung = rung_microlamports(terms.compute_limit)
+    restart_lamports = restart_turns * max(terms.margin_at(bid), terms.fee_lamports // 5)
+    rungs = isqrt(int(2 * restart_lamports * 1_000_000 / (rung * terms.compute_limit)))
+    return min(ceiling, bid + rung * min(rungs, most_rungs))

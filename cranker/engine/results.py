@@ -1,45 +1,49 @@
 """Every transaction that is not yet booked, and the booking that ends each."""
 
-from cranker.engine.conditions import Conditions
-from cranker.engine.lessons import Lessons
+from cranker.engine.flight import Flight, State
+from cranker.engine.line import Line
 from cranker.engine.outcomes import Circumstances, classify, surely_early
+from cranker.engine.risk import Risk
 from cranker.engine.run import Run
+from cranker.engine.verdicts import Verdicts
+from cranker.engine.wallets import Wallets
 from cranker.model.actions import Book
-from cranker.model.events import Landing, Lapsed, SendRefused, StatusesRead
+from cranker.model.events import Landing, Lapsed, StatusesRead
 from cranker.model.records import Booking, Order, Outcome, Signed
+
+Place = tuple[Run, Line, Flight]
 
 
 class Results:
-    def __init__(self, conditions: Conditions) -> None:
-        self._conditions = conditions
-        self._lessons = Lessons(conditions)
-        self._runs: dict[int, Run] = {}  # by nonce; a run outlives its account while in here
-        self._others: dict[int, Order] = {}  # settles, and what an earlier process left
+    def __init__(self, risk: Risk, wallets: Wallets, verdicts: Verdicts) -> None:
+        self._risk, self._wallets, self._verdicts = risk, wallets, verdicts
+        self._orders: dict[int, Order] = {}  # by nonce
+        # Funding, settles, and what an earlier process left have no place in a line.
+        self._places: dict[int, Place] = {}
         self._early_codes: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
-        return len(self._runs) + len(self._others)
+        return len(self._orders)
 
     def __contains__(self, nonce: int) -> bool:
-        return nonce in self._runs or nonce in self._others
+        return nonce in self._orders
 
-    def expect(self, order: Order, run: Run | None) -> None:
-        if run is None:
-            self._others[order.nonce] = order
-        else:
-            self._runs[order.nonce] = run
+    def expect(self, order: Order, place: Place | None = None) -> None:
+        """Hold an order's cost until its result is known."""
+        self._orders[order.nonce] = order
+        self._risk.hold(order)
+        self._wallets.fund(order)
+        if place:
+            self._places[order.nonce] = place
+            place[0].flights[order.nonce] = place[2]
 
-    def withdrawn(self, nonce: int, now: float) -> None:
-        if order := self._forget(nonce, never_landed=True):
-            self._conditions.purse.release(order)
-            # Whatever stopped the signing will not have mended at once.
-            retry_at = now + self._conditions.pace.slot_s
-            self._conditions.next_send_at = max(self._conditions.next_send_at, retry_at)
+    def withdrawn(self, nonce: int) -> None:
+        if order := self._forget(nonce):
+            self._risk.release(order)
 
-    def refused(self, refusal: SendRefused, now: float) -> None:
-        for nonce in refusal.nonces:
-            if run := self._runs.get(nonce):
-                self._lessons.refused(run, run.flights[nonce], refusal, now)
+    def refused(self, nonce: int) -> None:
+        if (place := self._places.get(nonce)) and place[2].state is State.SENT:
+            place[2].state = State.DUE
 
     def lapsed(self, lapsed: Lapsed, now: float) -> list[Book]:
         outcome = Outcome.EXPIRED if lapsed.proved else Outcome.UNKNOWN
@@ -47,25 +51,24 @@ class Results:
 
     def read(self, statuses: StatusesRead, now: float) -> list[Book]:
         landings = [each for each in statuses.landings if each.signed.order.nonce in self]
-        sightings = [
-            (run, run.flights[landing.signed.order.nonce], landing)
+        placed = [
+            (place, landing)
             for landing in sorted(landings, key=lambda each: each.signed.order.first_turn)
-            if (run := self._runs.get(landing.signed.order.nonce))
+            if (place := self._places.get(landing.signed.order.nonce))
         ]
-        self._lessons.sighted(sightings, now)
         # Wins first: a failure's outcome depends on them, and on the codes of early turns.
-        for run, flight, landing in sightings:
-            turn = flight.order.first_turn
+        for place, landing in placed:
+            turn = landing.signed.order.first_turn
             if landing.succeeded:
-                self._lessons.won(run, flight, landing.slot)
+                self._verdicts.won(*place, landing.slot)
             elif landing.error_code and surely_early(turn, self._circumstances(landing)):
                 self._early_codes |= {landing.error_code}
-        for run, flight, landing in sightings:
+        for place, landing in placed:
             if not landing.succeeded:
-                self._lessons.failed(run, flight, landing, self._outcome(landing), now)
+                self._verdicts.failed(*place, landing, self._outcome(landing), now)
         for nonce in statuses.missing:
-            if run := self._runs.get(nonce):
-                self._lessons.missing(run, run.flights[nonce], statuses.slot, now)
+            if place := self._places.get(nonce):
+                self._verdicts.missing(*place, statuses.slot)
         confirmed = sorted(
             (landing for landing in landings if landing.confirmed),
             key=lambda landing: (landing.slot, not landing.succeeded),
@@ -74,18 +77,20 @@ class Results:
 
     def _circumstances(self, landing: Landing) -> Circumstances:
         order = landing.signed.order
-        run = self._runs.get(order.nonce)
-        return run.circumstances(order.first_turn, landing.slot) if run else Circumstances()
+        place = self._places.get(order.nonce)
+        return place[0].circumstances(order.first_turn, landing.slot) if place else Circumstances()
 
     def _outcome(self, landing: Landing) -> Outcome:
         if landing.succeeded:
             return Outcome.WON
+        if landing.failed_transfer:
+            return Outcome.FAILED
         turn, seen = landing.signed.order.first_turn, self._circumstances(landing)
         return classify(turn, landing.slot, landing.error_code, seen, self._early_codes)
 
     def _book(self, signed: Signed, outcome: Outcome, slot: int | None, now: float) -> list[Book]:
         order = signed.order
-        if self._forget(order.nonce, never_landed=slot is None) is None:
+        if self._forget(order.nonce) is None:
             return []
         won = outcome is Outcome.WON
         booking = Booking(
@@ -97,16 +102,15 @@ class Results:
             reward_lamports=order.reward_lamports if won else 0,
             booked_at=now,
         )
-        self._conditions.purse.book(booking, now)
+        self._risk.book(booking, now)
         return [Book(booking)]
 
-    def _forget(self, nonce: int, *, never_landed: bool) -> Order | None:
-        if (run := self._runs.pop(nonce, None)) is None:
-            return self._others.pop(nonce, None)
-        flight = run.flights.pop(nonce)
-        if never_landed and run.pipeline.holds(flight):
-            run.pipeline.rewind(flight.order.first_turn)
-        # A win that no read shows yet keeps its place, or its turn would be sent again.
-        if never_landed or not flight.won_after(run.slot):
-            run.pipeline.remove(flight)
-        return flight.order
+    def _forget(self, nonce: int) -> Order | None:
+        if place := self._places.pop(nonce, None):
+            run, line, flight = place
+            del run.flights[nonce]
+            if run.line is line and flight.pending and flight in line.flights:
+                run.end_line()  # it can no longer land, so neither can those behind it
+        if order := self._orders.pop(nonce, None):
+            self._wallets.fund(order, -1)
+        return order

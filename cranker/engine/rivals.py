@@ -1,155 +1,115 @@
-"""How fast others turn a run, and how to get ahead of one that pipelines.
+"""What others do on one run: how fast they turn it, and at what price."""
 
-Where such a rival stands within a slot cannot be seen, so one scouting turn finds out:
+from collections.abc import Sequence
+from math import ceil, inf
 
-- If the scout has to wait for the next slot, the rival's backlog fills each slot as it opens. We
-  skip that slot's turns, and have ours waiting at a higher rank when the next one opens.
-- Otherwise its turns land all through the slot. We start a little behind it and run faster: the
-  first few are stale, at a fee each, but a chase that started ahead would lose them all.
-"""
+from cranker.model.events import Winner
 
-from collections import deque
-from dataclasses import dataclass, replace
-from enum import Enum, auto
-from statistics import median
-
-# A rival that waits to see each turn cannot reach this rate.
-_PIPELINING_TURNS_PER_SLOT = 3
+_PIPELINING_TURNS = 3  # a slot; a rival that waits to see each turn cannot reach this
 _RECENT_SLOTS = 4
-_READS_TO_MEASURE = 2
-_MAX_SLOTS_APART = 6
-_UNSTEADY_WAIT = 4
-# Shares of a rival's pace: a slot that keeps it up, one that counts towards it, one that it rules.
-_STEADY_SHARE, _USUAL_SHARE, _DOMINANT_SHARE = 0.7, 0.75, 0.6
-
-# The rest were tuned in the simulation in tests/engine. Slots are slots' worth of a rival's turns.
-_LATE_START = 0.55  # of the time in which a send still reaches the slot being made
-_SPARE_DEPTH = 2
-_OUTRANK_DEPTH_SLOTS = 1.3
-# Nothing can overtake at a leader with no room, so a slot's worth may come in a burst.
-_OUTRANK_SPEED = 5
-_OVERTAKE_DEPTH_SLOTS = 2
-_OVERTAKE_SPEED = 1.7
-_OVERTAKE_LEAD_SLOTS = 0.4
-_OVERTAKE_SPRINT_SLOTS = 1.1
-
-
-class Tactic(Enum):
-    SCOUT = auto()
-    OUTRANK = auto()
-    OVERTAKE = auto()
-    FOLLOW = auto()  # as OVERTAKE but from the head itself, which can never be too far ahead
-
-
-@dataclass(frozen=True, slots=True)
-class Chase:
-    tactic: Tactic
-    lead_turns: int  # beyond the head, for a turn sent just after a read
-    sends_per_slot: float
-    sprint_until_turns: int  # beyond the head; from there on the usual spacing is safer
-    depth: int
-    start_slots: float = 0.0  # how long after a read its first turn is sent
+_FIRST_HOLD_SLOTS = 60  # without a rival's win, after which it is taken to have gone
+_SPARE_FAILURES = 2
+_CHASES = 3  # that may fail before a run is backed off
+_MAX_RACING_FEES = 36
+_SAMPLE_WAIT_S = 3.0
+# Its price may have been sampled at the foot of a ladder like our own.
+_MARGIN_MICROLAMPORTS = 450
+_FIRST_LEAD_SLOTS, _MAX_LEAD_SLOTS = 0.3, 2.0
 
 
 class Rivals:
     def __init__(self) -> None:
-        self.last_slot = -_RECENT_SLOTS  # when a rival last took a turn
-        self._taken: dict[int, float] = {}  # by slot
-        self._moves: deque[float] = deque(maxlen=5)
-        self._tactic = Tactic.SCOUT
-        self._early_scouts = 0
-        self._steady_reads = self._reads = 0
+        self.last_slot = -(2**32)  # when one last took a turn
+        self.outbidding = False  # we are paying more than the rival
+        self.answered = False  # and it has gone higher still
+        self.lead_slots = _FIRST_LEAD_SLOTS  # how far past the head a rival is when our send lands
+        self._taken: dict[int, dict[int, float]] = {}  # by slot: turns, and the weight of each
+        self._price_microlamports: int | None = None
+        self._hold_slots = _FIRST_HOLD_SLOTS
+        self._asked_at = -inf
+        self._sampled_slot = self.last_slot
+        self._blind_since: float | None = None
 
-    def moved(self, turns: int, slots: int) -> None:
-        if slots > _MAX_SLOTS_APART:
-            self._moves.clear()
-        else:
-            self._moves.append(turns / slots)
-        self._reads += 1
-        steady = bool(self._moves) and self._moves[-1] >= _STEADY_SHARE * max(self._moves)
-        self._steady_reads = self._steady_reads + 1 if steady else 0
-
-    def taken(self, slot: int, turns_per_slot: float) -> None:
-        if not self.contested(slot):
-            self._tactic = Tactic.SCOUT
-            self._early_scouts = self._steady_reads = self._reads = 0
+    def took(self, slot: int, turns: dict[int, float]) -> None:
+        """A read that spans several slots gives each turn a part of a weight of one."""
         self.last_slot = max(self.last_slot, slot)
-        self._taken[slot] = self._taken.get(slot, 0) + turns_per_slot
-        self._taken = {
-            at: n for at, n in self._taken.items() if self.last_slot - at < _RECENT_SLOTS
-        }
+        self._taken[slot] = self._taken.get(slot, {}) | turns
+        self._taken = {s: n for s, n in self._taken.items() if self.last_slot - s < _RECENT_SLOTS}
+
+    def review(self, slot: int) -> None:
+        if self._price_microlamports is not None and slot - self.last_slot > self._hold_slots:
+            # It may only be waiting for us to come down, so each try waits longer.
+            self._hold_slots *= 3 if self.outbidding else 1
+            self.forget()
+
+    def offered(self, bid_microlamports: int) -> None:
+        self.outbidding |= 0 < self.above_microlamports == bid_microlamports
+
+    def forget(self) -> None:
+        self._price_microlamports = self._blind_since = None
+        self._sampled_slot = -(2**32)
+        self.outbidding = self.answered = False
 
     def contested(self, slot: int) -> bool:
         return slot - self.last_slot < _RECENT_SLOTS
 
-    def pipelining(self, slot: int, within_slots: int = _RECENT_SLOTS) -> bool:
-        recent = (self._taken.get(slot - age, 0) for age in range(within_slots))
-        return max(recent) >= _PIPELINING_TURNS_PER_SLOT
-
-    def dominated(self, slot: int) -> bool:
-        """Whether rivals took most of this slot."""
-        return self._taken.get(slot, 0) > _DOMINANT_SHARE * self.turns_per_slot
-
-    @property
-    def measured(self) -> bool:
-        return len(self._moves) >= _READS_TO_MEASURE
+    def pipelining(self, slot: int) -> bool:
+        return self.contested(slot) and self.turns_per_slot >= _PIPELINING_TURNS
 
     @property
     def turns_per_slot(self) -> float:
-        """The least of the usual slots, since a stale turn costs one fee and an early one many."""
-        usual = median(self._moves) if self._moves else 0
-        return min((move for move in self._moves if move >= _USUAL_SHARE * usual), default=0)
+        """At their best, when they were last seen."""
+        return max((sum(turns.values()) for turns in self._taken.values()), default=0)
+
+    def failures(self, slot: int) -> int:
+        """How many a line should outlive. The turns behind a stale one are still good."""
+        if slot - self.last_slot > self._hold_slots:
+            return 1
+        return ceil(self.turns_per_slot) + _SPARE_FAILURES
+
+    def racing_fees(self, slot: int) -> int:
+        """What overtaking a pipeline may cost before the first win."""
+        return min(_MAX_RACING_FEES, _CHASES * self.failures(slot)) * self.pipelining(slot)
+
+    def lead_turns(self, slot: int) -> int:
+        """Where to start, past the head. Too near costs a fee a turn, and too far all the line."""
+        racing = self.pipelining(slot) and self.last_slot == slot
+        return int(self.turns_per_slot * self.lead_slots) if racing else 0
+
+    def chased(self, *, overshot: bool) -> None:
+        """A line that was to get ahead of a rival started too far on, or never caught it."""
+        step = -self.lead_slots / 2 if overshot else _FIRST_LEAD_SLOTS
+        self.lead_slots = min(_MAX_LEAD_SLOTS, self.lead_slots + step)
 
     @property
-    def most_turns_per_slot(self) -> float:
-        return max(self._moves, default=0)
+    def above_microlamports(self) -> int:
+        """The price that outranks the winners."""
+        price = self._price_microlamports
+        return 0 if price is None else price * 102 // 100 + _MARGIN_MICROLAMPORTS
 
-    @property
-    def scouting(self) -> bool:
-        return self._tactic is Tactic.SCOUT
+    def wants_sample(self, now: float, every_s: float) -> bool:
+        """True, once, when rivals have won turns whose price we have not seen."""
+        patience = 1 if self._price_microlamports is None else 2
+        if self.last_slot <= self._sampled_slot or now - self._asked_at < every_s * patience:
+            return False
+        self._asked_at, self._sampled_slot = now, self.last_slot
+        return True
 
-    def chase(self, delay_slots: float, patience_reads: int) -> Chase:
-        """A scout waits for `patience_reads` of a steady pace, or several times that of any."""
-        tactic = self._tactic
-        if tactic in (Tactic.OVERTAKE, Tactic.FOLLOW):
-            return self._overtake(tactic, delay_slots)
-        faltered = bool(self._moves) and self._moves[-1] < self.turns_per_slot
-        if tactic is Tactic.OUTRANK and not faltered:  # else it may not fill this slot
-            return self._outrank(delay_slots)
-        ready = max(self._steady_reads, self._reads // _UNSTEADY_WAIT) >= patience_reads
-        return replace(self._outrank(delay_slots), tactic=Tactic.SCOUT, depth=int(ready))
+    def sampled(self, winners: Sequence[Winner]) -> None:
+        if not winners:
+            if self._price_microlamports is None:
+                self._sampled_slot = -(2**32)
+            return
+        price = max(winner.price_microlamports for winner in winners)
+        if self.outbidding:
+            self.answered |= price > self.above_microlamports
+            price = max(price, self._price_microlamports or 0)
+        self._price_microlamports = price
 
-    def _outrank(self, delay_slots: float) -> Chase:
-        rate = self.turns_per_slot
-        lead_turns = int(rate * (int(delay_slots) + 1))
-        return Chase(
-            Tactic.OUTRANK,
-            lead_turns,
-            sends_per_slot=_OUTRANK_SPEED * rate,
-            sprint_until_turns=lead_turns + int(rate) + 1,
-            depth=int(rate * (_OUTRANK_DEPTH_SLOTS + delay_slots)) + _SPARE_DEPTH,
-            start_slots=_LATE_START * (1 - delay_slots % 1) if self._early_scouts else 0,
-        )
-
-    def _overtake(self, tactic: Tactic, delay_slots: float) -> Chase:
-        rate, unseen_slots = self.turns_per_slot, int(delay_slots)
-        lead_slots = unseen_slots + _OVERTAKE_LEAD_SLOTS if tactic is Tactic.OVERTAKE else 0
-        return Chase(
-            tactic,
-            lead_turns=int(rate * lead_slots),
-            sends_per_slot=_OVERTAKE_SPEED * rate,
-            sprint_until_turns=int(rate * (unseen_slots + _OVERTAKE_SPRINT_SLOTS)),
-            depth=int(rate * (_OVERTAKE_DEPTH_SLOTS + delay_slots)) + _SPARE_DEPTH,
-        )
-
-    def scouted(self, *, waited: bool) -> None:
-        """After one that came too early the next goes later in the slot, when it may be full."""
-        self._early_scouts += not waited
-        if waited or self._early_scouts >= 2:
-            self._tactic = Tactic.OUTRANK if waited else Tactic.OVERTAKE
-
-    def overshot(self, tactic: Tactic) -> None:
-        if tactic is Tactic.OUTRANK:
-            self._tactic, self._early_scouts = Tactic.SCOUT, 1
-        elif tactic is Tactic.OVERTAKE:
-            self._tactic = Tactic.FOLLOW
+    def awaits_sample(self, now: float) -> bool:
+        """Sending blind against a pipeline is a sure loss, so its price is worth a short wait."""
+        if self._price_microlamports is not None:
+            return False
+        if self._blind_since is None:
+            self._blind_since = now
+        return now - self._blind_since < _SAMPLE_WAIT_S

@@ -1,112 +1,128 @@
-"""Bundles or plain sends: whichever has been measured to earn more."""
+"""Which route to send by: whichever has been measured to earn most, net of its calls."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
+from cranker.model.events import RouteChanged, SendRefused
 from cranker.model.records import Route
 
-MAX_BUNDLE_TRANSACTIONS = 5
-
-_WARM_UP_SLOTS = 3
-_TRIAL_SLOTS = 5
-_TELLING_GAPS = 2  # so many in a trial of plain sends end it early
+_WARM_UP_SLOTS = 3  # in which a backlog builds; they are not scored
+_TRIAL_SLOTS = 8  # two leaders, since one may be full or take no bundles
 _JUDGED_SLOTS = 24
-_MAX_PREMATURE = 2
-_BARREN_BUNDLE_SLOTS = 6  # longer than one leader, who may take no bundles
-_FIRST_MEMORY_SLOTS = {Route.PLAIN: 300, Route.BUNDLE: 30}  # trying a bundle is free
+_BETTER = 1.1  # a change of route costs a slot, so it must promise this much
+_HOPE = 0.6  # of its ceiling, is what an untried route of single sends is expected to earn
+_FIRST_MEMORY_SLOTS = {Route.DIRECT: 30, Route.PLAIN: 300, Route.BUNDLE: 30}  # by a trial's cost
 _MAX_MEMORY_SLOTS = 5_000
+_TIMER_SLACK_S = 0.003  # a timer that fires late must not slow the sends after it
 
 
 @dataclass(slots=True)
 class _Record:
     memory_slots: int
+    usable: bool = False
+    interval_s: float = 0.0
+    calls_per_send: int = 0
+    next_send_at: float = -inf
     score: float = 0.0
     known_until_slot: int = -1
+
+
+@dataclass(slots=True)
+class _Trial:
+    since_slot: int
+    earned: float = 0.0
+    scores: deque[float] = field(default_factory=lambda: deque(maxlen=_JUDGED_SLOTS))
 
 
 class Routes:
     """Scores are profit a slot, as a share of a reward, so runs of any reward compare."""
 
     def __init__(self, bundle_interval_s: float | None) -> None:
-        self.current = Route.PLAIN
-        self.bundle_interval_s = bundle_interval_s
-        self.next_bundle_at = -inf
         self._records = {route: _Record(_FIRST_MEMORY_SLOTS[route]) for route in Route}
+        self.learn(RouteChanged(Route.PLAIN, 0.0))
+        self.learn(RouteChanged(Route.BUNDLE, bundle_interval_s or 0, bool(bundle_interval_s), 0))
+        self._chosen = Route.DIRECT  # it costs no calls, so it is tried first
         self._slot = 0  # counts only slots with work
-        self._since_slot = 0
-        self._earned = 0.0
-        self._gaps = 0
-        self._landed = False
-        self._premature = 0.0
-        self._scores: deque[float] = deque(maxlen=_JUDGED_SLOTS)
+        self._trial = _Trial(0)
 
-    def sent_bundle(self, now: float) -> None:
-        self.next_bundle_at = now + (self.bundle_interval_s or 0)
+    def learn(self, change: RouteChanged) -> None:
+        record = self._records[change.route]
+        record.usable, record.interval_s = change.usable, change.interval_s
+        record.calls_per_send = change.calls_per_send
+
+    @property
+    def current(self) -> Route:
+        return self._chosen if self._records[self._chosen].usable else Route.PLAIN
+
+    @property
+    def single(self) -> Route:
+        """The route for what is no bundle."""
+        return Route.PLAIN if self.current is Route.BUNDLE else self.current
+
+    def interval_s(self, route: Route) -> float:
+        return self._records[route].interval_s
+
+    def calls_per_send(self, route: Route) -> int:
+        return self._records[route].calls_per_send
+
+    def next_send_at(self, route: Route) -> float:
+        return self._records[route].next_send_at
+
+    def sent(self, route: Route, sends: int, now: float) -> None:
+        record = self._records[route]
+        since = max(record.next_send_at, now - min(_TIMER_SLACK_S, record.interval_s / 2))
+        record.next_send_at = since + sends * record.interval_s
+
+    def pause(self, route: Route, until: float) -> None:
+        record = self._records[route]
+        record.next_send_at = max(record.next_send_at, until)
 
     def earned(self, route: Route, share: float) -> None:
         if route is self.current:
-            self._earned += share
-            self._landed = True
+            self._trial.earned += share
 
-    def anticipates(self, slot_s: float) -> bool:
-        """Whether to send a bundle just before the read that would show the last one landed."""
-        room_for_a_retry = (self.bundle_interval_s or inf) <= 0.55 * slot_s
-        return room_for_a_retry and self._premature < _MAX_PREMATURE
+    def refused(self, refusal: SendRefused, now: float) -> None:
+        self.pause(refusal.route, now + refusal.retry_in_s)
+        if refusal.route is Route.BUNDLE is self._chosen and not refusal.throttled:
+            self._switch(Route.DIRECT, 0.0)
 
-    def premature(self) -> None:
-        """One sent so did not land: close to the engine, it arrives before the slot has ended."""
-        self._premature += 1
+    def repriced(self) -> None:
+        """What was scored at too low a price says nothing of the route."""
+        self._trial = _Trial(self._slot)
+        for record in self._records.values():
+            record.known_until_slot = -1
 
-    def gap(self) -> None:
-        # If nothing at all lands, the price may be at fault and not the link.
-        self._gaps += self.current is Route.PLAIN and self._landed
-
-    def floor_rose(self) -> None:
-        """What plain sends scored at too low a price says nothing of them."""
-        self._records[Route.PLAIN].known_until_slot = -1
-        if self.current is Route.PLAIN:
-            self._begin_trial()
-
-    def worked(self, slots: int, bundle_ceiling: float) -> None:
-        """Close some slots of work. Bundles could at best score `bundle_ceiling` in each."""
-        if self.bundle_interval_s is None:
-            return
+    def worked(self, slots: int, ceilings: dict[Route, float]) -> None:
+        """Close some slots of work. Each route could at best score its ceiling in each."""
         self._slot += slots
-        # Forgotten slowly once it has stopped us, since each new try costs a slot.
-        stopped = self._premature >= _MAX_PREMATURE
-        self._premature = max(0, self._premature - slots * (0.01 if stopped else 0.1))
-        told = self._gaps >= _TELLING_GAPS
-        if told or self._slot - self._since_slot > _WARM_UP_SLOTS:
-            self._scores.extend([self._earned / slots] * min(slots, _JUDGED_SLOTS))
-        self._earned = 0.0
-        if len(self._scores) < _TRIAL_SLOTS and not told:
+        trial = self._trial
+        if self._slot - trial.since_slot > _WARM_UP_SLOTS:
+            trial.scores.extend([trial.earned / slots] * slots)
+        trial.earned = 0.0
+        if len(trial.scores) < _TRIAL_SLOTS:
             return
-        score = sum(self._scores) / len(self._scores)
-        bundling = self.current is Route.BUNDLE
-        other = self._records[Route.PLAIN if bundling else Route.BUNDLE]
-        if self._slot <= other.known_until_slot:
-            expected = other.score
-        else:
-            expected = inf if bundling else bundle_ceiling
-        if bundling and not any(list(self._scores)[-_BARREN_BUNDLE_SLOTS:]):
-            self._switch(0.0)
-        elif expected > 0 and expected > 1.1 * score:
-            self._switch(score)
-        elif self._slot - self._since_slot > _MAX_MEMORY_SLOTS // 10:
+        score = sum(trial.scores) / len(trial.scores)
+        if not any(each > 0 for each in list(trial.scores)[-_TRIAL_SLOTS:]):
+            score = 0.0
+        others = [r for r, record in self._records.items() if record.usable and r != self.current]
+        expected = {route: self._expected(route, ceilings[route]) for route in others}
+        best = max(others, key=expected.__getitem__, default=None)
+        if best and expected[best] > max(0, _BETTER * score):
+            self._switch(best, score)
+        elif self._slot - trial.since_slot > _MAX_MEMORY_SLOTS // 10:
             self._records[self.current].memory_slots = _FIRST_MEMORY_SLOTS[self.current]
 
-    def engine_down(self) -> None:
-        if self.current is Route.BUNDLE:
-            self._switch(0.0)
+    def _expected(self, route: Route, ceiling: float) -> float:
+        record = self._records[route]
+        if self._slot <= record.known_until_slot:
+            return record.score
+        if route is Route.DIRECT or self.current is Route.BUNDLE:
+            return _BETTER * ceiling
+        return ceiling * (_HOPE if route is Route.PLAIN else 1)
 
-    def _switch(self, score: float) -> None:
+    def _switch(self, route: Route, score: float) -> None:
         record = self._records[self.current]
         record.score, record.known_until_slot = score, self._slot + record.memory_slots
         record.memory_slots = min(_MAX_MEMORY_SLOTS, record.memory_slots * 2)
-        self.current = Route.PLAIN if self.current is Route.BUNDLE else Route.BUNDLE
-        self._begin_trial()
-
-    def _begin_trial(self) -> None:
-        self._since_slot, self._earned, self._gaps, self._landed = self._slot, 0.0, 0, False
-        self._scores.clear()
+        self._chosen, self._trial = route, _Trial(self._slot)

@@ -1,28 +1,21 @@
 """All that the engine knows of one run."""
 
-from collections import deque
+from collections import Counter, deque
 from math import inf
 
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.backoff import Standing
-from cranker.engine.bidding import Bidder
+from cranker.engine.flight import Flight
+from cranker.engine.line import Line
 from cranker.engine.outcomes import Circumstances
-from cranker.engine.pipeline import Flight, Pipeline
 from cranker.engine.plan import Plan
+from cranker.engine.rests import Key, rest_s
 from cranker.engine.rivals import Rivals
 from cranker.model.actions import Doubt
-from cranker.model.reasons import Reason
+from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import RunKey
 
-STAKE_FEES = 12
-
-_MAX_STRIKES = 8  # a rest of nearly two hours
-_DEFENDED_SLOTS = 50
-# Overtaking a rival's pipeline takes over two slots of sends before the first win shows.
-_CHASE_STAKE_SLOTS = 2.4
-_MAX_CHASE_FEES = 40
 _REMEMBERED_READS = 256
 _REMEMBERED_WINS = 2048
 
@@ -36,18 +29,27 @@ class Run:
         self.closed = False
         self.refusal: Reason | None = Reason.PLANNING  # from the head alone
         self.reason: Reason | None = Reason.PLANNING  # as last announced
+        self.slowdown: Slowdown | None = None  # the same
+        self.holdups: Counter[Slowdown | None] = Counter()  # what limited it, by reads
+        self.holdup: Slowdown | None = None  # what kept back its latest send
+        self.recent_transactions = 0  # landed in those reads
         self.active = False  # watched at every slot, planned and, if all is well, turned
         self.read_at: float | None = None  # None until it has been read while active
+        self.active_reads = 0
         self.moved_turns = 0  # between the last two reads
+        self.fruitless_reads = 0  # in which rivals turned it, since we last did
         self.rest_until = -inf
         self.rest_reason = Reason.BACKED_OFF
-        self.outbid_count = 0
+        self.setbacks = 0  # rests since it last won
         self.plan = Plan()
-        self.pipeline = Pipeline()
         self.rivals = Rivals()
-        self.bidder = Bidder()
-        self.standing = Standing(STAKE_FEES, _MAX_STRIKES)
-        self.flights: dict[int, Flight] = {}  # by nonce
+        self.wallet: Pubkey | None = None
+        self.claimed = False  # it has its wallet, or is next once another run's backlog has gone
+        self.served_slot = 0  # when that last began
+        self.share = 0  # of its wallet's depth
+        self.failures = 1  # that its fuse may pay for
+        self.line: Line | None = None
+        self.flights: dict[int, Flight] = {}  # all that are not yet booked, by nonce
         self._reads = deque([(slot, head.turns)], maxlen=_REMEMBERED_READS)
         self._win_slots: dict[int, int] = {}
 
@@ -60,21 +62,21 @@ class Run:
         return self.closed or self.head.state is not RunState.RUNNING
 
     @property
-    def outpaced(self) -> bool:
-        """Whether a rival's pipeline is moving the head. A head that stands still has none."""
-        return self.moved_turns > 0 and self.rivals.pipelining(self.slot)
+    def backoff_keys(self) -> tuple[Key, Key]:
+        return self.key, (self.head.opener, None)
 
     @property
-    def defending(self) -> bool:
-        """Whether we are keeping out a rival that we outbid. Easing off shows if it has gone."""
-        return self.bidder.raised and self.slot - self.rivals.last_slot < _DEFENDED_SLOTS
+    def in_flight(self) -> int:
+        """Transactions ahead of the head."""
+        return len(self.line.flights) if self.line else 0
 
     @property
-    def chase_fees(self) -> int:
-        """The stake against a pipeline. Less would leave a hole in our line just as it wins."""
-        if not self.rivals.pipelining(self.slot):
-            return 0
-        return min(_MAX_CHASE_FEES, int(_CHASE_STAKE_SLOTS * self.rivals.most_turns_per_slot))
+    def free_turn(self) -> int:
+        """The first that is not known to be taken. Statuses can run ahead of the head."""
+        turn = self.head.turns
+        while turn in self._win_slots:
+            turn += 1
+        return turn
 
     def see(self, head: RunHead, slot: int) -> None:
         """Take a newer head. It is believed even with fewer turns: that is a fork."""
@@ -82,36 +84,52 @@ class Run:
         self.head, self.slot = head, slot
         self.moved_turns = head.turns - before.turns
         self._reads.append((slot, head.turns))
-        for flight in list(self.pipeline.line.values()):
-            if flight.order.nonce not in self.flights and not flight.won_after(slot):
-                self.pipeline.remove(flight)
-        self.rivals.moved(max(0, self.moved_turns), slots)
         if self.rest_reason in (Reason.WOULD_FAIL, Reason.UNDERFUNDED) and (
             self.moved_turns or head.budget_deposited != before.budget_deposited
         ):
             self.rest_until = -inf
-        if self.moved_turns < 0:
+        if self.moved_turns < 0 or self._win_slots.get(head.turns, inf) <= slot:
             self._win_slots = {t: s for t, s in self._win_slots.items() if t < head.turns}
-            self.pipeline.rewind(head.turns)
+            self.end_line()
+        if self.moved_turns < 0 or self.plan.stranded(head):
             self.plan.restart(Doubt.MOVED)
-        elif self.moved_turns:
+        if self.moved_turns > 0:
             self._note_passed(before.turns, slots)
-        if self.plan.stranded(head):
-            self.replan(Doubt.MOVED)
+        if self.rivals.pipelining(slot) or (self.share and self.rivals.contested(slot)):
+            self.fruitless_reads += self.active
+        self.rivals.review(slot)
         self.check_plan()
+
+    def sizing_up_rivals(self, now: float) -> bool:
+        """On coming to a run that others are turning, a slot's look is cheaper than a guess."""
+        if self.line:
+            return False
+        lively = self.head.turns > 0 and self.slot - self.head.last_slot < 2 and not self.flights
+        if lively and self.active_reads < 2:
+            return True
+        return self.rivals.pipelining(self.slot) and self.rivals.awaits_sample(now)
 
     def check_plan(self) -> None:
         if doubt := self.plan.doubt(self.head):
-            self.replan(doubt)
+            self.plan.restart(doubt)
 
-    def replan(self, doubt: Doubt | None) -> None:
-        self.plan.restart(doubt)
-        self.pipeline.rewind(self.head.turns)
+    def end_line(self, *, broken: bool = False) -> None:
+        """Stop counting on what is in flight. It may still land, and is still followed."""
+        if self.line and not broken:
+            self.line.blamed = True  # it was our choice, so its failures teach nothing
+        if self.line and self.line.fuse:
+            abandoned = any(f.order.fuse == self.line.fuse.address for f in self._pending())
+            self.line.fuse.release(self.slot, abandoned=abandoned)
+        self.line = None
 
-    def rest(self, reason: Reason, until: float) -> None:
-        self.rest_reason, self.rest_until = reason, until
+    def rest(self, reason: Reason, now: float) -> None:
+        self.setbacks = self.setbacks + 1 if reason is self.rest_reason else 1
+        self.rest_reason, self.rest_until = reason, now + rest_s(reason, self.setbacks)
+        self.fruitless_reads = 0
+        self.rivals.forget()
 
     def won(self, flight: Flight, slot: int) -> None:
+        self.fruitless_reads = self.setbacks = 0
         for turn in range(flight.order.first_turn, flight.order.end_turn):
             self._win_slots[turn] = slot
         while len(self._win_slots) > _REMEMBERED_WINS:
@@ -137,19 +155,19 @@ class Run:
         our_win_slot = self._win_slots.get(turn)
         return Circumstances(before, after, stopped, our_win_slot, self.rivals.contested(self.slot))
 
+    def _pending(self) -> list[Flight]:
+        """Those that may yet run: not the ones whose turns have just been seen to pass."""
+        return [f for f in self.flights.values() if f.pending and (f.beaten or not f.passed_slot)]
+
     def _note_passed(self, from_turn: int, slots: int) -> None:
         """Turns that none of our transactions named were surely a rival's."""
-        ours: set[int] = set()
+        passed = set(range(from_turn, self.head.turns)[-_REMEMBERED_WINS:])
+        theirs = passed - self._win_slots.keys()
         for flight in self.flights.values():
             order = flight.order
             if order.first_turn < self.head.turns and order.end_turn > from_turn:
-                ours.update(range(max(from_turn, order.first_turn), order.end_turn))
-                if flight.passed_slot is None:
-                    flight.passed_slot = self.slot
-                if order.end_turn > self.head.turns and self.pipeline.holds(flight):
-                    # A rival took part of a pack, so the rest of it is a gap.
-                    self.pipeline.remove(flight)
-                    self.pipeline.rewind(self.head.turns)
-        ours.update(turn for turn in self._win_slots if turn >= from_turn)
-        if theirs := self.moved_turns - sum(turn < self.head.turns for turn in ours):
-            self.rivals.taken(self.slot, theirs / slots)
+                flight.passed_slot = flight.passed_slot or self.slot
+                if flight.pending:
+                    theirs.difference_update(range(order.first_turn, order.end_turn))
+        if theirs:
+            self.rivals.took(self.slot, dict.fromkeys(theirs, 1 / slots))

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunState
-from cranker.engine.conditions import Conditions
-from cranker.engine.fees import MAX_LOADED_BYTES, priority_fee_lamports
+from cranker.engine.fees import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES, Fees
+from cranker.engine.floor import price_at
+from cranker.engine.link import Link
+from cranker.engine.orders import Orders
+from cranker.engine.policy import Policy
 from cranker.engine.results import Results
 from cranker.engine.run import Run
-from cranker.model.actions import Draft, Resend, Send
+from cranker.model.actions import Resend, Send
 from cranker.model.records import Order, Route, RunKey, Shape
 
 # The runtime's own default for one instruction; `settle` only moves lamports.
 _SHAPE = Shape(200_000, MAX_LOADED_BYTES)
+_MAX_PRICE_MICROLAMPORTS = 25_000  # doubles its fee
 _MAX_TRIES = 3
 _RETRY_S = 120.0
 _RESEND_S = 3.0
@@ -29,8 +33,11 @@ class _Debt:
 class Settler:
     """One at a time, since a settle write-locks the model that every turn reads."""
 
-    def __init__(self, conditions: Conditions, results: Results) -> None:
-        self._conditions, self._results = conditions, results
+    def __init__(
+        self, policy: Policy, fees: Fees, link: Link, orders: Orders, results: Results
+    ) -> None:
+        self.policy, self._fees, self._link = policy, fees, link
+        self._orders, self._results = orders, results
         self._debts: dict[RunKey, _Debt] = {}
         self._current: _Debt | None = None
         self._chosen_slot = 0
@@ -39,7 +46,7 @@ class Settler:
 
     def note(self, run: Run, now: float) -> bool:
         """Take note of a run's latest state, and say whether it is ours to settle."""
-        policy, head = self._conditions.policy, run.head
+        policy, head = self.policy, run.head
         owed = (
             head.state in (RunState.COMPLETE, RunState.CANCELLED)
             and not (head.settled or run.closed or policy.dry_run)
@@ -57,14 +64,13 @@ class Settler:
         return {self._current.run.key.address} if self._current and not self._order else set()
 
     def step(self, now: float) -> Send | Resend | None:
-        conditions = self._conditions
-        if now < conditions.next_send_at:
+        if now < self._link.routes.next_send_at(Route.PLAIN):
             return None
         if self._order and self._order.nonce in self._results:
             if now - self._sent_at < _RESEND_S:
                 return None
-            self._sent_at, conditions.next_send_at = now, now + conditions.send_interval_s
-            return Resend((self._order,), 0.0)
+            self._sent_at = now
+            return Resend((self._order,), 0.0, Route.PLAIN)
         if self._order or (self._current and self._current.run.key not in self._debts):
             self._current = self._order = None
         if self._current is None:
@@ -77,38 +83,19 @@ class Settler:
         return self._send(self._current, now)
 
     def _send(self, debt: _Debt, now: float) -> Send | None:
-        conditions, run = self._conditions, debt.run
-        fee = conditions.fees.current(_SHAPE, run.slot, now)
-        if fee is None:
+        if self._fees.current(_SHAPE, debt.run.slot, now) is None:
             return None
-        price = conditions.floor.price_microlamports
-        if conditions.policy.max_price_microlamports is not None:
-            price = min(price, conditions.policy.max_price_microlamports)
-        fee += priority_fee_lamports(price, _SHAPE.compute_limit)
-        wallet = conditions.purse.richest_wallet
+        # The floor that turns meet, as far as a fee of its own size can buy it.
+        needs = (window.needed_rank for window in self._link.floor.windows if window[1] > window[0])
+        price = min(price_at(min(needs, default=0), MAX_COMPUTE_UNITS), _MAX_PRICE_MICROLAMPORTS)
+        if self.policy.max_price_microlamports is not None:
+            price = min(price, self.policy.max_price_microlamports)
+        draft = self._orders.settle(debt.run, _SHAPE, price)
         debt.due_at = now + _RETRY_S
-        if conditions.purse.spendable_lamports(wallet) < fee or conditions.purse.refusal(
-            fee, sponsored=run.sponsored, now=now
-        ):
+        if draft is None or self._orders.refusal([draft], now):
             self._current = None
             return None
         debt.tries += 1
-        self._order = Order(
-            nonce=next(conditions.nonces),
-            run=run.key,
-            model=run.head.model,
-            opener=run.head.opener,
-            wallet=wallet,
-            first_turn=run.head.turns,
-            turn_count=0,
-            price_microlamports=price,
-            fee_lamports=fee,
-            tip_lamports=0,
-            reward_lamports=0,
-            route=Route.PLAIN,
-            sponsored=run.sponsored,
-        )
-        self._sent_at, conditions.next_send_at = now, now + conditions.send_interval_s
-        conditions.purse.hold(self._order)
-        self._results.expect(self._order, None)
-        return Send((Draft(self._order, _SHAPE, ()),), 0.0)
+        self._order, self._sent_at = draft.order, now
+        self._results.expect(draft.order)
+        return Send((draft,), 0.0)

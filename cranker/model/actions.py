@@ -6,15 +6,16 @@ from enum import StrEnum
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.model.reasons import Reason
-from cranker.model.records import Backoff, Booking, Order, RunKey, Shape
+from cranker.model.reasons import Reason, Slowdown, Unfused
+from cranker.model.records import Backoff, Booking, Order, Route, RunKey, Shape
 
 
 @dataclass(frozen=True, slots=True)
 class Watch:
-    """Read the heads of these runs, and no others, at every slot."""
+    """Read the heads of these runs, and the balances of these accounts, at every slot."""
 
     addresses: frozenset[Pubkey]
+    payers: frozenset[Pubkey] = frozenset()
 
 
 class Doubt(StrEnum):
@@ -83,6 +84,8 @@ class Send:
 
     drafts: tuple[Draft, ...]
     gap_s: float  # the least time since the run's previous send
+    copies: int = 1
+    next_leader_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,10 @@ class Resend:
 
     orders: tuple[Order, ...]
     gap_s: float
+    route: Route
+    copies: int = 1
+    spare: bool = False  # it went out before, so its refusal breaks nothing
+    next_leader_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +122,22 @@ class RunChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class RunSlowed:
+    """A run is turned well below the chain's limit for this cause, or (None) no longer."""
+
+    run: RunKey
+    cause: Slowdown | None
+
+
+@dataclass(frozen=True, slots=True)
+class WalletSigns:
+    """The first time that a wallet signs turns itself for this cause."""
+
+    wallet: Pubkey
+    cause: Unfused
+
+
+@dataclass(frozen=True, slots=True)
 class HaltChanged:
     """All sending has stopped for this reason, or (None) goes on again."""
 
@@ -126,6 +149,7 @@ class WalletChanged:
     wallet: Pubkey
     low: bool
     balance_lamports: int
+    needed_lamports: int = 0  # the least with which it can send
 
 
 Action = (
@@ -141,6 +165,8 @@ Action = (
     | Book
     | Remember
     | RunChanged
+    | RunSlowed
+    | WalletSigns
     | HaltChanged
     | WalletChanged
 )

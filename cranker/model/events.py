@@ -7,7 +7,7 @@ from enum import StrEnum
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.model.records import Correction, Footprint, PlannedTurn, RunKey, Shape, Signed
+from cranker.model.records import Correction, Footprint, PlannedTurn, Route, RunKey, Shape, Signed
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,7 @@ class HeadsRead:
 
     slot: int
     heads: Mapping[Pubkey, RunHead | None]
+    balances: Mapping[Pubkey, int] = field(default_factory=dict)  # of wallets and fuses
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +105,13 @@ class FloorSampled:
 
 
 @dataclass(frozen=True, slots=True)
-class SendRate:
-    """The least time between two sends that the endpoints accept."""
+class RouteChanged:
+    """What a route now allows and costs."""
 
-    interval_s: float
+    route: Route
+    interval_s: float  # the least time between two sends
+    usable: bool = True
+    calls_per_send: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +128,7 @@ class SendRefused:
     nonces: tuple[int, ...]
     retry_in_s: float
     throttled: bool  # a rate limit, not a fault
+    route: Route = Route.PLAIN
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +205,7 @@ Event = (
     | FeeQuoted
     | WinnersSampled
     | FloorSampled
-    | SendRate
+    | RouteChanged
     | Withdrawn
     | SendRefused
     | StatusesRead

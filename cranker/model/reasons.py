@@ -1,4 +1,4 @@
-"""Every reason for which a run is not turned."""
+"""Every reason for which a run is not turned, is turned slowly, or is turned without a fuse."""
 
 from enum import StrEnum
 
@@ -16,6 +16,7 @@ class Reason(StrEnum):
     BACKED_OFF = "backed_off"
     OUTBID = "outbid"
     PRICE_FLOOR = "price_floor"
+    STALLED = "stalled"
     WALLET_LOW = "wallet_low"
     HOURLY_LOSS_LIMIT = "hourly_loss_limit"
     TOTAL_LOSS_LIMIT = "total_loss_limit"
@@ -39,6 +40,7 @@ MEANING = {
     Reason.BACKED_OFF: "it, or its opener, has lost us money, so it is tried ever more rarely",
     Reason.OUTBID: "rivals outbid or outrun any price that its reward and CRANKER_MAX_PRICE allow",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
+    Reason.STALLED: "nothing that is sent lands: the node loses it, or blocks are full",
     Reason.WALLET_LOW: "no wallet can pay a fee; fund one",
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",
     Reason.TOTAL_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS; raise it to go on",
@@ -48,3 +50,37 @@ MEANING = {
     Reason.DRY_RUN: "it would be turned, but this is a dry run",
     Reason.STOPPING: "the daemon is shutting down",
 }
+
+
+class Slowdown(StrEnum):
+    PROBING = "probing"
+    SEND_RATE = "send_rate"
+    SHARED = "shared"
+    RIVALS = "rivals"
+    FULL_BLOCKS = "full_blocks"
+    GAPS = "gaps"
+    LIMITS = "limits"
+    PLANNING = "planning"
+
+
+SLOWDOWN_MEANING = {
+    Slowdown.PROBING: "its turns are found by simulation, one at a time",
+    Slowdown.SEND_RATE: "the route takes too few sends a second",
+    Slowdown.SHARED: "other runs take a share of its wallet or of the blocks",
+    Slowdown.RIVALS: "rivals take some of its turns",
+    Slowdown.FULL_BLOCKS: "some blocks have no room at the price that pays best",
+    Slowdown.GAPS: "turns are lost or overtaken on the way to the leader",
+    Slowdown.LIMITS: "a loss limit, a back-off or the wallet's balance allows few turns in flight",
+    Slowdown.PLANNING: "its turns are worked out more slowly than they could be sent",
+}
+
+
+class Unfused(StrEnum):
+    """Why a wallet signs turns itself."""
+
+    OFF = "CRANKER_FUSES is off"
+    SHARED = "another process signs with this wallet's fuses; give each daemon a key of its own"
+    LOSS = "a sponsored turn costs more than it pays"
+    SMALL_WALLET = "the wallet is too small to fund a fuse"
+    SMALL_LIMIT = "the loss limits have no room to fund a fuse"
+    NO_ROOM = "a turn leaves no room in its transaction for the transfer"

@@ -32,6 +32,7 @@ class Outcome(StrEnum):
 class Route(StrEnum):
     PLAIN = "plain"
     BUNDLE = "bundle"
+    DIRECT = "direct"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,8 @@ class Shape:
 
     compute_limit: int
     loaded_bytes: int
+    transfers: int = 0  # each adds a write lock
+    turns: bool = True  # False for funding
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +97,12 @@ class Order:
     @property
     def cost_lamports(self) -> int:
         return self.fee_lamports + self.tip_lamports
+
+    @property
+    def kept_lamports(self) -> int:
+        """What its fuse gains if it wins; negative if it also collects a surplus."""
+        passed_on = sum(lamports for _, lamports in self.transfers)
+        return self.reward_lamports - self.cost_lamports - passed_on if self.fuse else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,27 @@ from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
-from cranker.model.reasons import Reason
+from cranker.model.reasons import Reason, Slowdown
+from cranker.model.records import Route, RunKey
 
 
 @dataclass(frozen=True, slots=True)
 class WalletView:
     balance_lamports: int
     low: bool
+    fuse_lamports: int = 0  # in all its fuses, with their rent
+    fuses: int = 0  # that hold anything
+
+
+@dataclass(frozen=True, slots=True)
+class RunView:
+    """A run that is being worked on."""
+
+    run: RunKey
+    turns: int
+    reward_lamports: int
+    reason: Reason | None
+    slowdown: Slowdown | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,3 +44,6 @@ class Snapshot:
     depth: int  # the most transactions that one run may have ahead of its head
     price_microlamports: int  # the highest now offered
     fee_lamports: int | None  # the node's quote for a full turn at a price of zero
+    active: tuple[RunView, ...] = ()
+    route: Route = Route.PLAIN  # by which turns now go
+    copies: int = 1  # of each turn

@@ -1,6 +1,7 @@
 """The transaction that carries an order."""
 
 from solders.hash import Hash
+from solders.instruction import Instruction
 from solders.message import Message
 from solders.pubkey import Pubkey
 from solders.system_program import transfer
@@ -8,7 +9,7 @@ from solders.system_program import transfer
 from cranker.chain.budget import budget_instructions
 from cranker.curta import settle_instruction, turn_instruction
 from cranker.model.actions import Draft
-from cranker.model.records import Shape
+from cranker.model.records import NO_RUN, Shape
 
 
 def order_message(
@@ -18,17 +19,17 @@ def order_message(
     instructions = budget_instructions(
         shape.compute_limit, shape.loaded_bytes, order.price_microlamports
     )
-    if not order.turn_count:
+    if not order.turn_count and order.run != NO_RUN:
         instructions.append(
             settle_instruction(
-                program_id, caller=order.wallet, run=order.run.address, model=order.model
+                program_id, caller=order.payer, run=order.run.address, model=order.model
             )
         )
     for turn, (metadata, *weights) in enumerate(draft.weights, order.first_turn):
         instructions.append(
             turn_instruction(
                 program_id,
-                cranker=order.wallet,
+                cranker=order.payer,
                 run=order.run.address,
                 model=order.model,
                 metadata=metadata,
@@ -39,30 +40,33 @@ def order_message(
         )
     if order.tip_lamports:
         assert tip_account is not None
-        instructions.append(
-            transfer(
-                {
-                    "from_pubkey": order.wallet,
-                    "to_pubkey": tip_account,
-                    "lamports": order.tip_lamports,
-                }
-            )
-        )
-    return Message.new_with_blockhash(instructions, order.wallet, blockhash)
+        instructions.append(_transfer(order.payer, tip_account, order.tip_lamports))
+    instructions += [_transfer(order.payer, to, lamports) for to, lamports in order.transfers]
+    return Message.new_with_blockhash(instructions, order.payer, blockhash)
 
 
 def quote_message(program_id: Pubkey, wallet: Pubkey, shape: Shape, blockhash: Hash) -> Message:
-    """A turn of this shape at a price of zero. A node quotes it without loading its accounts."""
-    run, model, metadata, weights = (Pubkey(bytes([n]) * 32) for n in range(1, 5))
-    turn = turn_instruction(
-        program_id,
-        cranker=wallet,
-        run=run,
-        model=model,
-        metadata=metadata,
-        weights=[weights],
-        expected_turn=0,
-        nonce=0,
+    """A transaction of this shape at a price of zero. A node quotes it without loading accounts."""
+    run, model, metadata, weights, *payees = (
+        Pubkey(bytes([n]) * 32) for n in range(1, 5 + shape.transfers)
     )
-    budget = budget_instructions(shape.compute_limit, shape.loaded_bytes, 0)
-    return Message.new_with_blockhash([*budget, turn], wallet, blockhash)
+    instructions = budget_instructions(shape.compute_limit, shape.loaded_bytes, 0)
+    if shape.turns:
+        instructions.append(
+            turn_instruction(
+                program_id,
+                cranker=wallet,
+                run=run,
+                model=model,
+                metadata=metadata,
+                weights=[weights],
+                expected_turn=0,
+                nonce=0,
+            )
+        )
+    instructions += [_transfer(wallet, payee, 0) for payee in payees]
+    return Message.new_with_blockhash(instructions, wallet, blockhash)
+
+
+def _transfer(payer: Pubkey, to: Pubkey, lamports: int) -> Instruction:
+    return transfer({"from_pubkey": payer, "to_pubkey": to, "lamports": lamports})

@@ -1,8 +1,7 @@
 """Signs orders, journals them, and only then sends them, spaced as the engine asked."""
 
 import asyncio
-import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
@@ -10,22 +9,23 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
-from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import ChainError, RateLimited
-from cranker.chain.node import Node
 from cranker.chain.streaks import Streak
 from cranker.model.actions import Resend, Send
-from cranker.model.events import Emit, SendRate, SendRefused, Withdrawn
+from cranker.model.events import Emit, RouteChanged, SendRefused, Withdrawn
 from cranker.model.records import Order, Route, RunKey, Signed
 from cranker.sending.follower import Follower
 from cranker.sending.messages import order_message
 from cranker.sending.quotes import Quoter
+from cranker.sending.routes.bundle import BundleRoute
+from cranker.sending.routes.carrier import Carrier
 
 _MAX_QUEUED = 1_024
 _RETRY_S = 0.2
 _LANE_IDLE_S = 30.0
 # A little under the engine's spacing, so that sends which the journal bunched up catch up again.
 _GAP_SHARE = 0.9
+_NOTABLE_CHANGE = 0.005  # of a route's interval
 
 
 @dataclass(slots=True)
@@ -39,10 +39,9 @@ class _Lane:
 class Sender:
     def __init__(
         self,
-        node: Node,
-        bundles: BundleEngine | None,
+        carriers: Mapping[Route, Carrier],
         program_id: Pubkey,
-        wallets: Sequence[Keypair],
+        keys: Sequence[Keypair],
         *,
         quoter: Quoter,
         follower: Follower,
@@ -50,18 +49,19 @@ class Sender:
         clock: Callable[[], float],
         emit: Emit,
     ) -> None:
-        """`journal` returns whether the entries are on disk."""
-        self._node, self._bundles, self._program_id = node, bundles, program_id
-        self._keys = {key.pubkey(): key for key in wallets}
+        """`keys` are the wallets' and their fuses'. `journal` returns whether it wrote."""
+        self._carriers, self._program_id = carriers, program_id
+        self._keys = {key.pubkey(): key for key in keys}
         self._quoter, self._follower, self._journal = quoter, follower, journal
         self._clock, self._emit = clock, emit
         self._queue: asyncio.Queue[Send | Resend] = asyncio.Queue(_MAX_QUEUED)
         self._lanes: dict[RunKey, _Lane] = {}
-        self._plain_sent_at = 0.0
-        self._interval_s = 0.0
+        self._free_at = dict.fromkeys(carriers, 0.0)
+        self._reported: dict[Route, RouteChanged] = {}
         self._stopped = False
         self.streak = Streak("sending")
-        self._sends = {Route.PLAIN: self.streak, Route.BUNDLE: Streak("sending bundles")}
+        # The direct route says for itself why it cannot be used.
+        self._streaks = {Route.PLAIN: self.streak, Route.BUNDLE: Streak("sending bundles")}
 
     def submit(self, action: Send | Resend) -> None:
         try:
@@ -72,18 +72,31 @@ class Sender:
     def stop(self) -> None:
         self._stopped = True
 
+    def report_routes(self) -> None:
+        """Tell the engine of any route whose rate, cost or use has changed."""
+        for route, carrier in self._carriers.items():
+            new = RouteChanged(route, carrier.interval_s, carrier.usable, carrier.calls_per_send)
+            old = self._reported.get(route)
+            if (
+                old is None
+                or (old.usable, old.calls_per_send) != (new.usable, new.calls_per_send)
+                or abs(new.interval_s - old.interval_s) > old.interval_s * _NOTABLE_CHANGE
+            ):
+                self._reported[route] = new
+                self._emit(new)
+
     async def run(self) -> None:
-        self._report_rate()
+        self.report_routes()
         async with asyncio.TaskGroup() as sends:
             while True:
                 batch = [await self._queue.get()]
                 while not self._queue.empty():
                     batch.append(self._queue.get_nowait())
                 for action in await self._prepare(batch):
-                    orders = _orders(action)
-                    lane = self._lane(orders[0].run)
-                    at = self._schedule(lane, orders[0].route, action.gap_s)
-                    sends.create_task(self._send(orders, lane, lane.refusals, at))
+                    spare = isinstance(action, Resend) and action.spare
+                    lane = _Lane() if spare else self._lane(_orders(action)[0].run)
+                    at = self._schedule(lane, action)
+                    sends.create_task(self._send(action, lane, lane.refusals, at))
 
     async def _prepare(self, batch: list[Send | Resend]) -> list[Send | Resend]:
         """Sign and journal in one commit; return what may now be sent."""
@@ -94,7 +107,7 @@ class Sender:
                 if isinstance(action, Send) and not self._stopped:
                     wires += await self._sign(action)
             except ChainError as error:
-                self._refused(_orders(action), error)
+                self._refused(action, error)
                 self._withdraw([action])
             else:
                 ready.append(action)
@@ -107,13 +120,12 @@ class Sender:
 
     async def _sign(self, send: Send) -> list[tuple[Signed, bytes]]:
         recent = await self._quoter.blockhash()
-        tip_account = None
-        if self._bundles and send.drafts[0].order.route is Route.BUNDLE:
-            tip_account = random.choice(await self._bundles.tip_accounts())
+        carrier = self._carriers[_route(send)]
+        tip_account = await carrier.tip_account() if isinstance(carrier, BundleRoute) else None
         wires = []
         for draft in send.drafts:
             message = order_message(self._program_id, draft, recent.hash, tip_account)
-            transaction = Transaction([self._keys[draft.order.wallet]], message, recent.hash)
+            transaction = Transaction([self._keys[draft.order.payer]], message, recent.hash)
             signed = Signed(
                 draft.order,
                 transaction.signatures[0],
@@ -131,61 +143,65 @@ class Sender:
             self._lanes[run] = _Lane()
         return self._lanes[run]
 
-    def _schedule(self, lane: _Lane, route: Route, gap_s: float) -> float:
-        at = max(monotonic(), lane.sent_at + _GAP_SHARE * gap_s)
-        if route is Route.PLAIN:
-            at = self._plain_sent_at = (
-                max(at, self._plain_sent_at + _GAP_SHARE * self._interval_s)
-                if self._interval_s
-                else at
-            )
-        lane.sent_at = at
+    def _schedule(self, lane: _Lane, action: Send | Resend) -> float:
+        route = _route(action)
+        at = lane.sent_at = max(
+            monotonic(), lane.sent_at + _GAP_SHARE * action.gap_s, self._free_at[route]
+        )
+        if interval_s := self._carriers[route].interval_s:
+            self._free_at[route] = at + _GAP_SHARE * interval_s * action.copies
         return at
 
-    async def _send(self, orders: Sequence[Order], lane: _Lane, refusals: int, at: float) -> None:
+    async def _send(self, action: Send | Resend, lane: _Lane, refusals: int, at: float) -> None:
         if (wait_s := at - monotonic()) > 0:
             await asyncio.sleep(wait_s)
+        orders, route = _orders(action), _route(action)
         wires = [wire for order in orders if (wire := self._follower.wire(order.nonce))]
         if self._stopped or len(wires) < len(orders):
             return
         if lane.refusals != refusals:
             # The turn ahead did not go out, so this one could only pay for being early.
-            self._emit(SendRefused(_nonces(orders), 0.0, throttled=True))
+            self._emit(SendRefused(_nonces(action), 0.0, throttled=True, route=route))
             return
-        try:
-            if self._bundles and orders[0].route is Route.BUNDLE:
-                await self._bundles.send(wires)
-            else:
-                await self._node.send(wires[0])
-        except ChainError as error:
+        errors = await asyncio.gather(*(self._carry(action, wires) for _ in range(action.copies)))
+        self.report_routes()
+        if all(errors) and errors[0]:
             lane.refusals += 1
-            self._refused(orders, error)
-        else:
-            self._sends[orders[0].route].worked()
-        self._report_rate()
+            self._refused(action, errors[0])
+        elif streak := self._streaks.get(route):
+            streak.worked()
 
-    def _refused(self, orders: Sequence[Order], error: ChainError) -> None:
+    async def _carry(self, action: Send | Resend, wires: Sequence[bytes]) -> ChainError | None:
+        carrier = self._carriers[_route(action)]
+        try:
+            await carrier.send(wires, next_leader_only=action.next_leader_only)
+        except ChainError as error:
+            return error
+        return None
+
+    def _refused(self, action: Send | Resend, error: ChainError) -> None:
+        route = _route(action)
+        nonces = () if isinstance(action, Resend) and action.spare else _nonces(action)
         if isinstance(error, RateLimited):
-            self._emit(SendRefused(_nonces(orders), error.retry_after_s, throttled=True))
-        else:
-            self._sends[orders[0].route].failed(error)
-            self._emit(SendRefused(_nonces(orders), _RETRY_S, throttled=False))
+            self._emit(SendRefused(nonces, error.retry_after_s, throttled=True, route=route))
+            return
+        if streak := self._streaks.get(route):
+            streak.failed(error)
+        self._emit(SendRefused(nonces, _RETRY_S, throttled=False, route=route))
 
     def _withdraw(self, actions: Sequence[Send | Resend]) -> None:
         for action in actions:
             if isinstance(action, Send):
-                self._emit(Withdrawn(_nonces(_orders(action))))
-
-    def _report_rate(self) -> None:
-        interval_s = self._node.send_interval_s
-        if abs(interval_s - self._interval_s) > self._interval_s / 200:
-            self._interval_s = interval_s
-            self._emit(SendRate(interval_s))
+                self._emit(Withdrawn(_nonces(action)))
 
 
 def _orders(action: Send | Resend) -> tuple[Order, ...]:
     return action.orders if isinstance(action, Resend) else tuple(d.order for d in action.drafts)
 
 
-def _nonces(orders: Sequence[Order]) -> tuple[int, ...]:
-    return tuple(order.nonce for order in orders)
+def _route(action: Send | Resend) -> Route:
+    return action.route if isinstance(action, Resend) else action.drafts[0].order.route
+
+
+def _nonces(action: Send | Resend) -> tuple[int, ...]:
+    return tuple(order.nonce for order in _orders(action))

@@ -109,6 +109,8 @@ class Settings(BaseSettings):
         int | None, _read(values.microlamports), _give("micro-lamports a compute unit, as 5000")
     ] = _POLICY.max_price_microlamports
     dry_run: Switch = _POLICY.dry_run
+    fuses: Switch = _POLICY.fuses
+    call_cost: Lamports = _POLICY.call_lamports
 
     shard: Annotated[
         Shard, _read(values.shard), _give("i/n with i counted from 0, as 0/2 or 1/2")
@@ -204,6 +206,8 @@ class Settings(BaseSettings):
             max_loss_lamports=self.max_loss,
             max_price_microlamports=self.max_price,
             dry_run=self.dry_run,
+            fuses=self.fuses,
+            call_lamports=self.call_cost,
             shard=self.shard,
             allow=Selection(self.allow_models, self.allow_openers),
             deny=Selection(self.deny_models, self.deny_openers),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from cranker.model.reasons import Reason
+from cranker.model.reasons import Reason, Slowdown
 from cranker.model.snapshot import Snapshot
 
 # The reasons that can stop all sending. Any other gets a series only while it does.
@@ -45,6 +45,12 @@ class EngineGauges(Collector):
         )
         yield gauge_by(
             "reason",
+            "cranker_runs_slowed",
+            "Runs that are turned well below the chain's limit, by what holds them back.",
+            {cause.value: sum(run.slowdown is cause for run in now.active) for cause in Slowdown},
+        )
+        yield gauge_by(
+            "reason",
             "cranker_halted",
             "1 for the reason that all sending has stopped, if it has.",
             {reason.value: reason is now.halt for reason in (*HALTS, now.halt) if reason},
@@ -75,6 +81,13 @@ class EngineGauges(Collector):
             "Each wallet's balance.",
             {str(address): wallet.balance_lamports for address, wallet in now.wallets.items()},
         )
+        yield gauge_by(
+            "wallet",
+            "cranker_fuse_balance_lamports",
+            "What each wallet's fuses hold together, rent included.",
+            {str(address): wallet.fuse_lamports for address, wallet in now.wallets.items()},
+        )
+        yield gauge("cranker_copies", "How many times each turn is sent, against loss.", now.copies)
         yield gauge_by(
             "wallet",
             "cranker_wallet_low",

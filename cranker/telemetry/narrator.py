@@ -5,10 +5,19 @@ from collections.abc import Hashable
 
 import structlog
 
-from cranker.model.actions import Action, Book, HaltChanged, RunChanged, Send, WalletChanged
+from cranker.model.actions import (
+    Action,
+    Book,
+    HaltChanged,
+    RunChanged,
+    RunSlowed,
+    Send,
+    WalletChanged,
+    WalletSigns,
+)
 from cranker.model.events import Audited, Event, LedgerChanged, RehearsalChanged, SendRefused
-from cranker.model.reasons import MEANING, Reason
-from cranker.model.records import Booking, Outcome
+from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason, Unfused
+from cranker.model.records import NO_RUN, Booking, Outcome
 from cranker.model.snapshot import Snapshot
 
 log = structlog.get_logger()
@@ -49,6 +58,12 @@ class Narrator:
                 )
             case RunChanged():
                 self._run_changed(fact)
+            case RunSlowed():
+                self._run_slowed(fact)
+            case WalletSigns(wallet, cause):
+                say = log.warning if cause is Unfused.SHARED else log.info
+                meaning = "a lost turn costs a fee for each turn behind it, so fewer are sent ahead"
+                say("wallet_signs", wallet=str(wallet), reason=cause.value, meaning=meaning)
             case HaltChanged(reason):
                 self._halt_changed(reason)
             case WalletChanged():
@@ -57,17 +72,17 @@ class Narrator:
                 self._audited(fact)
             case RehearsalChanged(working=True):
                 log.info("rehearsal_on")
-            case RehearsalChanged(reason=cause):
+            case RehearsalChanged(reason=problem):
                 log.warning(
                     "rehearsal_off",
-                    reason=cause,
+                    reason=problem,
                     meaning="turns are found by simulation, one at a time, which is slower",
                 )
             case LedgerChanged(writable=True):
                 log.info("ledger_writable")
-            case LedgerChanged(reason=cause):
+            case LedgerChanged(reason=problem):
                 meaning = "nothing is sent until the ledger can be written"
-                log.error("ledger_unwritable", reason=cause, meaning=meaning)
+                log.error("ledger_unwritable", reason=problem, meaning=meaning)
 
     def scan_failed(self, reason: str) -> None:
         if self._may_say("scan", limit=1):
@@ -118,7 +133,8 @@ class Narrator:
             outcome=booking.outcome.value,
             profit_lamports=booking.profit_lamports,
         )
-        if booking.outcome is Outcome.WON and not order.turn_count and self._may_say("settled"):
+        settled = booking.outcome is Outcome.WON and not order.turn_count and order.run != NO_RUN
+        if settled and self._may_say("settled"):
             log.info("run_settled", run=str(order.run.address), signature=signature)
         if booking.outcome is Outcome.UNKNOWN and self._may_say("unknown"):
             log.warning(
@@ -139,6 +155,15 @@ class Narrator:
         detail = {"detail": change.detail} if change.detail else {}
         say("run_skipped", run=run, reason=reason.value, meaning=MEANING[reason], **detail)
 
+    def _run_slowed(self, change: RunSlowed) -> None:
+        run, cause = str(change.run.address), change.cause
+        if not self._may_say(("slowed", cause), limit=3):
+            return
+        if cause:
+            log.info("run_slowed", run=run, reason=cause.value, meaning=SLOWDOWN_MEANING[cause])
+        else:
+            log.info("run_at_full_speed", run=run)
+
     def _halt_changed(self, reason: Reason | None) -> None:
         # A loss limit can bind and let go with every transaction in flight.
         if not self._may_say(("halt", reason), limit=3):
@@ -154,11 +179,13 @@ class Narrator:
         if not self._may_say(wallet, limit=4):
             return
         if change.low:
+            short_lamports = change.needed_lamports - balance
             log.warning(
                 "wallet_low",
                 wallet=str(wallet),
                 balance_lamports=balance,
-                meaning="it is left out until it is funded",
+                needed_lamports=change.needed_lamports,
+                meaning=f"it is left out until it gets {short_lamports:,} lamports more",
             )
         else:
             log.info("wallet_funded", wallet=str(wallet), balance_lamports=balance)

@@ -1,4 +1,4 @@
-"""Where the watched runs stand: one batched read of their heads for each slot."""
+"""Where the watched runs stand: one batched read of their heads, and of the fuses, each slot."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,6 +36,7 @@ class Tracker:
         self._slot_s, self._emit, self._after_read = slot_s, emit, read
         self._program_data = program_data_address(program_id)
         self._addresses: frozenset[Pubkey] = frozenset()
+        self._payers: frozenset[Pubkey] = frozenset()
         # Runs whose end may yet be undone by a fork, and the slot in which each was seen to end.
         self._ended_slots: dict[Pubkey, int] = {}
         self.streak = Streak("reading run heads")
@@ -45,10 +46,10 @@ class Tracker:
         self._deployed_slot: int | None = None
         subscriptions.on_slots(self._slot_began)
 
-    def watch(self, addresses: frozenset[Pubkey]) -> None:
+    def watch(self, addresses: frozenset[Pubkey], payers: frozenset[Pubkey]) -> None:
         if addresses and not self._busy:
             self._alarm.ring()
-        self._addresses = addresses
+        self._addresses, self._payers = addresses, payers
 
     @property
     def _busy(self) -> bool:
@@ -80,9 +81,9 @@ class Tracker:
             self._alarm.ring()
 
     async def _read(self) -> None:
-        addresses = list(self._addresses | self._ended_slots.keys())
+        addresses, payers = list(self._addresses | self._ended_slots.keys()), list(self._payers)
         read = await self._node.accounts(
-            [self._program_data, *addresses], length=RUN_HEAD_BYTES, min_slot=self._slot
+            [self._program_data, *addresses, *payers], length=RUN_HEAD_BYTES, min_slot=self._slot
         )
         self._slot = read.slot
         program, *accounts = read.value
@@ -93,7 +94,11 @@ class Tracker:
                 self._emit(ProgramSeen(deployed))
         heads = {
             address: head_of(account, self._program_id)
-            for address, account in zip(addresses, accounts, strict=True)
+            for address, account in zip(addresses, accounts, strict=False)
+        }
+        balances = {
+            payer: account.lamports if account else 0
+            for payer, account in zip(payers, accounts[len(addresses) :], strict=True)
         }
         self._ended_slots = {
             address: ended_slot
@@ -101,5 +106,5 @@ class Tracker:
             if (head is None or head.state is not RunState.RUNNING)
             and (ended_slot := self._ended_slots.get(address, read.slot)) > read.slot - _FORK_SLOTS
         }
-        self._emit(HeadsRead(read.slot, heads))
+        self._emit(HeadsRead(read.slot, heads, balances))
         self._after_read()

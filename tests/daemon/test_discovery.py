@@ -101,7 +101,7 @@ async def test_among_ten_thousand_runs_the_one_that_pays_is_turned_and_the_rest_
     slots = await net.wait_slots(75) - slot
     assert await scene.calls() - calls <= slots // 12
     _, books = await scene.close_books()
-    assert {entry.run for entry in books.entries} == {run}
+    assert {entry.run for entry in books.entries if entry.run} == {run}
 
 
 async def test_a_daemon_that_cannot_scan_says_so_and_is_not_ready(scene, net):

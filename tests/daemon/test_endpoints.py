@@ -93,7 +93,7 @@ async def test_a_node_with_no_history_and_no_confirmed_still_gives_exact_books(s
     await net.set_faults(no_history=True, refuse_confirmed=True, drop_sends=1.0)
     run = await net.open_run(SINGLE)
     daemon = await scene.start()
-    await scene.at_least(1, lambda: daemon.metric("cranker_turns_total", outcome="expired"))
+    await scene.at_least(1, lambda: daemon.metric("cranker_transactions_total", route="plain"))
     await net.set_faults(drop_sends=0.0)
     await scene.completes(run)
 

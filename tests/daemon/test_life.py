@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from solders.pubkey import Pubkey
 
+from cranker.chain.fuses import fuse_keys
 from tests.daemon.scene import SINGLE, turns_in
 
 CACHE_SLOTS = 150
@@ -115,7 +116,7 @@ async def test_the_books_are_exact_after_repeated_kills_with_turns_in_flight(sce
 
 @pytest.mark.localnet(**STATUSLESS, status_cache_slots=CACHE_SLOTS)
 async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_reported(scene, net):
-    daemon = await scene.start()
+    daemon = await scene.start(fuses="off")
     paid = await win_unseen(scene)
     await net.set_faults(drop_sends=1.0)
     journalled = scene.ledger().unsettled_transactions
@@ -130,7 +131,7 @@ async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_repo
     # The same journal goes before a node that keeps no history, and one that does.
     forgetful, _ = await net.add_endpoint()
     await net.set_faults(1, no_history=True)
-    blind = scene.prepare(rpc_url=forgetful)
+    blind = scene.prepare(rpc_url=forgetful, fuses="off")
     shutil.copytree(daemon.variables["state_dir"], blind.variables["state_dir"])
     await asyncio.gather(daemon.start(), blind.start())
 
@@ -227,4 +228,5 @@ async def test_deposits_and_withdrawals_are_not_profit(scene, net):
     await daemon.ready()
     report, books = await scene.close_books()
     assert (report["deposits_lamports"], report["withdrawals_lamports"]) == (7_000_500, 25_000)
-    assert await net.balance(scene.wallet) == 10**10 + 6_975_500 + books.profit_lamports
+    balances = [await net.balance(key) for key in (scene.wallet, *fuse_keys(scene.wallet))]
+    assert sum(balances) == 10**10 + 6_975_500 + books.profit_lamports

@@ -79,7 +79,7 @@ async def test_each_refusal_has_its_reason_and_costs_nothing(scene, net):
     said = {line["run"]: line["reason"] for line in daemon.events("run_skipped")}
     reasons = ["below_fee", "underfunded", "denied", "denied", "would_fail", "would_fail"]
     assert [said[str(run)] for run in (*refused, failing)] == reasons
-    assert {entry.run for entry in books.entries} == {failing, wanted}
+    assert {entry.run for entry in books.entries if entry.run} == {failing, wanted}
     assert (await net.run_head(failing)).turns == 5
     assert books.failures[ProgramError.CORE_ERROR] == 0
 
@@ -117,7 +117,7 @@ async def test_shards_share_the_runs_and_never_meet(scene, net):
     turned = []
     for daemon in daemons:
         _, books = await scene.close_books(daemon)
-        turned.append({entry.run for entry in books.entries})
+        turned.append({entry.run for entry in books.entries if entry.run})
     assert all(turned)
     assert sorted([*turned[0], *turned[1]]) == sorted(runs)
 

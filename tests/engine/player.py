@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
+from cranker.chain.fuses import FUSES_PER_WALLET
 from cranker.engine.engine import Engine
 from cranker.engine.policy import Policy
 from cranker.model import actions, events
 from cranker.model.records import (
+    NO_RUN,
     Correction,
     LossHistory,
     PlannedTurn,
@@ -14,6 +16,7 @@ from cranker.model.records import (
     Route,
     RunKey,
 )
+from cranker.sending.routes.slots import target_slots
 from tests.engine.makers import FOOTPRINT, address, signed
 from tests.engine.world import Books, Transaction
 
@@ -21,10 +24,28 @@ SCAN_SLOTS = 75
 
 
 class Cranker:
-    def __init__(self, world, name="ours", *, wallets=1, send_rate=None, probing=False, **policy):
+    def __init__(
+        self,
+        world,
+        name="ours",
+        *,
+        wallets=1,
+        send_rate=None,
+        probing=False,
+        direct=False,
+        **policy,
+    ):
         self.world, self.policy = world, Policy(**policy)
         self.wallets = [address(f"{name} {n}") for n in range(wallets)]
-        self.funds = dict.fromkeys(self.wallets, 10**10)
+        self.fuses = {
+            w: [address(f"{w} {n}") for n in range(FUSES_PER_WALLET)] for w in self.wallets
+        }
+        for wallet, fuses in self.fuses.items():
+            world.lamports.update(dict.fromkeys(fuses, 0) | {wallet: 10**10})
+        self.direct = direct
+        self.sees_floors = True  # whether the node tells what blocks took
+        self.slowdowns, self.wallet_signs = {}, []
+        self._backoffs, self._balances = {}, {}
         self.bookings = []
         self.reasons, self.halts, self.low_wallets = {}, [], []
         self.calls = Counter()
@@ -39,14 +60,17 @@ class Cranker:
     def restart(self):
         """As after kill -9: only the ledger is left."""
         self._starts += 1
-        self._watched, self._planned, self._wake_at = frozenset(), {}, None
+        self._watched, self._planned, self._wake_at = actions.Watch(frozenset()), {}, None
         unsettled = tuple(entry for entry, _ in self._pending.values())
-        recovered = Recovered(unsettled, self._history(False), self._history(True))
+        histories = self._history(False), self._history(True)
+        recovered = Recovered(unsettled, *histories, tuple(self._backoffs.values()))
         first_nonce = self.world.random.getrandbits(62)
-        self.engine = Engine(self.policy, self.wallets, recovered, first_nonce)
-        self._reply(lambda: events.ReserveQuoted(650_000))
-        self._reply(lambda: events.SendRate(1 / self._send_rate if self._send_rate else 0.0))
-        self._later(self._trip_s, self._audit)
+        self.engine = Engine(self.policy, self.fuses, recovered, first_nonce)
+        self._reply(lambda: events.ReserveQuoted(self.world.rent))
+        interval_s = 1 / self._send_rate if self._send_rate else 0.0
+        self._reply(lambda: events.RouteChanged(Route.PLAIN, interval_s))
+        self._reply(lambda: events.RouteChanged(Route.DIRECT, 0.005, self.direct, 0))
+        self._later(3 * self._trip_s, self._audit)
         self.scan()
 
     def scan(self):
@@ -59,6 +83,16 @@ class Cranker:
         for name in ("turns", "profit", "spent", "wasted", "failures"):
             setattr(totals, name, sum(getattr(self.world.books[w], name) for w in self.wallets))
         return totals
+
+    @property
+    def turns(self):
+        """Those that landed, won or not."""
+        return [transaction for transaction in self.books.entries if transaction.run]
+
+    @property
+    def net_profit(self):
+        paid_calls = self.calls["read"] + self.calls[Route.PLAIN]
+        return self.books.profit - paid_calls * self.policy.call_lamports
 
     @property
     def rate(self):
@@ -101,7 +135,8 @@ class Cranker:
 
     def _slot_ended(self):
         missed = self.missed_reads and self.world.random.random() < self.missed_reads
-        if self._watched and not missed:
+        self._balances[self.world.slot] = self.world.balances
+        if self._watched.addresses and not missed:
             self._reply(self._heads, self._trip_s)
         if self._pending:
             self._reply(self._statuses, 3 * self._trip_s)
@@ -109,16 +144,21 @@ class Cranker:
             self.scan()
 
     def _heads(self):
-        heads = {run: self.world.heads[run] for run in self._watched}
-        return events.HeadsRead(self.world.slot, heads)
+        heads = {run: self.world.heads[run] for run in self._watched.addresses}
+        balances = self.world.balances or self.world.lamports
+        payers = {payer: balances[payer] for payer in self._watched.payers if payer in balances}
+        return events.HeadsRead(self.world.slot, heads, payers)
 
     def _statuses(self):
         slot, landings, missing = self.world.slot, [], []
         for nonce, (entry, sent) in self._pending.items():
             if sent.slot is not None and sent.slot <= slot:
-                failed = sent.error
+                at_transfer = isinstance(sent.error, str)
+                code = None if at_transfer else sent.error
                 landings.append(
-                    events.Landing(entry, sent.slot, not failed, failed, sent.slot < slot)
+                    events.Landing(
+                        entry, sent.slot, not sent.error, code, sent.slot < slot, at_transfer
+                    )
                 )
             elif slot > sent.last_height + 1:
                 self._later(self._trip_s, self.tell, events.Lapsed(entry, proved=True))
@@ -131,7 +171,7 @@ class Cranker:
         landed = [sent.slot for _, sent in self._pending.values() if sent.slot is not None]
         slot = min([self.world.slot, *landed]) - 1
         for wallet in self.wallets:
-            due = [p for p in self._unaudited if p[1].signer == wallet and p[1].slot <= slot]
+            due = [p for p in self._unaudited if p[1].owner == wallet and p[1].slot <= slot]
             self._unaudited = [pair for pair in self._unaudited if pair not in due]
             corrections = []
             for booking, sent in due:
@@ -140,16 +180,19 @@ class Cranker:
                     true = replace(booking, fee_lamports=sent.fee, reward_lamports=reward)
                     self.bookings[self.bookings.index(booking)] = true
                     corrections.append(Correction(booking, true))
-            balance = self.funds[wallet] + self.world.books[wallet].profit
-            self.tell(events.Audited(wallet, slot, balance, tuple(corrections)))
+            balances = self._balances.get(slot, self.world.lamports)
+            fuses = {fuse: balances[fuse] for fuse in self.fuses[wallet]}
+            self.tell(
+                events.Audited(wallet, slot, balances[wallet], tuple(corrections), fuses=fuses)
+            )
 
     def _act(self, action):
         world = self.world
         match action:
             case actions.Watch(addresses):
-                if addresses and not self._watched:
+                if addresses and not self._watched.addresses:
                     self._reply(self._heads)
-                self._watched = addresses
+                self._watched = action
             case actions.WantPlan():
                 self._later(0.05, self._plan, action)
             case actions.DropPlan(run):
@@ -158,16 +201,24 @@ class Cranker:
                 self._reply(lambda: events.FeeQuoted(shape, world.base_fee, world.next_epoch_slot))
             case actions.SampleWinners(run):
                 self._reply(lambda: self._winners(run), 4 * self._trip_s)
-            case actions.SampleFloor():
-                self._reply(lambda: events.FloorSampled(world.floor))
+            case actions.SampleFloor(slot):
+                rank = world.network.schedule.leader(slot).rank_floor * self.sees_floors
+                sample = events.FloorSampled(world.floor * self.sees_floors, slot, rank)
+                self._reply(lambda: sample, world.profile.slot_s)
             case actions.WantAudit():
                 self._later(2 * self._trip_s, self._audit)
             case actions.Send(drafts):
                 for draft in drafts:
                     self._journal(draft)
-                self._send([draft.order for draft in drafts])
-            case actions.Resend(orders):
-                self._send(orders)
+                self._send([draft.order for draft in drafts], drafts[0].order.route, action)
+            case actions.Resend(orders, route=route):
+                self._send(orders, route, action)
+            case actions.Remember(backoff):
+                self._backoffs[backoff.address, backoff.opened_slot] = backoff
+            case actions.RunSlowed(run, cause):
+                self.slowdowns[run.address] = cause
+            case actions.WalletSigns(cause=cause):
+                self.wallet_signs.append(cause)
             case actions.Book(booking):
                 self.bookings.append(booking)
                 _, sent = self._pending.pop(booking.signed.order.nonce)
@@ -182,24 +233,31 @@ class Cranker:
 
     def _journal(self, draft):
         order, slot = draft.order, self.world.slot
+        run = None if order.run == NO_RUN else order.run.address
         sent = Transaction(
-            *(order.wallet, order.run.address, order.first_turn, order.turn_count),
+            *(order.payer, run, order.first_turn, order.turn_count),
             *(order.price_microlamports, slot + 150, draft.shape.compute_limit, order.tip_lamports),
+            *(order.transfers, order.wallet),
         )
         self._pending[order.nonce] = signed(order, slot, self.world.now), sent
 
-    def _send(self, orders):
+    def _send(self, orders, route, action):
         world = self.world
         sent = [self._pending[order.nonce][1] for order in orders]
-        self.calls[orders[0].route] += 1
+        self.calls[route] += action.copies
         delay_s = self._trip_s + 0.002 * world.random.random()
-        if orders[0].route is Route.PLAIN:
-            world.after(delay_s, world.forward, sent[0])
-        elif world.bundles_up:
+        if route is Route.BUNDLE and world.bundles_up:
             world.after(delay_s, world.forward_bundle, sent)
+        elif route is Route.BUNDLE:
+            refusal = events.SendRefused(tuple(o.nonce for o in orders), 0.2, False, route)
+            self._later(2 * delay_s, self.tell, refusal)
         else:
-            nonces = tuple(order.nonce for order in orders)
-            self._later(2 * delay_s, self.tell, events.SendRefused(nonces, 0.2, throttled=False))
+            to = None
+            if route is Route.DIRECT:
+                slots = target_slots(world.slot + 1, next_leader_only=action.next_leader_only)
+                to = set(map(world.network.schedule.leader, slots))
+            for _ in range(action.copies):
+                world.after(delay_s, world.forward, sent[0], to)
 
     def _plan(self, want):
         run, key = self.world.runs[want.run.address], (want.run, want.generation)

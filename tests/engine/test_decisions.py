@@ -12,12 +12,11 @@ from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, RunState
 from cranker.engine.fees import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES, priority_fee_lamports
-from cranker.engine.ladder import rung_microlamports
 from cranker.engine.outcomes import Circumstances, classify
 from cranker.engine.packing import MAX_PACK_TURNS, packs_from, shape_for
 from cranker.engine.plan import Plan
 from cranker.engine.policy import Policy, Selection, Shard
-from cranker.engine.shares import Claim, share_out
+from cranker.engine.pricing import rung_microlamports
 from cranker.model.actions import Doubt, Draft
 from cranker.model.events import PlanEnd, Planned
 from cranker.model.reasons import MEANING, Reason
@@ -139,7 +138,9 @@ def test_packs_keep_every_turn_and_fit_their_limits(planned, section_bytes):
         assert loaded <= shape.loaded_bytes <= MAX_LOADED_BYTES
         assert sum(turn.compute_units for turn in pack) + 600 <= shape.compute_limit
         weights = tuple(tuple(sections[s] for s in (0, *turn.sections)) for turn in pack)
-        draft = Draft(order(turn_count=len(pack), tip_lamports=1_000), shape, weights)
+        transfers = (address("refilled"), 1), (address("wallet"), 1)
+        fused = order(turn_count=len(pack), fuse=address("fuse"), transfers=transfers)
+        draft = Draft(fused, shape, weights)
         message = order_message(address("program"), draft, Hash.default(), address("tip"))
         assert len(bytes(Transaction.new_unsigned(message))) <= 1_232
 
@@ -176,32 +177,3 @@ def test_an_answer_to_an_earlier_generation_is_ignored():
     stale = (PlannedTurn(0, (1,), 1_000, b""),)
     plan.extend(Planned(RunKey(address("run"), 1), 0, FOOTPRINT, stale, True))
     assert plan.turns == {}
-
-
-@pytest.mark.parametrize(
-    ("claims", "per_wallet", "in_all", "shares"),
-    [
-        ([(2, "a", 10), (1, "a", 10)], 12, 99, [10, 2]),
-        ([(1, "a", 10), (1, "a", 10)], 12, 99, [6, 6]),
-        ([(1, "a", 2), (1, "a", 20)], 12, 99, [2, 10]),
-        ([(2, "a", 10), (1, "b", 10), (1, "c", 10)], 12, 16, [10, 3, 3]),
-    ],
-)
-def test_depth_goes_to_the_best_and_is_shared_among_equals(claims, per_wallet, in_all, shares):
-    made = [Claim((False, reward), address(wallet), wanted) for reward, wallet, wanted in claims]
-    assert share_out(made, per_wallet, in_all) == shares
-
-
-@pytest.mark.parametrize(
-    ("claims", "shares"),
-    [
-        ([(2, 2), (2, 2), (2, 2), (2, 2)], [2, 0, 0, 0]),
-        ([(9, 2), (4, 2)], [5, 0]),
-        ([(1, 1), (4, 2)], [1, 4]),
-        ([(4, 2), (3, 0)], [2, 3]),
-        ([(4, 4), (3, 0)], [0, 3]),
-    ],
-)
-def test_a_race_gets_enough_depth_to_be_ahead_or_none(claims, shares):
-    made = [Claim((False, 1), address("a"), wanted, least) for wanted, least in claims]
-    assert share_out(made, per_wallet=5, in_all=99) == shares

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from cranker.engine.limits import HOUR_S, LossLimit
 from cranker.engine.policy import Policy
-from cranker.engine.purse import Purse
+from cranker.engine.risk import Risk
 from cranker.model.events import Audited, Stopping
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, LossHistory, Outcome, Recovered
@@ -29,7 +29,7 @@ def worst_fall(results, within_s):
 
 
 class Daemon:
-    """A purse, its ledger and a chain, driven one step at a time."""
+    """The limits, its ledger and a chain, driven one step at a time."""
 
     def __init__(self):
         self.now, self.nonce = 0.0, 0
@@ -43,14 +43,16 @@ class Daemon:
         history = LossHistory(fall, tuple((b.booked_at, b.counted_lamports) for b in self.booked))
         unsettled = (*self.flying, *(entry for entry, *_ in self.landed))
         policy = Policy(max_loss_per_hour_lamports=HOURLY, max_loss_lamports=TOTAL)
-        self.purse = Purse(policy, WALLETS, Recovered(unsettled, history))
+        self.risk = Risk(policy, WALLETS, Recovered(unsettled, history))
+        for entry in unsettled:
+            self.risk.hold(entry.order)
 
     def send(self, draw):
         fee = 5_000 + draw * 997 % 9_000
-        while self.purse.refusal(fee, sponsored=False, now=self.now) is None:
+        while self.risk.refusal([order(fee_lamports=fee)], self.now) is None:
             self.nonce += 1
             sent = order(nonce=self.nonce, fee_lamports=fee, wallet=WALLETS[self.nonce % 2])
-            self.purse.hold(sent)
+            self.risk.hold(sent)
             self.flying.append(signed(sent))
 
     def land(self, draw):
@@ -73,7 +75,7 @@ class Daemon:
 
     def audit(self, draw):
         slot = self.landed[0][2] - 1 if self.landed else len(self.chain)
-        self.purse.audit(Audited(WALLETS[draw % 2], slot, 10**9), self.now)
+        self.risk.audit(Audited(WALLETS[draw % 2], slot, 10**9), {}, self.now)
 
     def wait(self, draw):
         self.now += draw * 70
@@ -81,7 +83,7 @@ class Daemon:
     def _book(self, entry, outcome, slot, fee, reward):
         booking = Booking(entry, outcome, slot, fee * (slot is not None), 0, reward, self.now)
         self.booked.append(booking)
-        self.purse.book(booking, self.now)
+        self.risk.book(booking, self.now)
 
 
 STEPS = ["send", "land", "land", "land", "expire", "confirm", "audit", "audit", "wait", "restart"]

@@ -22,7 +22,7 @@ def race(rivals, slots=100, seed=0, **policy):
 
 
 def prices(ours, last=20):
-    return [transaction.price for transaction in ours.books.entries[-last:]]
+    return [transaction.price for transaction in ours.turns[-last:]]
 
 
 def test_alone_the_bid_is_next_to_nothing():
@@ -86,7 +86,7 @@ def test_no_bid_eats_into_the_least_profit():
     world.open_run()
     ours = Cranker(world, min_profit_lamports=7_500)
     world.play(40)
-    assert 12_400 < max(transaction.fee for transaction in ours.books.entries) <= 20_000 - 7_500
+    assert 12_400 < max(transaction.fee for transaction in ours.turns) <= 20_000 - 7_500
 
 
 def test_a_rival_that_pays_more_than_a_turn_is_worth_is_left_to_it():
@@ -113,7 +113,7 @@ def test_a_front_run_run_is_tried_ever_more_rarely_while_the_others_are_turned()
     bait, good = world.open_run(front_run=True), world.open_run()
     ours = Cranker(world, max_loss_per_hour_lamports=150_000)
     world.play(400)
-    tries = [transaction.slot for transaction in ours.books.entries if transaction.run == bait]
+    tries = [transaction.slot for transaction in ours.turns if transaction.run == bait]
     rests = [later - earlier for earlier, later in pairwise(tries[-4:])]
     assert 5 < rests[0] < rests[1] < rests[2]
     assert ours.books.worst_fall() <= 150_000
@@ -128,7 +128,7 @@ def test_an_opener_who_cancels_under_our_pipeline_gets_one_turn_at_a_time():
         world.runs[run].cancels_at_first_turn = True
         ours.scan()
         world.play(5)
-    failures = [transaction.run for transaction in ours.books.entries]
+    failures = [transaction.run for transaction in ours.turns]
     assert 2 <= len(set(failures)) <= 5
     assert len(failures) <= len(set(failures)) + 2
 
@@ -198,7 +198,7 @@ def test_a_sponsored_run_with_a_tiny_reward_finds_a_wallet_that_can_pay():
     world.open_run(reward=1, length=10)
     sponsor = Selection(openers=frozenset({address("opener")}))
     ours = Cranker(world, wallets=2, sponsor=sponsor, sponsor_budget_per_hour_lamports=10**6)
-    ours.funds[ours.wallets[0]] = 651_000
+    world.lamports[ours.wallets[0]] = 651_000
     world.play(15)
     assert ours.books.turns == 10
 

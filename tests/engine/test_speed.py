@@ -50,7 +50,7 @@ def test_turns_that_fit_share_a_transaction():
     ours = Cranker(world)
     world.play(25)
     assert ours.books.turns == 600
-    assert len(ours.books.entries) == 100
+    assert len(ours.turns) == 100
 
 
 def test_a_gap_is_repaired_within_a_few_slots():
@@ -204,11 +204,11 @@ def test_a_low_wallet_is_named_once_and_used_again_when_funded():
     world.open_run()
     ours = Cranker(world, wallets=2)
     low = ours.wallets[0]
-    ours.funds[low] = 0
+    world.lamports[low] = 0
     world.play(20)
     assert ours.low_wallets == [(low, True)]
     assert (world.books[low].turns, ours.books.turns > 0) == (0, True)
-    ours.funds[low] = 10**9
+    world.lamports[low] = 10**9
     world.play(80)
     assert ours.low_wallets == [(low, True), (low, False)]
     assert world.books[low].turns > 0

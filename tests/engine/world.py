@@ -164,16 +164,16 @@ class World:
         return sum(won[slot] for slot in slots) / (self.slot - min(slots) + 1) if slots else 0
 
     def forward(self, transaction, to=None):
-        """One copy, through a node or `to` one leader of `network.schedule`."""
+        """One copy through a node, or over QUIC `to` these leaders of `network.schedule`."""
         lost, self.drop_next = self.drop_next or self.random.random() < self.drop, False
         if lost:
             return
         sent = transaction
         rank = (self._priority_fee(sent) + 2_500) * 10**6 // sent.cost
         offer = Offer(sent, sent, rank, sent.price, sent.cost, sent.writable, sent.last_height)
-        if to:
-            self.network.send_to(to, offer, self.now - self._skipped_s)
-        else:
+        for leader in to or ():
+            self.network.arrive(leader, offer, self.now - self._skipped_s + leader.distance_s)
+        if not to:
             self.network.send(offer, self.now - self._skipped_s)
 
     def forward_bundle(self, transactions):

@@ -8,10 +8,11 @@ from solders.transaction import Transaction
 from cranker.chain.errors import RateLimited
 from cranker.chain.replies import Blockhash
 from cranker.model.actions import Draft, Resend, Send
-from cranker.model.events import SendRefused, Withdrawn
-from cranker.model.records import Shape
+from cranker.model.events import RouteChanged, SendRefused, Withdrawn
+from cranker.model.records import Route, Shape
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
+from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
 from tests.ledger.samples import address, signed
 from tests.support.waiting import until
@@ -28,14 +29,18 @@ class Bench:
     """Both the node and the journal, so that it knows which came first."""
 
     send_interval_s = 0.0
+    endpoints = ()
 
     def __init__(self):
         self.steps, self.events, self.refusals = [], [], []
         self.writable = True
-        emit = self.events.append
+
+        def emit(event):
+            if not isinstance(event, RouteChanged):
+                self.events.append(event)
+
         self.sender = Sender(
-            self,
-            None,
+            {Route.PLAIN: RpcRoute(self)},
             PROGRAM,
             [WALLET],
             quoter=Quoter(self, PROGRAM, WALLET.pubkey(), slot_s=lambda: 0.0, emit=emit),
@@ -75,7 +80,7 @@ async def test_a_turn_is_journalled_once_before_it_is_sent_and_resent_unchanged(
     send = turn(1)
     bench.sender.submit(send)
     await until(lambda: len(bench.steps) == 2)
-    bench.sender.submit(Resend((send.drafts[0].order,), 0.0))
+    bench.sender.submit(Resend((send.drafts[0].order,), 0.0, Route.PLAIN))
     await until(lambda: len(bench.steps) == 3)
     assert [step for step, _ in bench.steps] == ["journalled", "sent", "sent"]
     assert len({signature for _, signature in bench.steps}) == 1

@@ -7,8 +7,9 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.conditions import Conditions
-from cranker.engine.fees import SMALLEST
+from cranker.engine.fees import SMALLEST, Fees
+from cranker.engine.policy import Policy
+from cranker.engine.rests import Backoffs
 from cranker.engine.run import Run
 from cranker.engine.settling import Settler
 from cranker.model.actions import Action, Doubt, DropPlan, RunChanged
@@ -20,9 +21,17 @@ from cranker.model.records import RunKey
 MAX_ACTIVE_RUNS = 32
 
 
-class Roster:
-    def __init__(self, conditions: Conditions, settler: Settler, actions: list[Action]) -> None:
-        self._conditions, self._settler, self._actions = conditions, settler, actions
+class Runs:
+    def __init__(
+        self,
+        policy: Policy,
+        fees: Fees,
+        backoffs: Backoffs,
+        settler: Settler,
+        actions: list[Action],
+    ) -> None:
+        self.policy, self._fees, self._backoffs = policy, fees, backoffs
+        self._settler, self._actions = settler, actions
         self._runs: dict[Pubkey, Run] = {}
         # When each run was seen to end, so that a lagging scan cannot bring it back.
         self._ended_slots: dict[Pubkey, int] = {}
@@ -63,7 +72,7 @@ class Roster:
         if head is None:
             return
         if run is None:
-            sponsored = self._conditions.policy.sponsor.holds(head)
+            sponsored = self.policy.sponsor.holds(head)
             run = self._runs[address] = Run(address, head, slot, sponsored=sponsored)
         elif slot > run.slot:
             run.see(head, slot)
@@ -71,6 +80,7 @@ class Roster:
             return
         if run.active:
             run.read_at = now
+            run.active_reads += 1
         owed = self._settler.note(run, now)
         if head.state in (RunState.COMPLETE, RunState.CANCELLED) and not owed:
             self._remove(run, slot)
@@ -88,7 +98,7 @@ class Roster:
         for run in self:
             if run.rest_reason in (Reason.WOULD_FAIL, Reason.TOO_COSTLY):
                 run.rest_until = -inf
-            run.replan(Doubt.UPGRADE)
+            run.plan.restart(Doubt.UPGRADE)
         self.changed = True
 
     def review(self, halt: Reason | None, sponsor_halt: Reason | None, now: float) -> None:
@@ -101,7 +111,7 @@ class Roster:
                 self._set_aside(run, reason)
             else:
                 eligible.append(run)
-        eligible.sort(key=_precedence, reverse=True)
+        eligible.sort(key=self._precedence, reverse=True)
         self.active = []
         on_trial: set[Pubkey] = set()
         for run in eligible:
@@ -112,14 +122,14 @@ class Roster:
             else:
                 run.active = True
                 self.active.append(run)
-                if self._conditions.opener(run.head.opener).strikes:
+                if self._backoffs[run.head.opener, None].strikes:
                     on_trial.add(run.head.opener)
 
     def resting(self, run: Run, now: float) -> Reason | None:
         if now < run.rest_until:
             return run.rest_reason
-        opener_until = self._conditions.opener_rest_until(run.head.opener)
-        return Reason.BACKED_OFF if now < max(run.standing.rest_until, opener_until) else None
+        backed_off = any(now < self._backoffs[key].until for key in run.backoff_keys)
+        return Reason.BACKED_OFF if backed_off else None
 
     def announce(self, run: Run, reason: Reason | None) -> None:
         if reason != run.reason:
@@ -131,8 +141,8 @@ class Roster:
         return Counter(run.reason for run in self)
 
     def _screen(self, run: Run) -> None:
-        fee = self._conditions.fees.last(SMALLEST)
-        refusal = self._conditions.policy.refusal(run.key.address, run.head, fee or 0)
+        fee = self._fees.last(SMALLEST)
+        refusal = self.policy.refusal(run.key.address, run.head, fee or 0)
         if refusal is None and fee is None:
             refusal = Reason.PLANNING
         if refusal != run.refusal:
@@ -142,9 +152,10 @@ class Roster:
     def _set_aside(self, run: Run, reason: Reason) -> None:
         self.announce(run, reason)
         if run.active:
-            run.active, run.read_at = False, None
-            run.pipeline.wallet, run.pipeline.share = None, 0
-            run.replan(None)
+            run.active, run.read_at, run.active_reads = False, None, 0
+            run.wallet, run.claimed, run.share, run.slowdown = None, False, 0, None
+            run.end_line()
+            run.plan.restart(None)
             self._actions.append(DropPlan(run.key))
 
     def _remove(self, run: Run, slot: int) -> None:
@@ -155,7 +166,8 @@ class Roster:
         del self._runs[run.key.address]
         self._ended_slots[run.key.address] = slot
 
-
-def _precedence(run: Run) -> tuple[tuple[bool, int], bool, bool, bool, int]:
-    clean, solvent = not run.standing.strikes, run.standing.net_lamports >= 0
-    return run.worth, clean, run.active, solvent, -run.key.opened_slot
+    def _precedence(self, run: Run) -> tuple[object, ...]:
+        """A run that earned nothing last time comes after all that have yet to be tried."""
+        backoff = self._backoffs[run.key]
+        clean, solvent = not backoff.strikes, backoff.net_lamports >= 0
+        return not run.setbacks, run.worth, clean, run.active, solvent, -run.key.opened_slot

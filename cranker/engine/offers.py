@@ -1,0 +1,98 @@
+"""What to offer for a run's next turns: their packing, their ladder, or why they do not pay."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from cranker.engine import pricing
+from cranker.engine.fees import MIN_TIP_LAMPORTS, Fees
+from cranker.engine.line import Ladder
+from cranker.engine.link import Link
+from cranker.engine.packing import (
+    MAX_PACK_TURNS,
+    Pack,
+    covers,
+    has_room_for_transfers,
+    packs_from,
+    shape_for,
+)
+from cranker.engine.policy import Policy
+from cranker.engine.run import Run
+from cranker.model.reasons import Reason, Unfused
+from cranker.model.records import Footprint, Route, Shape
+
+_SHAPED_PACKS = 200  # that one shape is made to fit, so that it lasts a ladder
+_NO_END = 2**32
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    packs: list[Pack]  # the first is next; a bundle takes several
+    ladder: Ladder  # on which a line would start now
+
+
+def make_offer(
+    run: Run, turn: int, footprint: Footprint, policy: Policy, fees: Fees, link: Link, now: float
+) -> Offer | Reason:
+    bundled = link.routes.current is Route.BUNDLE
+    # A rival that takes one turn of a pack fails all of it.
+    most = 1 if run.rivals.contested(run.slot) else MAX_PACK_TURNS
+    upcoming = packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
+    packs = [next(upcoming)]
+    shape = shape_for(packs, footprint, run.head.account_bytes)
+    if not bundled and _continues(run, shape):
+        assert run.line
+        shape = replace(run.line.ladder.shape, transfers=0)
+    elif run.share or run.line:
+        packs += islice(upcoming, _SHAPED_PACKS)
+        shape = shape_for(packs, footprint, run.head.account_bytes)
+
+    # Whoever signs, the fee is that of a fuse's transaction, or less by one write lock.
+    fee = fees.current(replace(shape, transfers=int(policy.fuses)), run.slot, now)
+    if fee is None:
+        return Reason.PLANNING
+    terms = pricing.Terms(
+        run.head.turn_reward, fee + MIN_TIP_LAMPORTS * bundled, shape.compute_limit
+    )
+    ceiling = pricing.ceiling_for(terms, policy, sponsored=run.sponsored)
+    floor = 0 if bundled else pricing.floor_for(terms, ceiling, link.floor.windows)
+    bid = _bid(run, floor, ceiling, bundled=bundled)
+    if isinstance(bid, Reason):
+        return bid
+
+    most_rungs = _NO_END
+    if bundled or not run.plan.rehearsed:
+        most_rungs = 0
+    elif run.plan.end is not None and not run.in_flight and len(packs) > 1:
+        most_rungs = len(packs) - 1 if len(packs) <= _SHAPED_PACKS else _NO_END
+    restart_turns = link.pace.restart_slots * link.per_slot * len(packs[0])
+    top = pricing.top_for(terms, bid, ceiling, restart_turns, most_rungs)
+    unfused = None
+    if not policy.fuses:
+        unfused = Unfused.OFF
+    elif terms.margin_at(top) < 0:
+        unfused = Unfused.LOSS
+    elif not has_room_for_transfers(packs):
+        unfused = Unfused.NO_ROOM
+    return Offer(packs, Ladder(shape, terms, top, bid, ceiling, unfused))
+
+
+def _continues(run: Run, needed: Shape) -> bool:
+    """Whether the run's ladder has a rung left, in a shape that suffices."""
+    line = run.line
+    return (
+        line is not None and not (line.bundled or line.spent) and covers(line.ladder.shape, needed)
+    )
+
+
+def _bid(run: Run, floor: int, ceiling: int, *, bundled: bool) -> int | Reason:
+    """A rival that sends one turn at a time is beaten by being ahead, whatever it pays."""
+    rivals = run.rivals
+    pipelining = rivals.pipelining(run.slot)
+    if run.sponsored:
+        # A sponsor wants the work done, by anyone.
+        return Reason.OUTBID if pipelining else pricing.bid_for(floor, ceiling, 0)
+    if rivals.answered:
+        return Reason.OUTBID  # it would follow us up to where neither earns
+    side_by_side = rivals.contested(run.slot) and (bundled or not run.plan.rehearsed)
+    rank_decides = pipelining or side_by_side or rivals.outbidding
+    return pricing.bid_for(floor, ceiling, rivals.above_microlamports * rank_decides)

@@ -1,0 +1,86 @@
+"""How long a run or an opener is left alone, and how much of our money it may have at risk."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from solders.pubkey import Pubkey
+
+from cranker.model.reasons import Reason
+from cranker.model.records import Backoff
+
+Key = tuple[Pubkey, int | None]  # a run with its opening slot, or an opener with None
+
+_GROWTH = 3
+# The first and the longest rest, in seconds.
+RESTS_S = {
+    Reason.BACKED_OFF: (3.0, 7_200.0),
+    Reason.OUTBID: (10.0, 640.0),
+    Reason.STALLED: (2.0, 30.0),  # trying costs only calls
+    Reason.PRICE_FLOOR: (3.0, 30.0),
+    # These end early when the fee, the budget or the program changes.
+    Reason.BELOW_FEE: (300.0, 300.0),
+    Reason.UNDERFUNDED: (300.0, 300.0),
+    Reason.WOULD_FAIL: (600.0, 600.0),
+    Reason.TOO_COSTLY: (600.0, 600.0),
+}
+
+_RUN_STAKE_FEES = 12  # lost, net, before a run rests
+_OPENER_STAKE_FEES = 48  # several runs' worth, so that one bad run does not rest all the others
+_MAX_CREDIT_FEES = 128  # past profit must not pay for a steady loss
+_MAX_STRIKES = 8
+_MAX_OPENER_STRIKES = 5  # four minutes, and no more: a rival can earn an honest opener its strikes
+_MAX_KEPT = 8_192
+
+
+def rest_s(reason: Reason, strikes: int) -> float:
+    """The rest that follows this many setbacks in a row."""
+    first_s, longest_s = RESTS_S[reason]
+    return min(longest_s, first_s * int(_GROWTH ** (min(strikes, _MAX_STRIKES) - 1)))
+
+
+class Backoffs:
+    """We risk on a run or an opener what it has lately earned us, and a stake of a few fees."""
+
+    def __init__(self, recovered: Iterable[Backoff]) -> None:
+        self._all: dict[Key, Backoff] = {(b.address, b.opened_slot): b for b in recovered}
+        self._unsaved: set[Key] = set()
+
+    def __getitem__(self, key: Key) -> Backoff:
+        return self._all.get(key) or Backoff(*key)
+
+    def room_lamports(self, key: Key, fee_lamports: int, racing_fees: int = 0) -> int:
+        """`racing_fees` is what overtaking a rival may cost before the first win."""
+        stake_fees = _OPENER_STAKE_FEES if key[1] is None else _RUN_STAKE_FEES
+        return (stake_fees + racing_fees) * fee_lamports + self[key].net_lamports
+
+    def won(self, key: Key, profit_lamports: int, fee_lamports: int) -> None:
+        old = self[key]
+        net = min(old.net_lamports + profit_lamports, _MAX_CREDIT_FEES * fee_lamports)
+        self._put(key, replace(old, net_lamports=net, strikes=max(0, old.strikes - 1)))
+        if old.strikes or old.net_lamports < 0:
+            self._unsaved.add(key)
+
+    def paid(self, key: Key, fee_lamports: int) -> None:
+        """A transaction paid its fee for nothing."""
+        self._put(key, replace(self[key], net_lamports=self[key].net_lamports - fee_lamports))
+        self._unsaved.add(key)
+
+    def strike(self, key: Key, sent_at: float, now: float) -> None:
+        """Rest, for longer each time. All that was in flight together makes one strike."""
+        old = self[key]
+        if sent_at > old.struck_at:
+            strikes = min(old.strikes + 1, _MAX_OPENER_STRIKES if key[1] is None else _MAX_STRIKES)
+            until = now + rest_s(Reason.BACKED_OFF, strikes)
+            self._put(key, replace(old, strikes=strikes, struck_at=now, until=until))
+            self._unsaved.add(key)
+
+    def take_unsaved(self) -> list[Backoff]:
+        unsaved, self._unsaved = self._unsaved, set()
+        return [self[key] for key in unsaved]
+
+    def _put(self, key: Key, backoff: Backoff) -> None:
+        self._all[key] = backoff
+        if len(self._all) > _MAX_KEPT:
+            # Those that ended first go first, so a flood of harmless runs frees no bait.
+            kept = sorted(self._all.items(), key=lambda item: item[1].until)[_MAX_KEPT // 8 :]
+            self._all = dict(kept)

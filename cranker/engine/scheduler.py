@@ -1,0 +1,195 @@
+"""Shares wallets and depth among the active runs, and takes each one's next step."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import ceil, inf
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.depth import Claim, share_out
+from cranker.engine.fees import LARGEST, Fees
+from cranker.engine.link import Link
+from cranker.engine.pacing import depth_for
+from cranker.engine.rests import RESTS_S, Backoffs
+from cranker.engine.risk import Risk
+from cranker.engine.run import Run
+from cranker.engine.runs import Runs
+from cranker.engine.turner import Turner, Wait
+from cranker.engine.wallets import Wallets
+from cranker.model.actions import Action, Resend, SampleWinners
+from cranker.model.reasons import Reason, Slowdown
+from cranker.model.records import Route
+
+_MIN_PLAN_TURNS = 200
+_SAMPLE_S, _DRY_RUN_SAMPLE_S = 1.0, 10.0
+_TURN_TAKING_SLOTS = 16  # about a ladder; then a run that pays as much gets the wallet
+_FRUITLESS_READS = 25  # in which only rivals win, after which a run gives up its place
+_COPY_SLOTS = 0.25  # between two copies of a queued turn
+_FLOATS_PER_LIMIT = 6  # the fuses that are funded at once must leave room in the limit
+
+
+@dataclass(slots=True)
+class Scheduler:
+    runs: Runs
+    turner: Turner
+    link: Link
+    wallets: Wallets
+    risk: Risk
+    backoffs: Backoffs
+    fees: Fees
+    actions: list[Action]
+
+    def share(self, now: float) -> None:
+        link, runs = self.link, sorted(self.runs.active, key=_precedence, reverse=True)
+        wanted = {run: self._wanted_depth(run, now) for run in runs}
+        self._assign_wallets(runs, wanted)
+        claims = [Claim(r.wallet or Pubkey.default(), wanted[r], r.failures > 1) for r in runs]
+        per_wallet = max([link.depth, *wanted.values()])
+        # One more wallet's worth shows whether blocks would take more.
+        in_all = depth_for(link.pace.block.per_slot, link.pace.delay_slots) + per_wallet
+        if link.routes.current is Route.BUNDLE:
+            per_wallet = link.bundles.size
+        elif interval_s := link.routes.interval_s(link.routes.single):
+            sendable = depth_for(link.pace.slot_s / interval_s, link.pace.delay_slots)
+            in_all = min(in_all, max(per_wallet, sendable))
+        # A new ladder would outrank what is left of another, and keep it waiting.
+        backlogged = {run.wallet for run in runs if run.in_flight > link.per_slot}
+        for run, share in zip(runs, share_out(claims, per_wallet, in_all), strict=True):
+            waits = not run.in_flight and run.wallet in backlogged and share > link.per_slot
+            if share and not run.claimed:
+                run.served_slot = run.slot
+            run.claimed, run.share = share > 0, 0 if waits else share
+            run.failures = self._failures(run, now)
+
+    def step(self, now: float, *, everyone: bool) -> float:
+        """Send what is due, best run first, and return when more will be.
+
+        Runs with no share are looked at only if `everyone` is, since only a read changes them.
+        """
+        runs = [run for run in self.runs.active if everyone or run.share or run.line]
+        runs.sort(key=lambda r: (r.worth, -r.line.sent_at if r.line else inf), reverse=True)
+        wake_at = min((self._step(run, now) for run in runs), default=inf)
+        return min([wake_at, *(self._send_copies(run, now, wake_at) for run in runs)])
+
+    def _step(self, run: Run, now: float) -> float:
+        if self.runs.resting(run, now):
+            self.runs.changed = True
+            return now
+        self._ask(run, now)
+        if hopeless := self._hopeless(run):
+            return self._refuse(run, hopeless, now)
+        while True:
+            step = self.turner.step(run, now)
+            if isinstance(step, Reason) and (step is Reason.OUTBID or not run.in_flight):
+                return self._refuse(run, step, now)
+            if not self.runs.policy.dry_run and (run.share or run.line):
+                self.runs.announce(run, self.link.floor.reason)
+            if isinstance(step, Reason):
+                run.holdup = self._holdup(run, step)
+                return inf
+            if isinstance(step, Wait):
+                return step.until
+            self.link.sent(step, run.head.turn_reward, now)
+            self.actions.append(step)
+
+    def _send_copies(self, run: Run, now: float, new_turn_at: float) -> float:
+        """Copies take only the sends that no new turn is waiting for."""
+        routes, route = self.link.routes, self.link.routes.single
+        while (line := run.line) and (flight := line.spare()):
+            at = max(
+                flight.sent_at + _COPY_SLOTS * self.link.pace.slot_s, routes.next_send_at(route)
+            )
+            if routes.interval_s(route) and max(at, now) + routes.interval_s(route) > new_turn_at:
+                break
+            if at > now:
+                return at
+            flight.spare_copies, flight.sent_at = flight.spare_copies - 1, now
+            staged = run.slot + 1 < line.opens_slot
+            copy = Resend((flight.order,), 0.0, route, spare=True, next_leader_only=staged)
+            self.link.sent(copy, run.head.turn_reward, now)
+            self.actions.append(copy)
+        return inf
+
+    def _ask(self, run: Run, now: float) -> None:
+        if run.read_at is not None:
+            in_flight_turns = max(0, run.line.next_turn - run.head.turns) if run.line else 0
+            lead_turns = _MIN_PLAN_TURNS + 2 * in_flight_turns
+            if want := run.plan.request(run.key, run.head, run.slot, lead_turns):
+                self.actions.append(want)
+        if run.rivals.wants_sample(
+            now, _DRY_RUN_SAMPLE_S if self.runs.policy.dry_run else _SAMPLE_S
+        ):
+            self.actions.append(SampleWinners(run.key))
+
+    def _hopeless(self, run: Run) -> Reason | None:
+        if self.runs.policy.dry_run:
+            return None
+        if run.fruitless_reads >= _FRUITLESS_READS:
+            return Reason.OUTBID
+        return self.link.floor.reason if self.link.floor.hopeless else None
+
+    def _refuse(self, run: Run, reason: Reason, now: float) -> float:
+        stall = self.link.floor.reason
+        turning = run.reason in (None, Reason.DRY_RUN) and (run.moved_turns or run.line)
+        # A probed run is between plans after every turn, which is no news.
+        if reason is not Reason.PLANNING or not (turning or (stall and run.reason is stall)):
+            self.runs.announce(run, reason)
+        run.holdup = self._holdup(run, reason)
+        if reason not in RESTS_S or (reason is Reason.OUTBID and self.runs.policy.dry_run):
+            return inf
+        run.rest(reason, now)
+        self.runs.changed = True
+        return now
+
+    def _holdup(self, run: Run, reason: Reason) -> Slowdown | None:
+        if reason is Reason.PLANNING:
+            return Slowdown.PLANNING
+        if reason is not Reason.QUEUED or run.in_flight < run.share or self._on_trial(run):
+            return Slowdown.LIMITS
+        return Slowdown.SHARED if len(self.runs.active) > 1 else None
+
+    def _on_trial(self, run: Run) -> bool:
+        return any(self.backoffs[key].strikes for key in run.backoff_keys)
+
+    def _wanted_depth(self, run: Run, now: float) -> int:
+        link, plan = self.link, run.plan
+        if not plan.turns or run.sizing_up_rivals(now):
+            return run.in_flight
+        if link.routes.current is Route.BUNDLE:
+            return link.bundles.size
+        if not plan.rehearsed or self._on_trial(run) or link.floor.probing:
+            return 1
+        depth = link.depth
+        if run.rivals.pipelining(run.slot):
+            depth = max(depth, depth_for(run.rivals.turns_per_slot, link.pace.delay_slots))
+        return min(depth, len(plan.turns)) if plan.end else depth
+
+    def _failures(self, run: Run, now: float) -> int:
+        """How many its fuse may pay for: what rivals call for, if the run and the limit allow."""
+        wanted = run.rivals.failures(run.slot)
+        if wanted == 1 or self._on_trial(run):
+            return 1
+        fee = run.line.ladder.top_fee_lamports if run.line else self.fees.last(LARGEST) or 1
+        room = self.backoffs.room_lamports(run.key, fee, run.rivals.racing_fees(run.slot))
+        limit = self.risk.unlost_lamports(sponsored=run.sponsored, now=now) // _FLOATS_PER_LIMIT
+        return max(1, min(wanted, ceil(min(room, limit) / fee)))
+
+    def _assign_wallets(self, runs: list[Run], wanted: dict[Run, int]) -> None:
+        """The least loaded of those that can pay. A run keeps its wallet while it has turns out."""
+        wallets = self.wallets
+        # Enough for a line of the dearest turns if any wallet has it; else the fullest.
+        line_lamports = 2 * (self.fees.last(LARGEST) or 0) * self.link.depth
+        enough = min(wallets.spendable_lamports(wallets.richest), line_lamports)
+        known = [w for w in wallets.balances if w not in wallets.low]
+        usable = [w for w in known if wallets.spendable_lamports(w) >= enough] or known
+        load = Counter[Pubkey | None]()
+        for run in sorted(runs, key=lambda run: not run.in_flight):
+            if not run.in_flight:
+                run.wallet = min(usable, key=lambda w: (load[w], w != run.wallet), default=None)
+            load[run.wallet] += wanted[run]
+
+
+def _precedence(run: Run) -> tuple[object, ...]:
+    """Among equals they take turns, but a run that has been won from rivals is not let go."""
+    keeps = run.claimed and (run.slot - run.served_slot < _TURN_TAKING_SLOTS or run.failures > 1)
+    return run.worth, keeps, not run.rivals.contested(run.slot), not run.claimed, -run.served_slot

@@ -1,0 +1,285 @@
+"""The next send for one run: a new transaction, the same bytes again, or why there is none."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from solders.pubkey import Pubkey
+
+from cranker.engine.depth import wallet_depth
+from cranker.engine.fees import Fees
+from cranker.engine.flight import Flight, State
+from cranker.engine.funding import Funder
+from cranker.engine.fuses import Fuse, Fuses
+from cranker.engine.line import Ladder, Line
+from cranker.engine.link import Link
+from cranker.engine.offers import Offer, make_offer
+from cranker.engine.orders import Orders
+from cranker.engine.pacing import WINDOW_SLOTS, window_of
+from cranker.engine.policy import Policy
+from cranker.engine.pricing import fall_microlamports
+from cranker.engine.rests import Backoffs
+from cranker.engine.results import Results
+from cranker.engine.run import Run
+from cranker.engine.wallets import Wallets
+from cranker.model.actions import Action, Resend, Send, WalletSigns
+from cranker.model.events import PlanEnd
+from cranker.model.reasons import Reason, Unfused
+from cranker.model.records import Route
+
+_END_REASONS = {
+    PlanEnd.COMPLETE: Reason.NOT_RUNNING,
+    PlanEnd.BUDGET: Reason.UNDERFUNDED,
+    PlanEnd.FAILS: Reason.WOULD_FAIL,
+    PlanEnd.TOO_COSTLY: Reason.TOO_COSTLY,
+}
+_CHASE_SPEED = 2.5  # sends for each turn that the rival takes
+_STAGING_SLOTS = 2  # that a backlog needs to reach the next leader
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """The run is being turned, but nothing is due before this time or the next event."""
+
+    until: float = inf
+
+
+Step = Send | Resend | Wait | Reason
+
+
+@dataclass(slots=True)
+class Turner:
+    """A Send or Resend that it returns is already noted in the run and held against the limits."""
+
+    policy: Policy
+    fees: Fees
+    link: Link
+    wallets: Wallets
+    fuses: Fuses
+    backoffs: Backoffs
+    orders: Orders
+    funder: Funder
+    results: Results
+    actions: list[Action]
+    told: set[tuple[Pubkey, Unfused]] = field(default_factory=set)
+
+    def step(self, run: Run, now: float) -> Step:
+        if run.read_at is None:
+            return Reason.PLANNING
+        if now - run.read_at > 1.0 + 3 * self.link.pace.slot_s:
+            return Wait()  # the head is too old to spend money on
+        line = run.line
+        held_up = line and line.flights and (line.stalled_reads or run.rivals.pipelining(run.slot))
+        if line and held_up and (reason := self._reprice(run, line, now)):
+            return reason
+        if run.line and (due := run.line.due()):
+            return self._resend(run, run.line, *due, now)
+        return self._extend(run, now)
+
+    def _reprice(self, run: Run, line: Line, now: float) -> Reason | None:
+        """Give up a line that waits at too low a price, or on a route that we have left."""
+        offer = self._offer(run, line.flights[0].order.first_turn, now)
+        if isinstance(offer, Reason):
+            return offer if offer is Reason.OUTBID else None
+        outranked = offer.ladder.bid_microlamports > line.ladder.bid_microlamports
+        if outranked or line.bundled != (self.link.routes.current is Route.BUNDLE):
+            run.end_line()
+        return None
+
+    def _offer(self, run: Run, turn: int, now: float) -> Offer | Reason:
+        plan = run.plan
+        if plan.end is not None and plan.ends_at(run.head.turns):
+            return _END_REASONS[plan.end]
+        if plan.footprint is None or turn not in plan.turns:
+            return Reason.PLANNING
+        return make_offer(run, turn, plan.footprint, self.policy, self.fees, self.link, now)
+
+    def _extend(self, run: Run, now: float) -> Step:
+        line, rivals = run.line, run.rivals
+        if line and not line.flights and (line.wallet != run.wallet or not run.share):
+            run.end_line()
+            line = None
+        if line and line.flights and len(line.flights) >= self._depth(run, line):
+            return Reason.QUEUED
+        if line and line.spent and not line.gone:
+            return Wait()
+        if line and (until := self._not_before(run, line, len(line.flights), now)) > now:
+            return Wait(until)
+        turn = line.next_turn if line else run.free_turn + rivals.lead_turns(run.slot)
+        if run.sizing_up_rivals(now):
+            return Reason.PLANNING
+        offer = self._offer(run, turn, now)
+        if isinstance(offer, Reason):
+            return offer
+        if self.policy.dry_run:
+            return Reason.DRY_RUN
+        if run.wallet is None or not (run.share or run.in_flight):
+            return Reason.QUEUED if run.wallet else Reason.WALLET_LOW
+        end = offer.packs[0][-1].index + 1
+        if run.in_flight and end not in run.plan.turns and not run.plan.ends_at(end):
+            return Reason.PLANNING  # the pack may yet grow
+        if line is None:
+            return self._start(run, run.wallet, offer, turn, now)
+        if not self._next_rung(run, line, offer.ladder):
+            if line.flights:
+                return Wait()
+            run.end_line()
+            return Wait(now)
+        return self._send(run, line, offer, now)
+
+    def _depth(self, run: Run, line: Line) -> int:
+        if line.bundled:
+            return 2 * min(run.share, self.link.bundles.size)
+        ladder = line.ladder
+        if line.fuse:
+            target = ladder.float_lamports(run.failures)
+            surplus = self.fuses.float_lamports(line.fuse) - target
+            # A large float would pay for a whole line's failures, so it is collected first.
+            collecting = (
+                surplus >= ladder.terms.reward_lamports and run.head.turns <= line.first_turn
+            )
+            return 1 if collecting else run.share
+        depth = wallet_depth(
+            ladder.terms.margin_at(ladder.top_microlamports),
+            ladder.top_fee_lamports,
+            self.backoffs[run.key].net_lamports,
+            self.link.wins_per_gap,
+            racing_turns=run.failures - 1,
+        )
+        return min(run.share, depth)
+
+    def _start(self, run: Run, wallet: Pubkey, offer: Offer, turn: int, now: float) -> Step:
+        routes, ladder = self.link.routes, offer.ladder
+        if (until := routes.next_send_at(routes.current)) > now:
+            return Wait(until)
+        # A bundle that fails costs nothing, so it needs no fuse.
+        bundled, fuse = routes.current is Route.BUNDLE, None
+        if not bundled:
+            found = ladder.unfused or self.funder.fuse_for(run, wallet, ladder, now)
+            if isinstance(found, Fuse):
+                fuse = found
+            elif not isinstance(found, Unfused):
+                return found or Wait()
+            elif (wallet, found) not in self.told:
+                self.told.add((wallet, found))
+                self.actions.append(WalletSigns(wallet, found))
+        line = run.line = Line(wallet, fuse, ladder, turn, bundled=bundled)
+        line.chasing = run.rivals.pipelining(run.slot)
+        slots_left = WINDOW_SLOTS - (run.slot + 1) % WINDOW_SLOTS
+        staging = routes.current is Route.DIRECT and self.link.pace.rough and run.share > 1
+        if staging and slots_left >= _STAGING_SLOTS and not run.rivals.contested(run.slot):
+            line.opens_slot = run.slot + 1 + slots_left
+        return self._send(run, line, offer, now)
+
+    def _next_rung(self, run: Run, line: Line, ladder: Ladder) -> bool:
+        """Set the line's next price. False if the line must first run out."""
+        if line.bundled != (self.link.routes.current is Route.BUNDLE):
+            return False
+        if line.fuse and (ladder.unfused or line.wallet in self.fuses.shared):
+            return False
+        price = min(line.price_microlamports, ladder.top_microlamports)
+        same = (ladder.shape, ladder.terms) == (line.ladder.shape, line.ladder.terms)
+        if not line.bundled and same and not line.spent and price >= ladder.bid_microlamports:
+            line.descend(price, ladder.bid_microlamports)
+        elif line.bundled or self._may_climb(line, ladder):
+            line.climb(ladder)
+        else:
+            return False
+        fee = line.ladder.terms.fee_at(line.price_microlamports)
+        return not line.fuse or self.fuses.float_lamports(line.fuse) >= fee
+
+    def _may_climb(self, line: Line, ladder: Ladder) -> bool:
+        """A new ladder outranks the old one, which the slot now being made must be sure to take."""
+        if not line.fuse and not ladder.unfused:
+            return False  # a fuse may be possible by now
+        if line.fuse and self.fuses.float_lamports(line.fuse) < ladder.top_fee_lamports:
+            return False
+        return line.gone
+
+    def _queues(self, run: Run, line: Line, position: int, now: float) -> bool:
+        staged = run.slot + 1 < line.opens_slot
+        return staged or self.link.pace.queues(position, now - (run.read_at or now))
+
+    def _spacing_s(self, run: Run, line: Line, position: int, now: float) -> float:
+        pace = self.link.pace
+        spacing_s = pace.spacing_s(queued=self._queues(run, line, position, now))
+        if line.chasing and run.rivals.turns_per_slot:
+            spacing_s = min(spacing_s, pace.slot_s / (_CHASE_SPEED * run.rivals.turns_per_slot))
+        return spacing_s
+
+    def _route(self, line: Line) -> Route:
+        return Route.BUNDLE if line.bundled else self.link.routes.single
+
+    def _not_before(self, run: Run, line: Line, position: int, now: float) -> float:
+        link, route = self.link, self._route(line)
+        if not line.bundled:
+            spaced_at = line.sent_at + self._spacing_s(run, line, position, now)
+        elif position == 0:
+            spaced_at = -inf
+        elif position > len(line.flights[0].bundle):
+            spaced_at = inf
+        else:
+            times = line.flights[0].sent_at, run.read_at or now, link.pace.slot_s
+            spaced_at = link.bundles.follow_at(*times, link.routes.interval_s(route))
+        return max(spaced_at, link.routes.next_send_at(route))
+
+    def _send(self, run: Run, line: Line, offer: Offer, now: float) -> Step:
+        route = self._route(line)
+        if not line.fuse and not self.wallets.may_sign(line.wallet, len(line.flights)):
+            return Wait()
+        size = min(run.share, self.link.bundles.size) if line.bundled else 1
+        refusal: Reason = Reason.QUEUED
+        for count in range(min(size, len(offer.packs)), 0, -1):
+            drafts = self.orders.turns(run, line, offer.packs[:count], route)
+            if drafts is None:
+                return Reason.PLANNING
+            if (reason := self.orders.refusal(drafts, now)) is None:
+                break
+            refusal = reason
+        else:
+            return refusal
+        position = len(line.flights)
+        bundle = tuple(draft.order for draft in drafts) if line.bundled else ()
+        flights = [Flight(d.order, run.plan.generation, now, now, bundle=bundle) for d in drafts]
+        for flight in flights:
+            order = flight.order
+            for fuse, _ in order.transfers[:-1]:
+                self.fuses.refilling(fuse, run.slot)
+            self.results.expect(order, (run, line, flight))
+            fall = fall_microlamports(
+                order.price_microlamports,
+                line.ladder.shape.compute_limit,
+                refills=len(order.transfers) > 1,
+            )
+            line.add(flight, fall)
+        if flights[0].order.end_turn + self.link.depth in run.plan.turns:
+            line.end_on_a_full_slot(self.link.pace.wallet.per_slot)
+        run.rivals.offered(line.ladder.bid_microlamports)
+        gap_s, copies = self._note_sent(run, line, flights, position, now)
+        return Send(tuple(drafts), gap_s, copies, run.slot + 1 < line.opens_slot)
+
+    def _resend(self, run: Run, line: Line, position: int, flight: Flight, now: float) -> Step:
+        if (until := self._not_before(run, line, position, now)) > now:
+            return Wait(until)
+        orders = flight.bundle or (flight.order,)
+        flights = (
+            [each for each in line.flights if each.order in orders] if flight.bundle else [flight]
+        )
+        gap_s, copies = self._note_sent(run, line, flights, position, now)
+        staged = run.slot + 1 < line.opens_slot
+        return Resend(orders, gap_s, self._route(line), copies, next_leader_only=staged)
+
+    def _note_sent(
+        self, run: Run, line: Line, flights: list[Flight], position: int, now: float
+    ) -> tuple[float, int]:
+        """Returns the least gap since the last send, and the copies that go out at once."""
+        queued = not line.bundled and self._queues(run, line, position, now)
+        copies = 1 if line.bundled else self.link.copies(queued=queued)
+        # A queued turn has time, so its copies are spread out and outlast a short outage.
+        at_once = 1 if queued else copies
+        gap_s = 0.0 if line.bundled else self._spacing_s(run, line, position, now)
+        for flight in flights:
+            flight.state, flight.sent_at, flight.queued = State.SENT, now, queued
+            flight.window = window_of(max(run.slot + 1, line.opens_slot))
+            flight.spare_copies = copies - at_once
+        line.note_sent(now, gap_s)
+        return gap_s, at_once
