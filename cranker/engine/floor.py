@@ -66,7 +66,7 @@ class Floor:
         self.unaffordable = False  # the latest sample asked for more than any stalled turn pays
         self._windows: dict[int, Window] = {}  # by number
         self._memory_slots = _FIRST_MEMORY_SLOTS
-        self._forgot_slot = -_MAX_MEMORY_SLOTS
+        self._forgot_slot = self._needed_slot = self._sampled_slot = -1
         self._offered_rank = self._most_rank = self._compute_limit = 0
         self._tried_reads = 0  # at the rank now offered
         self._guessed = False
@@ -101,10 +101,11 @@ class Floor:
     def landed(self, slot: int, offered_rank: int) -> None:
         self.moved()
         self._windows.setdefault(slot // WINDOW_SLOTS, Window(offered_rank, offered_rank))
-        for number in [n for n in self._windows if n * WINDOW_SLOTS < slot - self._memory_slots]:
-            window = self._windows.pop(number)
-            if window.needed_rank > window.offered_rank:
-                self._forgot_slot = slot
+        # While some leaders still turn us away, it is likely that others would at a lower price.
+        if slot - self._needed_slot > self._memory_slots and self.demanding:
+            self._windows, self._forgot_slot = {}, slot
+        if len(self._windows) > _MAX_MEMORY_SLOTS // WINDOW_SLOTS:
+            del self._windows[min(self._windows)]
 
     def stalled(self, slot: int, offered_rank: int, most_rank: int, compute_limit: int) -> bool:
         """Nothing of ours landed in this slot. Says whether to sample its block."""
@@ -119,7 +120,10 @@ class Floor:
             self._windows = {n: w for n, w in self._windows.items() if w[1] > w[0]}
         if self._tried_reads == _GUESS_READS and not self.unaffordable:
             self._guess(slot)
-        return self._tried_reads % (2 * WINDOW_SLOTS) == _SAMPLE_READS
+        new_leader = slot // WINDOW_SLOTS > self._sampled_slot // WINDOW_SLOTS
+        if sampling := new_leader and self._tried_reads >= _SAMPLE_READS:
+            self._sampled_slot = slot
+        return sampling
 
     def sampled(self, sample: FloorSampled) -> bool:
         """Says whether the block wanted more than we offered, and no more than we can pay."""
@@ -154,3 +158,4 @@ class Floor:
             self._memory_slots = longer if returned else _FIRST_MEMORY_SLOTS
             self._forgot_slot = -1
         self._windows[slot // WINDOW_SLOTS] = Window(self._offered_rank, rank)
+        self._needed_slot = slot

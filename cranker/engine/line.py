@@ -66,17 +66,16 @@ class Line:
         """Whether its ladder has no rung left."""
         return not self.bundled and self.price_microlamports < self.ladder.bid_microlamports
 
-    @property
-    def gone(self) -> bool:
+    def gone(self, sent_before: float) -> bool:
         """Whether the slot now being made is sure to take all that is left of it."""
-        queued = all(flight.queued for flight in self.flights)
-        return not self.flights or (queued and len(self.flights) <= self.passed)
+        left = len(self.flights)
+        return not left or (left <= self.passed and self.waiting(sent_before, left))
 
     def end_on_a_full_slot(self, per_slot: int) -> None:
         """Give up a ladder's last rungs, so that the next one has a whole slot to arrive in."""
         last_rungs = per_slot * rung_microlamports(self.ladder.shape.compute_limit)
         ending = self.price_microlamports < self.ladder.bid_microlamports + last_rungs
-        if ending and self.flights[-1].queued and len(self.flights) % per_slot == 0:
+        if ending and len(self.flights) % per_slot == 0:
             self.price_microlamports = -1
 
     def climb(self, ladder: Ladder) -> None:

@@ -21,6 +21,7 @@ from cranker.model.reasons import Reason, Unfused
 from cranker.model.records import Footprint, Route, Shape
 
 _SHAPED_PACKS = 200  # that one shape is made to fit, so that it lasts a ladder
+_RIVAL_RESTART_SLOTS = 1.0  # of profit: a restart may let a rival back in
 _NO_END = 2**32
 
 
@@ -64,7 +65,8 @@ def make_offer(
         most_rungs = 0
     elif run.plan.end is not None and not run.in_flight and len(packs) > 1:
         most_rungs = len(packs) - 1 if len(packs) <= _SHAPED_PACKS else _NO_END
-    restart_turns = link.pace.restart_slots * link.per_slot * len(packs[0])
+    restart_slots = link.pace.restart_slots + _RIVAL_RESTART_SLOTS * run.rivals.outbidding
+    restart_turns = restart_slots * link.per_slot * len(packs[0])
     top = pricing.top_for(terms, bid, ceiling, restart_turns, most_rungs)
     unfused = None
     if not policy.fuses:

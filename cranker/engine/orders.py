@@ -116,7 +116,10 @@ class Orders:
         assert line.fuse
         fuses = self._fuses
         target = line.ladder.float_lamports(run.failures)
-        kept = target - fuses.float_lamports(line.fuse) - line.keeping_lamports
+        # Behind a backlog no turn is stale, so only the spare fuses need to be ready for a race.
+        racing = run.rivals.contested(run.slot) or line.chasing
+        own = target if racing else line.ladder.float_lamports(1)
+        kept = own - fuses.float_lamports(line.fuse) - line.keeping_lamports
         short = fuses.short(line.wallet, target - line.ladder.slack_lamports, run.slot)
         # A new fuse needs its rent, which is more than a turn pays.
         other = short[0] if short and short[0].lamports >= fuses.rent_lamports else None

@@ -120,9 +120,9 @@ class Pace:
         """The transactions a slot that one wallet can land, with this time between sends."""
         return min(self.wallet.per_slot, self.slot_s / interval_s if interval_s else inf)
 
-    def queues(self, position: int, since_read_s: float) -> bool:
+    def queues(self, position: int, since_read_s: float, *, surely: bool) -> bool:
         """Whether a send this far behind the head arrives before the slot that will run it."""
-        arrival_slots = (since_read_s + self.delay_s) / self.slot_s + _DISTANCE_SLOTS
+        arrival_slots = (since_read_s + self.delay_s) / self.slot_s + _DISTANCE_SLOTS * surely
         return position // self.wallet.per_slot > arrival_slots
 
     def spacing_s(self, *, queued: bool) -> float:

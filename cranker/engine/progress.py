@@ -60,22 +60,24 @@ class Progress:
             link.worked(min(slots, _MAX_SLOTS_APART), sending)
 
     def _advance(self, run: Run, line: Line, now: float) -> None:
+        was_stalled = line.stalled_reads > 0
         last = line.advance(run.head.turns)
         if last and line.bundled:
             self.link.bundles.landed(len(last.bundle))
-        elif last and not run.rivals.contested(run.slot):
+        elif last and not (was_stalled or run.rivals.contested(run.slot)):
             self.link.pace.landed(now - last.first_sent_at, queued=last.queued)
         if line.broken(run.head.turns, self.fuses.float_lamports(line.fuse) if line.fuse else None):
             run.end_line(broken=True)
 
     def _measure_capacity(self, lines: Sequence[tuple[Run, Line]], sent_before: float) -> None:
-        if any(line.bundled or run.rivals.contested(run.slot) for run, line in lines):
+        if any(line.bundled for _, line in lines):
             return
         landed: Counter[Pubkey] = Counter()
         for _, line in lines:
             landed[line.wallet] += line.passed
         # One that waits may have been lost. With a second behind it, that would have been a gap.
         full = any(run.line is line and line.waiting(sent_before, 2) for run, line in lines)
+        full = full and not any(run.rivals.contested(run.slot) for run, _ in lines)
         self.link.pace.wallet.sample(max(landed.values()), full=full)
         self.link.pace.block.sample(landed.total(), full=full)
 

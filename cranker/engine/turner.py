@@ -100,7 +100,8 @@ class Turner:
             line = None
         if line and line.flights and len(line.flights) >= self._depth(run, line):
             return Reason.QUEUED
-        if line and line.spent and not line.gone:
+        gone = line is None or line.gone((run.read_at or now) - self.link.pace.delay_s)
+        if line and line.spent and not gone:
             return Wait()
         if line and (until := self._not_before(run, line, len(line.flights), now)) > now:
             return Wait(until)
@@ -119,7 +120,7 @@ class Turner:
             return Reason.PLANNING  # the pack may yet grow
         if line is None:
             return self._start(run, run.wallet, offer, turn, now)
-        if not self._next_rung(run, line, offer.ladder):
+        if not self._next_rung(line, offer.ladder, gone=gone):
             if line.flights:
                 return Wait()
             run.end_line()
@@ -170,7 +171,7 @@ class Turner:
             line.opens_slot = run.slot + 1 + slots_left
         return self._send(run, line, offer, now)
 
-    def _next_rung(self, run: Run, line: Line, ladder: Ladder) -> bool:
+    def _next_rung(self, line: Line, ladder: Ladder, *, gone: bool) -> bool:
         """Set the line's next price. False if the line must first run out."""
         if line.bundled != (self.link.routes.current is Route.BUNDLE):
             return False
@@ -180,24 +181,19 @@ class Turner:
         same = (ladder.shape, ladder.terms) == (line.ladder.shape, line.ladder.terms)
         if not line.bundled and same and not line.spent and price >= ladder.bid_microlamports:
             line.descend(price, ladder.bid_microlamports)
-        elif line.bundled or self._may_climb(line, ladder):
+        elif line.bundled or (gone and (line.fuse or ladder.unfused)):
+            # A new ladder outranks the old one. A wallet that stood in for a fuse tries one again.
             line.climb(ladder)
         else:
             return False
         fee = line.ladder.terms.fee_at(line.price_microlamports)
         return not line.fuse or self.fuses.float_lamports(line.fuse) >= fee
 
-    def _may_climb(self, line: Line, ladder: Ladder) -> bool:
-        """A new ladder outranks the old one, which the slot now being made must be sure to take."""
-        if not line.fuse and not ladder.unfused:
-            return False  # a fuse may be possible by now
-        if line.fuse and self.fuses.float_lamports(line.fuse) < ladder.top_fee_lamports:
-            return False
-        return line.gone
-
     def _queues(self, run: Run, line: Line, position: int, now: float) -> bool:
         staged = run.slot + 1 < line.opens_slot
-        return staged or self.link.pace.queues(position, now - (run.read_at or now))
+        # A rival takes any room that we leave, which costs more than a rare gap.
+        since_s, surely = now - (run.read_at or now), not run.rivals.outbidding
+        return staged or self.link.pace.queues(position, since_s, surely=surely)
 
     def _spacing_s(self, run: Run, line: Line, position: int, now: float) -> float:
         pace = self.link.pace

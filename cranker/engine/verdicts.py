@@ -97,11 +97,13 @@ class Verdicts:
         order = flight.order
         other_run = run.closed or run.head.turn_reward * order.turn_count != order.reward_lamports
         wallet_emptied = self.wallets.balances[order.wallet] < (self.wallets.rent_lamports or 0)
-        # A surplus may have been spent since it was read. That is believed once.
-        surplus_gone = order.kept_lamports < 0 and not self.backoffs[run.key].strikes
-        if surplus_gone:
+        # A surplus of over a fee may have been spent since it was read.
+        collecting = -order.kept_lamports > order.fee_lamports
+        if other_run or wallet_emptied or (collecting and run.failures > 1):
+            return
+        if collecting and not self.backoffs[run.key].strikes:
             self.backoffs.strike(run.key, flight.first_sent_at, now)
-        elif not (other_run or wallet_emptied):
+        else:
             self.risk.unpaid = True
 
     def _faulty(self, run: Run, flight: Flight, error_code: int | None, now: float) -> None:

@@ -172,7 +172,8 @@ class Cranker:
         slot = min([self.world.slot, *landed]) - 1
         for wallet in self.wallets:
             due = [p for p in self._unaudited if p[1].owner == wallet and p[1].slot <= slot]
-            self._unaudited = [pair for pair in self._unaudited if pair not in due]
+            done = {sent for _, sent in due}
+            self._unaudited = [pair for pair in self._unaudited if pair[1] not in done]
             corrections = []
             for booking, sent in due:
                 if booking.profit_lamports != sent.net:
