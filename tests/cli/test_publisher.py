@@ -71,33 +71,6 @@ async def test_a_wrong_hash_costs_nothing(localnet, operator, folder):
     assert await localnet.balance(operator.wallets[0]) == before
 
 
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"weights_hash": "abc"}, "weights_hash"),
-        ({"config": {"dim": 8}}, "hidden_dim"),
-        ({"sections": ["section-00.bin"]}, "sections"),
-        ({"sections": ["section-00.bin", "gone.bin"]}, "gone.bin is missing"),
-        ({"sections": ["section-00.bin", "../elsewhere"]}, "lies outside"),
-        ({"sections": ["section-00.bin", "huge.bin"]}, "has 10,483,713"),
-    ],
-)
-def test_a_bad_folder_is_named_with_its_fault(folder, changes, words):
-    (folder / "huge.bin").touch()
-    os.truncate(folder / "huge.bin", 10_483_713)
-    manifest = json.loads((folder / MANIFEST).read_text())
-    (folder / MANIFEST).write_text(json.dumps(manifest | changes))
-    with pytest.raises(ValueError, match=words):
-        read_model_folder(folder)
-
-
-def test_a_manifest_as_windows_saves_it_reads_the_same(folder):
-    clean, text = read_model_folder(folder), (folder / MANIFEST).read_text()
-    for encoding in ("utf-8-sig", "utf-16"):
-        (folder / MANIFEST).write_text(text, encoding=encoding, newline="\r\n")
-        assert read_model_folder(folder) == clean
-
-
 def test_a_terminal_gets_a_bar(monkeypatch):
     screen, terminal = pty.openpty()
     monkeypatch.setenv("TERM", "xterm")

@@ -41,7 +41,7 @@ async def perform(
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="cranker-demo-"))
-        net = await stack.enter_async_context(Localnet("classic"))
+        net = await stack.enter_async_context(Localnet("public"))
         settings = _settings(net, folder, metrics_addr)
         if story:
             client = Client(
