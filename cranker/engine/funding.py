@@ -69,7 +69,7 @@ class Funder:
                 draft := self._orders.funding(run, wallet, transfers[:count], price, route)
             ) is None:
                 return None
-            refusal = self._orders.refusal([draft], now, _KEPT_FEES * target)
+            refusal = self._orders.admit([draft], now, _KEPT_FEES * target)
             if refusal is None:
                 self._results.expect(draft.order)
                 for fuse in short[:count]:

@@ -13,7 +13,8 @@ from cranker.model.actions import Resend, Send
 from cranker.model.events import FloorSampled
 from cranker.model.records import Order, Route
 
-_SHARED_COPIES = 2
+_SHARED_COPIES = 2  # that a gap among one kind of turn gives the other kind
+_RACING_COPIES = 3  # since a gap then costs a whole large float
 _GAP_SLOTS = 2  # of profit that a gap costs: the rest of its slot, and the new start
 
 
@@ -41,11 +42,11 @@ class Link:
     def wins_per_gap(self) -> float:
         return min(copies.wins_per_gap for copies in self._copies.values())
 
-    def copies(self, *, queued: bool) -> int:
+    def copies(self, *, queued: bool, racing: bool = False) -> int:
         """Under a rate limit new turns come first, and copies get what is left."""
         if queued and self.routes.single is Route.DIRECT:
             return 1  # QUIC sends again whatever is lost
-        count = self._copies[queued].count
+        count = max(self._copies[queued].count, _RACING_COPIES * racing)
         if interval_s := self.routes.interval_s(self.routes.single):
             full_speed_s = self.pace.slot_s / self.pace.wallet.per_slot
             each_s = full_speed_s if queued else self.pace.spacing_s(queued=False)

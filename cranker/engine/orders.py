@@ -79,10 +79,8 @@ class Orders:
         order = self._blank(run, self._wallets.richest, price, Route.PLAIN)
         return self._priced(Draft(order, shape, ()))
 
-    def refusal(
-        self, drafts: Sequence[Draft], now: float, spare_lamports: int = 0
-    ) -> Reason | None:
-        """What forbids these, if `spare_lamports` must be left in the limit and the wallet too."""
+    def admit(self, drafts: Sequence[Draft], now: float, spare_lamports: int = 0) -> Reason | None:
+        """None if these may go, and leave `spare_lamports` in the limit and the wallet."""
         orders = [draft.order for draft in drafts]
         if reason := self._risk.refusal(orders, now, spare_lamports):
             return reason
@@ -90,7 +88,10 @@ class Orders:
         short = (
             spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports
         )
-        return Reason.WALLET_LOW if short else None
+        if short:
+            return Reason.WALLET_LOW
+        self._risk.sent_at = now
+        return None
 
     def _blank(self, run: Run, wallet: Pubkey, price: int, route: Route) -> Order:
         return Order(

@@ -74,6 +74,11 @@ class Backoffs:
             self._put(key, replace(old, strikes=strikes, struck_at=now, until=until))
             self._unsaved.add(key)
 
+    def write_off(self, key: Key, fee_lamports: int) -> None:
+        """A rest pays for what was lost beyond the stake, so that one more try can follow it."""
+        over_lamports = min(0, self.room_lamports(key, fee_lamports))
+        self._put(key, replace(self[key], net_lamports=self[key].net_lamports - over_lamports))
+
     def take_unsaved(self) -> list[Backoff]:
         unsaved, self._unsaved = self._unsaved, set()
         return [self[key] for key in unsaved]

@@ -17,6 +17,7 @@ from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Order, Outcome, Recovered
 
 _NO_LIMIT = 2**64
+_RESOLVING_S = 3.0  # what has not landed by then is held until it expires
 
 
 def credits(order: Order) -> list[tuple[Pubkey, int]]:
@@ -34,6 +35,7 @@ class Risk:
             policy.sponsor_budget_per_hour_lamports, _NO_LIMIT, recovered.sponsored
         )
         self.unpaid = False
+        self.sent_at = 0.0  # when money was last committed
         self._wallets = wallets
         self._costs: Counter[tuple[Pubkey, bool]] = Counter()  # by payer, and whether sponsored
         self._held: Counter[tuple[Pubkey, bool]] = Counter()
@@ -135,9 +137,10 @@ class Risk:
         return next(filter(None, reasons), None)
 
     def exhausted(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
-        """The limit that has no room for this cost, however well all that is held turns out."""
+        """The limit that has no room for this cost, unless results will soon release some."""
         limit = self._limit(sponsored)
-        return self._shortage(limit, cost_lamports - limit.held_lamports, now)
+        resolving = self._unaudited or now - self.sent_at < _RESOLVING_S
+        return self._shortage(limit, cost_lamports - limit.held_lamports * bool(resolving), now)
 
     def _shortage(self, limit: LossLimit, lamports: int, now: float) -> Reason | None:
         if limit.total_room_lamports() < lamports:

@@ -9,8 +9,8 @@ _PIPELINING_TURNS = 3  # a slot; a rival that waits to see each turn cannot reac
 _RECENT_SLOTS = 4
 _FIRST_HOLD_SLOTS = 60  # without a rival's win, after which it is taken to have gone
 _SPARE_FAILURES = 2
-_CHASES = 3  # that may fail before a run is backed off
-_MAX_RACING_FEES = 36
+_RACE_SLOTS = 1.7  # of a pipeline's turns, that are stale before ours are ahead of it
+_CHASES = 2  # that may fail before a run is backed off
 _SAMPLE_WAIT_S = 3.0
 # Its price may have been sampled at the foot of a ladder like our own.
 _MARGIN_MICROLAMPORTS = 450
@@ -65,11 +65,12 @@ class Rivals:
         """How many a line should outlive. The turns behind a stale one are still good."""
         if slot - self.last_slot > self._hold_slots:
             return 1
-        return ceil(self.turns_per_slot) + _SPARE_FAILURES
+        slots = _RACE_SLOTS if self.turns_per_slot >= _PIPELINING_TURNS else 1
+        return ceil(self.turns_per_slot * slots) + _SPARE_FAILURES
 
     def racing_fees(self, slot: int) -> int:
         """What overtaking a pipeline may cost before the first win."""
-        return min(_MAX_RACING_FEES, _CHASES * self.failures(slot)) * self.pipelining(slot)
+        return _CHASES * self.failures(slot) * self.pipelining(slot)
 
     def lead_turns(self, slot: int) -> int:
         """Where to start, past the head. Too near costs a fee a turn, and too far all the line."""

@@ -49,6 +49,7 @@ class Run:
         self.share = 0  # of its wallet's depth
         self.failures = 1  # that its fuse may pay for
         self.line: Line | None = None
+        self.verdict_slot = -1  # in this slot no line starts until the last one's failure is known
         self.flights: dict[int, Flight] = {}  # all that are not yet booked, by nonce
         self._reads = deque([(slot, head.turns)], maxlen=_REMEMBERED_READS)
         self._win_slots: dict[int, int] = {}
@@ -120,6 +121,8 @@ class Run:
         if self.line and self.line.fuse:
             abandoned = any(f.order.fuse == self.line.fuse.address for f in self._pending())
             self.line.fuse.release(self.slot, abandoned=abandoned)
+        if self.line and broken and (self.line.chasing or self.head.turns <= self.line.first_turn):
+            self.verdict_slot = self.slot  # it won nothing, and the next may fare no better
         self.line = None
 
     def rest(self, reason: Reason, now: float) -> None:

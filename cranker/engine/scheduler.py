@@ -149,7 +149,9 @@ class Scheduler:
         return Slowdown.SHARED if len(self.runs.active) > 1 else None
 
     def _on_trial(self, run: Run) -> bool:
-        return any(self.backoffs[key].strikes for key in run.backoff_keys)
+        """After a rest it gets one turn at a time, except in a race, which that could not win."""
+        struck = any(self.backoffs[key].strikes for key in run.backoff_keys)
+        return struck and not run.rivals.pipelining(run.slot)
 
     def _wanted_depth(self, run: Run, now: float) -> int:
         link, plan = self.link, run.plan

@@ -92,7 +92,7 @@ class Settler:
             price = min(price, self.policy.max_price_microlamports)
         draft = self._orders.settle(debt.run, _SHAPE, price)
         debt.due_at = now + _RETRY_S
-        if draft is None or self._orders.refusal([draft], now):
+        if draft is None or self._orders.admit([draft], now):
             self._current = None
             return None
         debt.tries += 1

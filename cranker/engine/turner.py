@@ -118,6 +118,8 @@ class Turner:
         end = offer.packs[0][-1].index + 1
         if run.in_flight and end not in run.plan.turns and not run.plan.ends_at(end):
             return Reason.PLANNING  # the pack may yet grow
+        if line is None and run.verdict_slot == run.slot:
+            return Wait()
         if line is None:
             return self._start(run, run.wallet, offer, turn, now)
         if not self._next_rung(line, offer.ladder, gone=gone):
@@ -228,7 +230,7 @@ class Turner:
             drafts = self.orders.turns(run, line, offer.packs[:count], route)
             if drafts is None:
                 return Reason.PLANNING
-            if (reason := self.orders.refusal(drafts, now)) is None:
+            if (reason := self.orders.admit(drafts, now)) is None:
                 break
             refusal = reason
         else:
@@ -269,7 +271,8 @@ class Turner:
     ) -> tuple[float, int]:
         """Returns the least gap since the last send, and the copies that go out at once."""
         queued = not line.bundled and self._queues(run, line, position, now)
-        copies = 1 if line.bundled else self.link.copies(queued=queued)
+        racing = run.rivals.pipelining(run.slot)
+        copies = 1 if line.bundled else self.link.copies(queued=queued, racing=racing)
         # A queued turn has time, so its copies are spread out and outlast a short outage.
         at_once = 1 if queued else copies
         gap_s = 0.0 if line.bundled else self._spacing_s(run, line, position, now)

@@ -62,6 +62,7 @@ class Verdicts:
             self._faulty(run, flight, landing.error_code, now)
         if run.line is line and flight in line.flights:
             run.end_line(broken=True)
+        run.verdict_slot = -1
         if run.line is not line and not line.blamed:
             self._blame(run, line, flight, outcome)
 
@@ -88,9 +89,9 @@ class Verdicts:
         # The link's faults are no reason to shun an opener's other runs.
         for key in run.backoff_keys[: 1 if by_link else 2]:
             self.backoffs.paid(key, fee)
-            spent = self.backoffs.room_lamports(key, fee, run.rivals.racing_fees(run.slot)) < fee
-            if spent or self.backoffs[key].strikes:
+            if self.backoffs.room_lamports(key, fee, run.rivals.racing_fees(run.slot)) < fee:
                 self.backoffs.strike(key, flight.first_sent_at, now)
+                self.backoffs.write_off(key, fee)
 
     def _unpaid(self, run: Run, flight: Flight, now: float) -> None:
         """Its turns ran and its transfer failed: they paid nothing, unless this finds a cause."""

@@ -43,6 +43,7 @@ class Cranker:
         for wallet, fuses in self.fuses.items():
             world.lamports.update(dict.fromkeys(fuses, 0) | {wallet: 10**10})
         self.direct = direct
+        self.quoted_fee = None  # if the node quotes another fee than the chain charges
         self.sees_floors = True  # whether the node tells what blocks took
         self.slowdowns, self.wallet_signs = {}, []
         self._backoffs, self._balances = {}, {}
@@ -199,7 +200,11 @@ class Cranker:
             case actions.DropPlan(run):
                 self._planned = {key: n for key, n in self._planned.items() if key[0] != run}
             case actions.QuoteFee(shape):
-                self._reply(lambda: events.FeeQuoted(shape, world.base_fee, world.next_epoch_slot))
+                self._reply(
+                    lambda: events.FeeQuoted(
+                        shape, self.quoted_fee or world.base_fee, world.next_epoch_slot
+                    )
+                )
             case actions.SampleWinners(run):
                 self._reply(lambda: self._winners(run), 4 * self._trip_s)
             case actions.SampleFloor(slot):

@@ -141,15 +141,18 @@ def test_any_mix_of_conditions_keeps_the_limit_and_books_what_the_chain_charged(
 
 
 def test_a_binding_limit_is_announced_and_lifts_after_an_hour():
+    """A blown fuse holds what is left of its float until all that it signed has expired."""
     world = World()
     for number in range(40):
         world.open_run(front_run=True, opener=address(f"opener {number}"))
     ours = Cranker(world, max_loss_per_hour_lamports=150_000, max_loss_lamports=200_000)
     world.play(60)
     assert ours.halts[-1] is Reason.HOURLY_LOSS_LIMIT
+    world.play(500)
+    assert ours.halts[-1] is Reason.HOURLY_LOSS_LIMIT
     assert 140_000 < -ours.books.profit <= 150_000
     world.skip(HOUR_S)
-    world.play(60)
+    world.play(500)
     assert ours.halts[-2:] == [None, Reason.TOTAL_LOSS_LIMIT]
     assert 190_000 < -ours.books.profit <= 200_000
 

@@ -232,7 +232,7 @@ def test_sends_that_vanish_are_not_taken_for_full_blocks():
     run = world.open_run()
     ours = Cranker(world)
     world.play(140)
-    assert ours.reason(run) is None
+    assert ours.reason(run) is Reason.STALLED
     world.drop = 0.0
     world.play(120)
     assert ours.books.turns > 800
@@ -249,7 +249,7 @@ def test_a_dearer_fee_drops_runs_that_no_longer_pay():
     world.play(20)
     assert ours.reason(poor) is Reason.BELOW_FEE
     assert (world.runs[poor].turns, world.runs[rich].turns) == (0, 20)
-    assert ours.books.worst_fall() == 0
+    assert all(transaction.net > 0 for transaction in ours.turns)
 
 
 def test_a_fee_that_rises_with_the_epoch_finds_nothing_in_flight():
@@ -265,7 +265,7 @@ def test_a_fee_that_rises_with_the_epoch_finds_nothing_in_flight():
     world.play(15)
     assert before[0] == world.runs[poor].turns > 0
     assert before[1] < world.runs[rich].turns
-    assert ours.books.worst_fall() == 0
+    assert all(transaction.net > 0 for transaction in ours.turns)
 
 
 def test_turns_that_are_not_paid_stop_all_sending_within_the_limit():

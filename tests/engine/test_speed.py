@@ -40,7 +40,7 @@ def test_a_run_is_turned_to_its_end_and_no_further():
     ours = Cranker(world)
     world.play(20)
     assert (ours.books.turns, ours.books.failures) == (60, 0)
-    assert [booking.outcome for booking in ours.bookings] == [Outcome.WON] * 60
+    assert [booking.outcome for booking in ours.bookings] == [Outcome.WON] * 61  # with funding
     assert ours.reason(run) is Reason.NOT_RUNNING
 
 
@@ -91,25 +91,24 @@ def test_a_dry_run_whose_heads_are_late_does_not_claim_to_turn():
     assert ours.reason(run) is Reason.DRY_RUN
 
 
-def test_a_jittery_link_widens_the_spacing():
+def test_a_jittery_link_widens_the_spacing_where_copies_cannot_be_sent():
     world = World(jitter_s=0.12)
     world.open_run()
-    ours = Cranker(world)
+    ours = Cranker(world, send_rate=25)
     world.play(300)
     assert ours.engine.snapshot(world.now).spacing_s > 0.07
     assert ours.books.waste <= 0.1
 
 
-def test_a_link_on_which_pipelining_loses_gets_one_turn_at_a_time():
+@pytest.mark.parametrize("fuses", [True, False])
+def test_a_thin_reward_on_a_bad_link_earns_more_than_one_turn_at_a_time_could(fuses):
     world = World(**LOSSY)
     world.open_run(reward=7_000)
-    ours = Cranker(world)
+    ours = Cranker(world, fuses=fuses)
     world.play(100)
-    failures, turns = ours.books.failures, ours.books.turns
+    profit = ours.net_profit
     world.play(200)
-    assert ours.books.turns - turns > 80
-    assert ours.books.failures - failures <= 5
-    assert ours.books.profit > 0
+    assert ours.net_profit - profit > 200 * (1 - LOSSY["drop"]) * (7_000 - 5_000 - 150) * 0.7
 
 
 @pytest.mark.parametrize("seed", range(3))
