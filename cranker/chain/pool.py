@@ -27,6 +27,7 @@ GENESIS = request_for(GetGenesisHash(), parsing.hash_value)
 SLOT = request_for(GetSlot(RpcContextConfig(CommitmentLevel.Processed)), parsing.whole)
 
 _PRECEDENCE_S = 2.0  # how long an earlier endpoint may take to name the cluster
+_GATHER_S, _LONGEST_GATHER_S = 0.01, 1.0
 _SURVEY_S = 20.0
 _FIRST_RECHECK_S, _LONGEST_RECHECK_S = 1.0, 300.0  # of an endpoint on another cluster
 
@@ -39,6 +40,7 @@ class Pool:
         self.endpoints = endpoints
         self.genesis = genesis
         self._checks: dict[Endpoint, asyncio.Task[None]] = {}
+        self._rechecks: dict[Endpoint, asyncio.Task[None]] = {}  # whose request has not left yet
         self._surveyed_at = dict.fromkeys(endpoints, monotonic())
         self._refusals: Counter[Endpoint] = Counter()  # in a row, for its cluster
         self._background: set[asyncio.Task[Any]] = set()
@@ -67,6 +69,20 @@ class Pool:
             if endpoint not in self._checks and self._is_due(endpoint, now):
                 self._checks[endpoint] = task = asyncio.create_task(self._check(endpoint))
                 self.keep(task)
+
+    async def recheck_cluster(self, endpoint: Endpoint) -> None:
+        """Ask for the genesis hash after this moment. The parts of one read share the call."""
+        if endpoint not in self._rechecks:
+            self._rechecks[endpoint] = task = asyncio.create_task(self._recheck(endpoint))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self.keep(task)
+        await asyncio.shield(self._rechecks[endpoint])
+
+    async def _recheck(self, endpoint: Endpoint) -> None:
+        wait_s = endpoint.allowance.wait_s(GENESIS.method, monotonic())
+        await asyncio.sleep(min(max(_GATHER_S, wait_s), _LONGEST_GATHER_S))
+        del self._rechecks[endpoint]
+        self.admit(endpoint, await endpoint.ask(GENESIS))
 
     def saw_slot(self, endpoint: Endpoint, slot: int, asked_at: float) -> None:
         # Only what the others said before we asked shows that this one is behind.

@@ -18,8 +18,8 @@ from cranker.chain.replies import (
 from cranker.chain.slots import AHEAD_SLOTS
 from cranker.chain.transport import Request
 
-# Time for a line of turns to be signed, sent and taken by a leader.
-_LEAST_BLOCKS_LEFT = 16
+# Time to sign with it until the next is fetched, and for a leader to take the last of those turns.
+_LEAST_BLOCKS_LEFT = 24
 _USUAL_BLOCKS_LEFT = range(100, 200)  # of 150 when new
 _MOST_BLOCKS_LEFT = 1_000
 
@@ -36,7 +36,7 @@ async def vet(
     if jumped or request.binding:
         # Asked after the reply, so that a URL which changed clusters before it is found out.
         try:
-            pool.admit(endpoint, await endpoint.ask(GENESIS))
+            await pool.recheck_cluster(endpoint)
         except RpcError as error:  # which is no answer to the call that was made
             raise Unavailable(f"{GENESIS.method}: {error}") from None
     if not endpoint.admitted:
@@ -91,9 +91,10 @@ async def _vet_blockhash(endpoint: Endpoint, blockhash: Blockhash) -> None:
         return
     endpoint.skipped_slots = position.slot - position.block_height
     left = blockhash.last_valid_height - position.block_height
+    if left not in _USUAL_BLOCKS_LEFT:
+        endpoint.shun("getLatestBlockhash", monotonic())  # another may have a fresher one
     if _LEAST_BLOCKS_LEFT <= left <= _MOST_BLOCKS_LEFT:
         return
-    endpoint.shun("getLatestBlockhash", monotonic())
     if left > _MOST_BLOCKS_LEFT:
         raise Behind(f"a blockhash is said to last {left} blocks, which none does")
     raise Behind(

@@ -11,6 +11,7 @@ from cranker.chain.errors import Behind, RpcError, WrongCluster
 from cranker.chain.node import Node
 from cranker.chain.slots import STILL_S, Motion, SlotClock
 from tests.support.scripted_node import ScriptedNode, account_json, error_reply, in_context
+from tests.support.waiting import until
 
 SLOT = 500_000
 ADDRESS, SIGNATURE = Pubkey(bytes([1]) * 32), Signature.default()
@@ -129,6 +130,16 @@ async def test_a_blockhash_that_cannot_serve_is_taken_from_another_endpoint(serv
         assert other.count("getEpochInfo") == 1
 
 
+async def test_an_ageing_blockhash_serves_until_another_endpoint_has_a_fresh_one(server):
+    server.script[HASH] = lambda _: blockhash(SLOT, 40)
+    async with ScriptedNode(slot=SLOT) as other, Node([server.url, other.url]) as node:
+        other.script[HASH] = lambda _: blockhash(SLOT)
+        await node.genesis_hash()
+        await until(lambda: all(view.slot for view in node.endpoints))
+        heights = [(await node.latest_blockhash()).last_valid_height for _ in range(3)]
+    assert heights == [SLOT + 30, SLOT + 140, SLOT + 140]
+
+
 def capped(cap, refusal):
     def answer(params):
         entries = [account_json(lamports=bytes(Pubkey.from_string(key))[0]) for key in params[0]]
@@ -150,10 +161,11 @@ async def test_a_cap_on_keys_is_learnt_once(server, node, refusal):
     server.script[READ] = capped(5, refusal)
     addresses = [Pubkey(bytes([number]) * 32) for number in range(40)]
     for _ in range(2):
-        before = server.count(READ)
+        before, checks = server.count(READ), server.count("getGenesisHash")
         read = await node.accounts(addresses, length=0, commitment="confirmed", one_slot=True)
         assert [account.lamports for account in read.value] == list(range(40))
     assert server.count(READ) - before == 8
+    assert 0 < server.count("getGenesisHash") - checks < 8
     assert node.endpoints[0].healthy
 
 

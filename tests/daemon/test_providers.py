@@ -112,7 +112,7 @@ async def test_a_key_in_a_header_and_a_proxy_serve_http_and_websocket(scene, net
         proxy.requests.clear()
         daemon.variables["rpc_url"] = net.rpc_url
         daemon.extra_environment["NO_PROXY"] = "example.com,127.0.0.1"
-        assert (await daemon.command("check"))[0] == 0
+        assert (await daemon.command("runs"))[0] == 0
         assert not proxy.requests
 
 
