@@ -16,6 +16,8 @@ COMMANDS: tuple[str, ...] = (
     "run",
     "runs",
     "report",
+    "export",
+    "backup",
     "wallet",
     "opener",
     "publisher",

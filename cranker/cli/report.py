@@ -2,48 +2,46 @@
 
 import csv
 import json
-import re
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Annotated
 
 import typer
+from solders.pubkey import Pubkey
 
+from cranker.cli.book_options import (
+    Period,
+    Since,
+    StateDir,
+    Until,
+    iso,
+    period_or_exit,
+    state_dir_or_exit,
+)
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import column_lines, columns, sol
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
-from cranker.ledger.reports import Grouping, Report, Totals, read_report
+from cranker.ledger.reports import Grouping, Report, RunFilter, Totals, read_report
 from cranker.model.records import Outcome
-
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def report(
     by: Annotated[
         Grouping | None, typer.Option(help="One row for each of these.", case_sensitive=False)
     ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="WHEN",
-            help="A date, an ISO time (UTC unless it has an offset), or an age like 24h or 7d.",
-            show_default="all time",
-        ),
+    since: Since = None,
+    until: Until = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Only this run's transactions.")
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in lamports.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    state_dir: Annotated[
-        Path | None,
-        typer.Option(help="The folder that holds the ledger.", show_default="CRANKER_STATE_DIR"),
-    ] = None,
+    state_dir: StateDir = None,
 ) -> None:
-    """Show the books: turns, rewards, fees and profit.
+    """Show the books: turns, rewards, fees, and profit before and after RPC calls.
 
     Needs no network, and works while the daemon runs.
 
@@ -51,75 +49,70 @@ def report(
     Examples:
       cranker report
       cranker report --by run --since 24h
-      cranker report --by day --since 2026-12-01 --csv > december.csv
+      cranker report --by day --since 2026-12 --until 2027-01 --csv
       cranker report --json | jq .profit_lamports
     """
     if as_csv and as_json:
         fail("--csv and --json exclude each other; choose one", BAD_SETTING)
+    period, folder = period_or_exit(since, until), state_dir_or_exit(state_dir)
+    chosen = None if run is None else _run_filter(run)
     try:
-        start = None if since is None else parse_since(since, time.time())
-    except ValueError as error:
-        fail(str(error), BAD_SETTING)
-    folder = _state_dir(state_dir)
-    try:
-        books = read_report(folder, by=by, since=start)
+        books = read_report(folder, by=by, since=period.since, until=period.until, run=chosen)
     except LedgerError as error:
         fail(str(error))
 
     if not books.found:
         typer.echo(f"There is no ledger at {ledger_path(folder)} yet.", err=True)
-    if books.counted_from is not None:
-        typer.echo(
-            "Approximate: --since falls inside a rolled-up hour or day, "
-            f"so some entries from {_iso(books.counted_from)} on are included.",
-            err=True,
-        )
+    elif chosen and not books.total.transactions:
+        typer.echo("The books hold no transaction of that run in this period.", err=True)
+    _warn(books)
+    view = _View(by, whole=chosen is None)
     if as_json:
-        _write_json(books, by, start)
+        _write_json(books, view, period)
     elif as_csv:
-        _write_csv(books, by)
+        _write_csv(books, view)
     elif by:
-        _write_table(books, by)
+        _write_table(books, by, view)
     else:
-        typer.echo(_summary(books, start))
+        typer.echo(_summary(books, view, period))
 
 
-def parse_since(text: str, now: float) -> float:
-    """Unix seconds, from an age or an ISO date or time."""
-    text = text.strip()
-    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.replace("H", "h")):
-        return max(0.0, now - float(age[1]) * _UNIT_S[age[2]])
+@dataclass(frozen=True, slots=True)
+class _View:
+    """Figures that cannot be shared out among its rows are left out, and not shown as zero."""
+
+    by: Grouping | None = None
+    whole: bool = True  # False for a part of the transactions, such as one run's
+
+    @property
+    def has_transfers(self) -> bool:
+        return self.whole and (self.by is None or self.by.has_transfers)
+
+    @property
+    def has_calls(self) -> bool:
+        return self.whole and (self.by is None or self.by.is_time)
+
+
+def _run_filter(text: str) -> RunFilter:
+    address, _, slot = text.strip().partition("@")
     try:
-        moment = datetime.fromisoformat(text.upper())
-        start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return RunFilter(Pubkey.from_string(address), int(slot) if slot else None)
     except ValueError:
-        raise ValueError(
-            f"--since cannot read {text[:40]!r}; give a date (2026-12-01), "
-            "a time (2026-12-01T09:30) or an age (90m, 24h, 7d)"
-        ) from None
-    if start > now:
-        raise ValueError(f"--since {text} is in the future; it is now {_iso(now)}")
-    return max(0.0, start)
+        fail("--run takes a run's whole address, or address@slot as --by run shows", BAD_SETTING)
 
 
-def _state_dir(given: Path | None) -> Path:
-    from cranker.settings import SettingsError, load_state_dir
-
-    try:
-        folder = given.expanduser() if given else load_state_dir()
-    except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
-        fail(str(error), BAD_SETTING)
-    with suppress(OSError):  # reading the ledger says what is in the way
-        if folder.is_file():
-            fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
-    return folder
+def _warn(books: Report) -> None:
+    rolled = "falls inside a rolled-up hour or day, so some entries"
+    for at, text in (
+        (books.counted_from, f"--since {rolled} from {{}} on are included."),
+        (books.counted_until, f"--until {rolled} up to {{}} are included."),
+        (books.runless_until, "entries up to {} are no longer kept by run, and are left out."),
+    ):
+        if at is not None:
+            typer.echo(f"Approximate: {text.format(iso(at))}", err=True)
 
 
-def _iso(unix_s: float) -> str:
-    return datetime.fromtimestamp(unix_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _figures(totals: Totals, *, transfers: bool) -> dict[str, int]:
+def _figures(totals: Totals, view: _View) -> dict[str, int]:
     figures = {f"turns_{outcome}": totals.turns[outcome] for outcome in Outcome} | {
         "transactions": totals.transactions,
         "settles": totals.settles,
@@ -129,66 +122,78 @@ def _figures(totals: Totals, *, transfers: bool) -> dict[str, int]:
         "profit_lamports": totals.profit_lamports,
         "unknown_lamports": totals.unknown_lamports,
     }
-    if transfers:
+    if view.has_transfers:
         figures["deposits_lamports"] = totals.deposits_lamports
         figures["withdrawals_lamports"] = totals.withdrawals_lamports
         figures["unexplained_lamports"] = totals.unexplained_lamports
+    if view.has_calls:
+        figures["calls"] = totals.calls
+        figures["call_cost_lamports"] = totals.call_cost_lamports
+        figures["profit_after_calls_lamports"] = totals.profit_after_calls_lamports
     return figures
 
 
-def _group_rows(books: Report, by: Grouping) -> Iterator[dict[str, object]]:
+def _group_rows(books: Report, view: _View) -> Iterator[dict[str, object]]:
     for label, totals in books.groups.items():
-        yield {by.value: label, **_figures(totals, transfers=by.has_transfers)}
+        yield {str(view.by): label, **_figures(totals, view)}
 
 
-def _write_json(books: Report, by: Grouping | None, start: float | None) -> None:
+def _write_json(books: Report, view: _View, period: Period) -> None:
+    by = view.by
     document: dict[str, object] = {
-        **_figures(books.total, transfers=True),
+        **_figures(books.total, _View(whole=view.whole)),
         "unsettled_transactions": books.unsettled_transactions,
         "unsettled_lamports": books.unsettled_lamports,
-        "sponsored": _figures(books.sponsored, transfers=False),
-        "since": None if start is None else _iso(start),
-        "approximate": books.counted_from is not None,
+        "sponsored": _figures(books.sponsored, _View(whole=False)),
+        "since": None if period.since is None else iso(period.since),
+        "until": None if period.until is None else iso(period.until),
+        "approximate": books.approximate,
     }
+    if view.whole:
+        document["calls_by_method"] = dict(books.calls_by_method.most_common())
     if by is None:
         typer.echo(json.dumps(document, indent=2))
         return
     # There may be a group for every run, so each is printed as it is made.
     head, _, tail = json.dumps(document | {"by": by.value, "groups": []}, indent=2).rpartition("]")
     sys.stdout.write(head)
-    for number, row in enumerate(_group_rows(books, by)):
+    for number, row in enumerate(_group_rows(books, view)):
         sys.stdout.write(f"{',' if number else ''}\n    {json.dumps(row)}")
     sys.stdout.write(f"\n  ]{tail}\n")
 
 
-def _write_csv(books: Report, by: Grouping | None) -> None:
-    total = _figures(books.total, transfers=by is None or by.has_transfers)
+def _write_csv(books: Report, view: _View) -> None:
+    by, total = view.by, _figures(books.total, view)
     writer = csv.DictWriter(sys.stdout, [by.value, *total] if by else total, lineterminator="\n")
     writer.writeheader()
     if by:
-        writer.writerows(_group_rows(books, by))
+        writer.writerows(_group_rows(books, view))
     else:
         writer.writerow(total)
 
 
-def _write_table(books: Report, by: Grouping) -> None:
+def _write_table(books: Report, by: Grouping, view: _View) -> None:
+    names = ["Rewards", "Fees", "Tips", "Profit"] + ["Calls", "After calls"] * view.has_calls
+
     def rows() -> Iterator[tuple[str, ...]]:
-        yield by.title(), "Won", "Not won", "Rewards SOL", "Fees SOL", "Tips SOL", "Profit SOL"
+        yield by.title(), "Won", "Not won", *(f"{name} SOL" for name in names)
         for label, of in chain(books.groups.items(), [("Total", books.total)]):
             not_won = of.turns.total() - of.turns_won - of.turns[Outcome.EXPIRED]
-            money = (of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports)
+            money = [of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports]
+            if view.has_calls:
+                money += [of.call_cost_lamports, of.profit_after_calls_lamports]
             yield label, f"{of.turns_won:,}", f"{not_won:,}", *map(sol, money)
 
-    sys.stdout.writelines(f"{line}\n" for line in column_lines(rows, "<>>>>>>"))
+    sys.stdout.writelines(f"{line}\n" for line in column_lines(rows, "<>>" + ">" * len(names)))
 
 
-def _summary(books: Report, start: float | None) -> str:
+def _summary(books: Report, view: _View, period: Period) -> str:
     def money(label: str, lamports: int) -> tuple[str, ...]:
         return label, sol(lamports), f"{lamports:,}"
 
     total, sponsored = books.total, books.sponsored
     rows = [
-        ("All time" if start is None else f"Since {_iso(start)}", "SOL", "Lamports"),
+        (str(period), "SOL", "Lamports"),
         money("  Rewards", total.rewards_lamports),
         money("  Fees", total.fees_lamports),
         money("  Tips", total.tips_lamports),
@@ -199,12 +204,19 @@ def _summary(books: Report, start: float | None) -> str:
             money("    own runs", total.profit_lamports - sponsored.profit_lamports),
             money(f"    sponsored ({sponsored.turns_won:,} won)", sponsored.profit_lamports),
         ]
+    if view.has_calls:
+        rows += [
+            money(f"  RPC calls ({total.calls:,})", total.call_cost_lamports),
+            money("  Profit after calls", total.profit_after_calls_lamports),
+        ]
+    rows += [("", "", ""), ("Not in the profit", "", "")]
+    if view.has_transfers:
+        rows += [
+            money("  Deposits", total.deposits_lamports),
+            money("  Withdrawals", total.withdrawals_lamports),
+            money("  Unexplained", total.unexplained_lamports),
+        ]
     rows += [
-        ("", "", ""),
-        ("Not in the profit", "", ""),
-        money("  Deposits", total.deposits_lamports),
-        money("  Withdrawals", total.withdrawals_lamports),
-        money("  Unexplained", total.unexplained_lamports),
         money("  Unknown, may have cost", total.unknown_lamports),
         money(
             f"  Unsettled ({books.unsettled_transactions:,}), may cost", books.unsettled_lamports
@@ -212,6 +224,7 @@ def _summary(books: Report, start: float | None) -> str:
     ]
     turns = ", ".join(f"{total.turns[outcome]:,} {outcome}" for outcome in Outcome)
     settles = f" ({total.settles:,} settled a run)" if total.settles else ""
-    return (
-        f"{columns(rows, '<>>')}\n\nTurns: {turns}\nTransactions: {total.transactions:,}{settles}"
-    )
+    counts = f"Turns: {turns}\nTransactions: {total.transactions:,}{settles}"
+    if calls := [(f"  {name}", f"{n:,}") for name, n in books.calls_by_method.most_common()]:
+        counts += f"\nRPC calls:\n{columns(calls, '<>')}"
+    return f"{columns(rows, '<>>')}\n\n{counts}"

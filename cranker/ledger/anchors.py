@@ -128,7 +128,7 @@ def record(
 
     def add(kind: TransferKind, lamports: int, slot: int, signature: bytes | None) -> None:
         db.execute(
-            "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)",
             (bytes(audited.wallet), kind.value, fit(lamports), fit(slot), signature, now),
         )
 

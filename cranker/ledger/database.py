@@ -146,9 +146,13 @@ def _draft(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(connect(draft, "mode=rwc")) as db:
             yield db
-        draft.rename(path)
+        put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    draft.rename(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

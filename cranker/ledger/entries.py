@@ -48,6 +48,7 @@ def book(db: sqlite3.Connection, booking: Booking) -> None:
     )
     if added.rowcount:
         losses.count(db, signed.order.sponsored, booking.booked_at, booking.counted_lamports)
+        _note_withdrawal(db, booking)
 
 
 def correct(db: sqlite3.Connection, correction: Correction, now: float) -> None:
@@ -59,6 +60,28 @@ def correct(db: sqlite3.Connection, correction: Correction, now: float) -> None:
     )
     change = after.counted_lamports - before.counted_lamports
     losses.count(db, after.signed.order.sponsored, now, change)
+    if before.withdrawn_lamports:
+        db.execute("DELETE FROM transfers WHERE signature = ? AND wallet = ?", _names(before))
+    _note_withdrawal(db, after)
+
+
+def _note_withdrawal(db: sqlite3.Connection, booking: Booking) -> None:
+    if (payout := booking.signed.order.payout) and booking.withdrawn_lamports:
+        db.execute(
+            """INSERT INTO transfers (signature, wallet, kind, lamports, slot, found_at, payee)
+            VALUES (?, ?, 'withdrawal', ?, ?, ?, ?)""",
+            (
+                *_names(booking),
+                rows.fit(payout.lamports),
+                rows.fit(booking.slot or 0),
+                booking.booked_at,
+                bytes(payout.payee),
+            ),
+        )
+
+
+def _names(booking: Booking) -> tuple[bytes, bytes]:
+    return bytes(booking.signed.signature), bytes(booking.signed.order.wallet)
 
 
 def recover(db: sqlite3.Connection, now: float) -> Recovered:

@@ -112,6 +112,10 @@ class Ledger:
         """The rent-exempt minimum, which a report needs to tell what a fuse can spend."""
         self._writer.offer(lambda db: entries.set_fact(db, entries.RENT, str(lamports)))
 
+    def offer(self, work: Work[None]) -> bool:
+        """Have `work` done without waiting for it. False if thousands of writes are waiting."""
+        return self._writer.offer(work)
+
     async def transact(self, work: Work[T]) -> T:
         """Run `work` on the writer's connection, all of it or none, after all earlier calls."""
         try:

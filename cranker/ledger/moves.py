@@ -15,9 +15,9 @@ _PAID_FAILURES = frozenset({Outcome.LOST, Outcome.EARLY, Outcome.DUPLICATE, Outc
 
 
 def moves(booking: Booking) -> Counter[Pubkey]:
-    """The change in the wallet and in each fuse. Together they make the booking's profit."""
+    """The change in the wallet and in each fuse: in all, the profit less any withdrawal."""
     order = booking.signed.order
-    changes = Counter({order.payer: booking.profit_lamports})
+    changes = Counter({order.payer: booking.profit_lamports - booking.withdrawn_lamports})
     if booking.outcome is Outcome.WON:
         for receiver, lamports in order.transfers:
             changes[order.payer] -= lamports
@@ -37,9 +37,11 @@ def as_quoted(landing: Landing, now: float) -> Booking:
 
 
 def as_landed(booking: Booking, landed: LandedTransaction, accounts: Collection[Pubkey]) -> Booking:
-    """A booking as the chain has it. Its profit is exactly the change in these accounts."""
+    """A booking as the chain has it. Its moves add up to the change in these accounts."""
     order = booking.signed.order
     change = sum(landed.balance_changes.get(account, 0) for account in accounts)
+    if order.payout and not landed.failure:
+        change += order.payout.lamports
     tip = 0 if landed.failure else order.tip_lamports
     reward = max(0, change + landed.fee_lamports + tip)
     if landed.failure is None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from cranker.ledger import backoffs, entries, losses
 from cranker.ledger.losses import HOUR_S
-from cranker.ledger.rows import marks
+from cranker.ledger.rows import fit, marks
 
 DAY_S = 24 * HOUR_S
 STEP_ROWS = 100  # a journal entry may have to wait behind one step
+_CALL_MINUTES_KEPT_S = 2 * DAY_S
 LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots are skipped
 
 # A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing;
@@ -46,6 +47,8 @@ def step(db: sqlite3.Connection, retention: Retention, now: float) -> bool:
         _roll_bookings(db, retention.bookings, now),
         _roll_hours(db, now - retention.run_days * DAY_S),
         _roll_transfers(db, retention.transfers, now),
+        _roll_calls(db, 60, HOUR_S, now - _CALL_MINUTES_KEPT_S),
+        _roll_calls(db, HOUR_S, DAY_S, now - retention.run_days * DAY_S),
     )
     return STEP_ROWS in rolled
 
@@ -72,8 +75,8 @@ def _roll_bookings(db: sqlite3.Connection, keep: int, now: float) -> int:
         return 0
     ids = [row["id"] for row in due]
     db.execute(
-        f"""INSERT INTO hours (hour, run, opened_slot, {SUMS})
-        SELECT CAST(booked_at / {HOUR_S} AS INTEGER), run, opened_slot, {BOOKING_AS_SUMS}
+        f"""INSERT INTO hours (hour, run, opened_slot, opener, {SUMS})
+        SELECT CAST(booked_at / {HOUR_S} AS INTEGER), run, opened_slot, opener, {BOOKING_AS_SUMS}
         FROM bookings WHERE id IN ({marks(ids)})
         ON CONFLICT ({_HOUR_KEY}) DO UPDATE SET {_WIDEN}, {_ADD}""",
         ids,
@@ -110,3 +113,25 @@ def _roll_transfers(db: sqlite3.Connection, keep: int, now: float) -> int:
         bounds,
     )
     return db.execute(f"DELETE FROM transfers WHERE id IN (SELECT id {oldest})", bounds).rowcount
+
+
+def add_calls(
+    db: sqlite3.Connection, at: int, seconds: int, method: str, calls: int, cost_lamports: int
+) -> None:
+    """Add to the minute, hour or day that holds `at`."""
+    db.execute(
+        """INSERT INTO calls VALUES (?, ?, ?, ?, ?) ON CONFLICT (seconds, start, method)
+        DO UPDATE SET calls = calls + excluded.calls, cost = exact_add(cost, excluded.cost)""",
+        (seconds, at - at % seconds, method, calls, fit(cost_lamports)),
+    )
+
+
+def _roll_calls(db: sqlite3.Connection, seconds: int, into_seconds: int, before: float) -> int:
+    due = db.execute(
+        f"SELECT * FROM calls WHERE seconds = ? AND start < ? LIMIT {STEP_ROWS}",
+        (seconds, before - before % into_seconds),
+    ).fetchall()
+    for row in due:
+        add_calls(db, row["start"], into_seconds, row["method"], row["calls"], int(row["cost"]))
+        db.execute("DELETE FROM calls WHERE (seconds, start, method) = (?, ?, ?)", row[:3])
+    return len(due)

@@ -7,11 +7,11 @@ from typing import Any
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
+from cranker.model.records import Booking, Order, Outcome, Payout, Route, RunKey, Signed
 
 SIGNED_COLUMNS = """signature, nonce, run, opened_slot, model, opener, wallet, first_turn,
     turn_count, price_microlamports, quoted_fee, offered_tip, expected_reward, route, sponsored,
-    blockhash_slot, last_valid_height, signed_at, fuse, transfers"""
+    blockhash_slot, last_valid_height, signed_at, fuse, transfers, payout"""
 RESULT_COLUMNS = "outcome, slot, fee, tip, reward, booked_at"
 BOOKING_COLUMNS = f"{SIGNED_COLUMNS}, {RESULT_COLUMNS}"
 
@@ -81,6 +81,7 @@ def signed_row(signed: Signed) -> tuple[object, ...]:
         signed.signed_at,
         None if order.fuse is None else bytes(order.fuse),
         pack(order.transfers),
+        pack([order.payout]) if order.payout else None,
     )
 
 
@@ -112,6 +113,7 @@ def read_signed(row: sqlite3.Row) -> Signed:
         sponsored=bool(row["sponsored"]),
         fuse=None if row["fuse"] is None else Pubkey(row["fuse"]),
         transfers=unpack(row["transfers"]),
+        payout=Payout(*unpack(row["payout"])[0]) if row["payout"] else None,
     )
     return Signed(
         order=order,

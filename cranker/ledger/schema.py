@@ -43,7 +43,7 @@ _FORMAT_1 = (
     PRIMARY KEY (sponsored, second)) WITHOUT ROWID""",
 )
 
-# `transfers` and `fuses` hold `rows.pack`ed amounts. An anchor from format 1 has no `fuses`.
+# `transfers`, `payout` and `fuses` hold `rows.pack`ed amounts. Format 1's anchors have no `fuses`.
 _FORMAT_2 = (
     "ALTER TABLE journal ADD COLUMN fuse BLOB",
     "ALTER TABLE journal ADD COLUMN transfers BLOB",
@@ -64,6 +64,12 @@ _FORMAT_2 = (
     PRIMARY KEY (day, model, wallet, sponsored, settle, outcome, route)) WITHOUT ROWID""",
     "INSERT INTO days SELECT *, '' FROM old_days",
     "DROP TABLE old_days",
+    "ALTER TABLE hours ADD COLUMN opener BLOB",
+    "ALTER TABLE transfers ADD COLUMN payee BLOB",
+    "ALTER TABLE journal ADD COLUMN payout BLOB",
+    "ALTER TABLE bookings ADD COLUMN payout BLOB",
+    """CREATE TABLE calls (seconds INTEGER, start INTEGER, method TEXT, calls INTEGER, cost,
+    PRIMARY KEY (seconds, start, method)) WITHOUT ROWID""",
 )
 
 # Step n leads from format n to n + 1. A released step never changes: add another.

@@ -78,12 +78,13 @@ class Writer:
             self.unwritten += 1
             self._changed.notify()
 
-    def offer(self, work: Work[None]) -> None:
-        """Like `post`, for work that can be spared: it is dropped if the queue is half full."""
+    def offer(self, work: Work[None]) -> bool:
+        """Like `post`, for work that can be spared: it is declined if the queue is half full."""
         with self._changed:
-            if len(self._jobs) < MAX_WAITING // 2:
+            if taken := len(self._jobs) < MAX_WAITING // 2:
                 self._jobs.append(_Job(work, None))
                 self._changed.notify()
+            return taken
 
     def close(self) -> None:
         with self._changed:

@@ -15,8 +15,15 @@ class RunKey(NamedTuple):
     opened_slot: int
 
 
-# Stands for the run, and its address for the model and opener, where fuses are funded or swept.
+# Stands for the run, and its address for the model and opener, where money is only moved.
 NO_RUN = RunKey(Pubkey.default(), 0)
+
+
+class Payout(NamedTuple):
+    """Money that a wallet sends out of the books."""
+
+    payee: Pubkey
+    lamports: int
 
 
 class Outcome(StrEnum):
@@ -85,6 +92,7 @@ class Order:
     # What the payer sends to the wallet and its fuses at the end, if all before it succeeds.
     # A sweep's amounts are negative: they leave those fuses.
     transfers: tuple[tuple[Pubkey, int], ...] = ()
+    payout: Payout | None = None
 
     @property
     def payer(self) -> Pubkey:
@@ -133,11 +141,19 @@ class Booking:
         return self.reward_lamports - self.fee_lamports - self.tip_lamports
 
     @property
+    def withdrawn_lamports(self) -> int:
+        payout = self.signed.order.payout
+        return payout.lamports if payout and self.outcome is Outcome.WON else 0
+
+    @property
     def counted_lamports(self) -> int:
         """Profit as the loss limits count it: what no node can vouch for is lost.
 
         A fuse may have signed hundreds that never ran, so there its audited balance decides.
+        Taking money out is no loss, and nor is its fee.
         """
+        if self.signed.order.payout:
+            return 0
         if self.outcome is Outcome.UNKNOWN and self.signed.order.fuse is None:
             return -self.signed.order.cost_lamports
         return self.profit_lamports

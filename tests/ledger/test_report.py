@@ -6,7 +6,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from cranker.cli.report import parse_since, report
+from cranker.cli.book_options import parse_moment
+from cranker.cli.report import report
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.reports import read_report
@@ -17,6 +18,7 @@ from tests.ledger.samples import (
     HOUR,
     MODEL,
     NOON,
+    OPENER,
     OTHER_MODEL,
     OTHER_WALLET,
     RUN,
@@ -77,6 +79,9 @@ def test_json_keeps_settles_unknown_unsettled_and_sponsored_apart(books):
     ("by", "profits"),
     [
         ("day", {"2025-12-31": 29_000, "2026-01-01": -10_000}),
+        ("hour", {"2025-12-31T12:00Z": 29_000, "2026-01-01T12:00Z": -10_000}),
+        ("month", {"2025-12": 29_000, "2026-01": -10_000}),
+        ("opener", {str(OPENER): 19_000}),
         ("run", {f"{RUN.address}@50": 19_000}),
         ("model", {str(MODEL): 24_000, str(OTHER_MODEL): -5_000}),
         ("wallet", {str(WALLET): 24_000, str(OTHER_WALLET): -5_000}),
@@ -89,7 +94,7 @@ def test_each_grouping_in_each_format(books, by, profits):
     for rows in (document["groups"], csv.DictReader(run(*options, "--csv").stdout.splitlines())):
         assert {row[by]: int(row["profit_lamports"]) for row in rows} == profits
     table = [line.split() for line in run(*options).stdout.splitlines()[1:]]
-    shown = {cells[0]: int(cells[-1].replace(".", "")) for cells in table}
+    shown = {cells[0]: int(cells[6].replace(".", "")) for cells in table}
     assert shown == profits | {"Total": 19_000}
 
 
@@ -114,6 +119,51 @@ def test_since_says_when_it_is_approximate(books, since, profit, approximate):
 
 
 @pytest.mark.parametrize(
+    ("until", "profit", "approximate"),
+    [
+        ("2025-12-31T12:00", 0, False),
+        ("2025-12-31T12:05", 29_000, True),
+        ("2026-01", 29_000, False),
+        ("2999-01-01", 19_000, False),
+    ],
+)
+def test_until_stops_just_before_its_time(books, until, profit, approximate):
+    result = run("--state-dir", books, "--until", until, "--json")
+    document = json.loads(result.stdout)
+    assert (document["profit_lamports"], document["approximate"]) == (profit, approximate)
+    assert ("Approximate: --until" in result.stderr) == approximate
+
+
+async def test_one_run_is_reported_with_a_warning_for_days_that_no_longer_tell(tmp_path):
+    async with open_ledger(tmp_path) as ledger:
+        await enter(
+            ledger,
+            booked(1, at=NOON - 20 * DAY),
+            booked(2, at=NOON - DAY),
+            booked(3, Outcome.LOST, run=RUN._replace(opened_slot=70)),
+            booked(4, run=RUN._replace(address=MODEL)),
+        )
+        await anchor(ledger, 200)
+        await roll_up(ledger, Retention(bookings=0))
+
+    def of(*options):
+        return json.loads(run("--state-dir", tmp_path, "--json", *options).stdout)
+
+    recent = of("--run", RUN.address, "--since", "2025-12-25")
+    assert (recent["profit_lamports"], recent["approximate"]) == (10_000, False)
+    assert "profit_after_calls_lamports" not in recent
+    ever = of("--run", f"{RUN.address}@50")
+    assert (ever["profit_lamports"], ever["approximate"]) == (15_000, True)
+    assert "no transaction of that run" in run("--state-dir", tmp_path, "--run", WALLET).stderr
+    hours = [group["hour"] for group in of("--by", "hour")["groups"]]
+    assert hours == ["2025-12-12", "2025-12-31T12:00Z", "2026-01-01T12:00Z"]
+    assert {group["opener"] for group in of("--by", "opener")["groups"]} == {
+        str(OPENER),
+        "older runs",
+    }
+
+
+@pytest.mark.parametrize(
     ("text", "age_s"),
     [
         ("24h", DAY),
@@ -129,7 +179,7 @@ def test_since_says_when_it_is_approximate(books, since, profit, approximate):
     ],
 )
 def test_since_is_read_in_utc(text, age_s):
-    assert parse_since(text, NOON) == NOON - age_s
+    assert parse_moment(text, NOON) == NOON - age_s
 
 
 def test_no_ledger_gives_zeros_says_where_it_looked_and_creates_nothing(tmp_path):
@@ -149,6 +199,10 @@ def test_no_ledger_gives_zeros_says_where_it_looked_and_creates_nothing(tmp_path
         (["--since", "-1d"], "cannot read"),
         (["--since", ""], "cannot read"),
         (["--since", "9999-01-01"], "in the future"),
+        (["--until", "soon"], "--until cannot read"),
+        (["--since", "1h", "--until", "2h"], "is not after --since"),
+        (["--run", "8bSY"], "whole address"),
+        (["--run", f"{RUN.address}@x"], "whole address"),
         (["--by", "week"], "week"),
         (["--state-dir", __file__], "is a file"),
     ],

@@ -1,0 +1,99 @@
+"""Options of the commands that read the books: a period, and the state folder."""
+
+import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from cranker.cli.exits import BAD_SETTING, fail
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+
+Since = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="A date, an ISO time (UTC unless it has an offset), or an age like 24h or 7d.",
+        show_default="all time",
+    ),
+]
+Until = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="Stop just before this. A date means its start, so 2027-01-01 ends with December.",
+        show_default="now",
+    ),
+]
+StateDir = Annotated[
+    Path | None,
+    typer.Option(help="The folder that holds the ledger.", show_default="CRANKER_STATE_DIR"),
+]
+
+
+class Period(NamedTuple):
+    since: float | None
+    until: float | None
+
+    def __str__(self) -> str:
+        if self.since is None:
+            return "All time" if self.until is None else f"Before {iso(self.until)}"
+        if self.until is None:
+            return f"Since {iso(self.since)}"
+        return f"{iso(self.since)} to {iso(self.until)}"
+
+
+def period_or_exit(since: str | None, until: str | None) -> Period:
+    now = time.time()
+
+    def moment(option: str, text: str | None) -> float | None:
+        try:
+            return None if text is None else parse_moment(text, now)
+        except ValueError as error:
+            fail(f"{option} {error}", BAD_SETTING)
+
+    start, end = moment("--since", since), moment("--until", until)
+    if start is not None and start > now:
+        fail(f"--since {since} is in the future; it is now {iso(now)}", BAD_SETTING)
+    if start is not None and end is not None and end <= start:
+        fail(f"--until ({iso(end)}) is not after --since ({iso(start)})", BAD_SETTING)
+    return Period(start, end)
+
+
+def parse_moment(text: str, now: float) -> float:
+    """Unix seconds, from an age or an ISO month, date or time."""
+    text = text.strip()
+    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.replace("H", "h")):
+        return max(0.0, now - float(age[1]) * _UNIT_S[age[2]])
+    is_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
+    try:
+        moment = datetime.fromisoformat(f"{text}-01" if is_month else text.upper())
+        unix_s = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except ValueError:
+        raise ValueError(
+            f"cannot read {text[:40]!r}; give a date (2026-12-01), "
+            "a time (2026-12-01T09:30) or an age (90m, 24h, 7d)"
+        ) from None
+    return min(max(0.0, unix_s), _LAST_MOMENT)
+
+
+def state_dir_or_exit(given: Path | None) -> Path:
+    from cranker.settings import SettingsError, load_state_dir
+
+    try:
+        folder = given.expanduser() if given else load_state_dir()
+    except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
+        fail(str(error), BAD_SETTING)
+    with suppress(OSError):  # reading the ledger says what is in the way
+        if folder.is_file():
+            fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
+    return folder
+
+
+def iso(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

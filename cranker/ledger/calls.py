@@ -1,0 +1,45 @@
+"""RPC calls in the books: counted by method, at the price that was set when each was made."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from cranker.ledger.ledger import Ledger
+from cranker.ledger.rollup import add_calls
+
+_WRITE_INTERVAL_S = 10.0  # the most that a crash can leave uncounted
+_MINUTE_S = 60
+
+
+class CallMeter:
+    def __init__(self, ledger: Ledger, price_lamports: Callable[[], int]) -> None:
+        self._ledger, self._price_lamports = ledger, price_lamports
+        self._calls: Counter[tuple[int, str]] = Counter()  # by the minute's start, and method
+        self._costs: Counter[tuple[int, str]] = Counter()
+
+    def count(self, method: str) -> int:
+        """Returns what the call costs, in lamports."""
+        key = int(self._ledger.clock() // _MINUTE_S) * _MINUTE_S, method
+        lamports = self._price_lamports()
+        self._calls[key] += 1
+        self._costs[key] += lamports
+        return lamports
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_WRITE_INTERVAL_S)
+            self.write()
+
+    def write(self) -> None:
+        """What the ledger has no room for now is kept for the next write."""
+        if self._calls and self._ledger.offer(partial(_add, self._calls, self._costs)):
+            self._calls, self._costs = Counter(), Counter()
+
+
+def _add(
+    calls: Counter[tuple[int, str]], costs: Counter[tuple[int, str]], db: sqlite3.Connection
+) -> None:
+    for (start, method), count in calls.items():
+        add_calls(db, start, _MINUTE_S, method, count, costs[start, method])
