@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from cranker.chain.fuses import fuse_keys
 from cranker.curta import RunState
 from cranker.ledger.reports import read_report
+from cranker.localnet.handle import SOL
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import PROMPT, turns_for
 from tests.support.daemon import TOTALS, Daemon
@@ -67,6 +69,16 @@ class Scene:
 
     def ledger(self, daemon=None):
         return read_report((daemon or self.daemon).variables["state_dir"])
+
+    async def held(self):
+        """By the wallet and its fuses."""
+        return sum([await self.net.balance(key) for key in (self.wallet, *fuse_keys(self.wallet))])
+
+    async def accounts_for_every_lamport(self, start=10 * SOL):
+        total = self.ledger().total
+        transferred = total.deposits_lamports - total.withdrawals_lamports
+        found = total.profit_lamports + transferred + total.unexplained_lamports
+        assert found == await self.held() - start
 
     async def calls(self, method=None, endpoint=None):
         stats = await self.net.stats(since_slot=2**62)

@@ -9,6 +9,7 @@ from solders.transaction import Transaction
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.ledger.database import locked
+from cranker.localnet.handle import SOL
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.localnet(blockhash_life_blocks=25)
@@ -122,3 +123,18 @@ async def test_a_wallet_that_cannot_pay_is_told_how_much_it_lacks(scene, net):
     await net.fund(empty, int(err.split("send it ")[1].split()[0].replace(",", "")))
     assert (await scene.daemon.command(*SWEEP))[0] == 0
     assert await in_fuses(net, empty) == 0
+
+
+async def test_a_daemon_takes_over_from_a_sweep_that_was_killed(scene, net):
+    await fill(net, scene.wallet, 3)
+    await net.set_faults(drop_sends=1)
+    daemon = scene.prepare()
+    await daemon.start(*SWEEP)
+    await scene.at_least(1, lambda: scene.calls("sendTransaction"))
+    await daemon.kill()
+
+    await net.clear_faults()
+    await daemon.start()
+    await scene.completes(await net.open_run())
+    await scene.close_books()
+    await scene.accounts_for_every_lamport(10 * SOL + 3 * HELD)

@@ -1,0 +1,152 @@
+"""One set of books for a wallet and its fuses, through kills, gifts, sharing and an upgrade."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cranker.chain.fuses import fuse_keys
+from cranker.ledger import database
+from cranker.ledger.rows import read_signed
+from cranker.model.records import NO_RUN
+from tests.daemon.scene import SINGLE, worst_fall
+from tests.ledger.test_formats import FORMAT_1, contents
+from tests.support.daemon import TOTALS
+
+pytestmark = pytest.mark.localnet(blockhash_life_blocks=40)
+
+
+def ledger_path(scene):
+    return database.ledger_path(scene.daemon.variables["state_dir"])
+
+
+def journalled(scene):
+    def orders(db):
+        return [read_signed(row).order for row in db.execute("SELECT * FROM journal")]
+
+    return database.read(ledger_path(scene), orders) if ledger_path(scene).exists() else []
+
+
+def is_funding(order):
+    return order.run == NO_RUN
+
+
+def is_refill(order):
+    return order.fuse and any(receiver != order.wallet for receiver, _ in order.transfers)
+
+
+async def end_and_sweep(scene, run):
+    await scene.net.cancel_run(run)
+    await scene.close_books()
+    code, _, err = await scene.daemon.command("wallet", "sweep")
+    assert code == 0, err
+    assert await scene.held() == await scene.net.balance(scene.wallet)
+    assert await scene.daemon.totals() == (await scene.books()).totals()
+    await scene.accounts_for_every_lamport()
+
+
+@pytest.mark.parametrize("lands", [True, False])
+async def test_a_kill_during_funding(scene, net, lands):
+    await net.set_faults(drop_sends=0 if lands else 1, hidden_statuses=1, no_history=True)
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.at_least(1, lambda: scene.calls("sendTransaction"))
+    await daemon.kill()
+    assert any(map(is_funding, journalled(scene)))
+
+    await net.clear_faults()
+    await daemon.start()
+    await scene.wins(20)
+    await end_and_sweep(scene, run)
+
+
+async def test_kills_during_refills(scene, net):
+    await net.set_faults(drop_sends=0.3)
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    kills_during_refills = 0
+    while kills_during_refills < 2:
+        await scene.wins(1)
+        await daemon.until(lambda: any(map(is_refill, journalled(scene))))
+        await daemon.kill()
+        kills_during_refills += any(map(is_refill, journalled(scene)))
+        await daemon.start()
+    await scene.wins(10)
+    assert "wallet_signs" not in daemon.output
+    await net.clear_faults()
+    await end_and_sweep(scene, run)
+
+
+async def test_gifts_to_fuses_are_deposits_and_hide_no_unpaid_turn(scene, net):
+    gift, limit = 5_000_000, 150_000
+    run = await scene.open_endless()
+    daemon = await scene.start(max_loss=limit)
+    await scene.wins(10)
+    await asyncio.gather(*(net.fund(fuse, gift) for fuse in fuse_keys(scene.wallet)))
+    await daemon.until(lambda: scene.ledger().total.deposits_lamports == 16 * gift)
+    await scene.wins(20)
+
+    await net.set_faults(withhold_rewards=True)
+    await scene.halts("unpaid")
+    await net.cancel_run(run)
+    await scene.close_books(corrected=True)
+    await scene.accounts_for_every_lamport()
+    assert worst_fall((await scene.books()).entries) <= limit
+
+
+async def test_two_daemons_on_one_key_stop_using_fuses_and_go_on_earning(scene, net):
+    runs = await asyncio.gather(*(net.open_run(SINGLE, max_tokens=500) for _ in range(2)))
+    daemons = [await scene.start(), await scene.start()]
+
+    def gave_up():
+        return [d for d in daemons if "another process" in str(d.events("wallet_signs"))]
+
+    await scene.daemon.until(gave_up)
+    await scene.wins(20)
+    await asyncio.gather(*map(net.cancel_run, runs))
+    await asyncio.gather(*map(scene.quiet, daemons))
+    assert [await daemon.stop() for daemon in daemons] == [0, 0]
+    first, second = [await daemon.totals() for daemon in daemons]
+    assert {key: first[key] + second[key] for key in TOTALS} == (await scene.books()).totals()
+
+
+@pytest.mark.parametrize("fuses", ["on", "off"])
+async def test_a_limit_of_150_000_lets_it_earn_and_holds_through_losses_and_kills(
+    scene, net, fuses
+):
+    limit = 150_000
+    run = await scene.open_endless()
+    daemon = await scene.start(max_loss=limit, fuses=fuses)
+    await scene.wins(60)
+    signers = {entry.signer for entry in (await scene.books()).entries if entry.turns_won}
+    assert (scene.wallet.pubkey() in signers) == (fuses == "off")
+
+    await net.set_faults(withhold_rewards=True, no_history=True, drop_sends=0.2)
+    for _ in range(3):
+        await daemon.until(lambda: daemon.metric("cranker_halted"))
+        await scene.restart()
+    await net.cancel_run(run)
+    await scene.quiet()
+    assert 0 < worst_fall((await scene.books()).entries) <= limit
+
+
+async def test_it_earns_from_a_state_folder_in_format_1(scene, net):
+    daemon, path = scene.prepare(), ledger_path(scene)
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript(FORMAT_1.read_text())
+        db.execute("DELETE FROM facts WHERE name IN ('cluster', 'program')")
+        anchor = bytes(scene.wallet.pubkey()), await net.slot(), await net.balance(scene.wallet)
+        db.execute("INSERT INTO anchors VALUES (?, ?, ?, 0)", anchor)
+    stored, before = contents(path), await daemon.report()
+
+    await daemon.start()
+    await scene.completes(await net.open_run(SINGLE, max_tokens=4))
+    await scene.quiet()
+    assert await daemon.stop() == 0
+    after, books = await daemon.report(), await scene.books()
+    assert {key: after[key] - before[key] for key in TOTALS} == books.totals()
+    assert after["unexplained_lamports"] == before["unexplained_lamports"]
+    assert books.profit_lamports > 0 and books.funding_lamports > 0
+    assert contents(path.with_name("ledger.format-1.sqlite3")) == stored
