@@ -22,7 +22,7 @@ _RESOLVING_S = 3.0  # what has not landed by then is held until it expires
 
 def credits(order: Order) -> list[tuple[Pubkey, int]]:
     """What an order adds to fuses if it succeeds: refills, and what its own fuse keeps."""
-    added = [(to, lamports) for to, lamports in order.transfers if to != order.wallet]
+    added = [(to, n) for to, n in order.transfers if to != order.wallet and n > 0]
     return [*added, (order.payer, order.kept_lamports)] if order.kept_lamports > 0 else added
 
 

@@ -11,14 +11,16 @@ from cranker.curta import settle_instruction, turn_instruction
 from cranker.model.actions import Draft
 from cranker.model.records import NO_RUN, Shape
 
+_SPARE_BYTES = 16 * 1024
+
 
 def order_message(
     program_id: Pubkey, draft: Draft, blockhash: Hash, tip_account: Pubkey | None
 ) -> Message:
     order, shape = draft.order, draft.shape
-    instructions = budget_instructions(
-        shape.compute_limit, shape.loaded_bytes, order.price_microlamports
-    )
+    # Funding has no nonce, and the same bytes would run only once. Its limit is far above its use.
+    loaded_bytes = shape.loaded_bytes - (order.nonce % _SPARE_BYTES if order.run == NO_RUN else 0)
+    instructions = budget_instructions(shape.compute_limit, loaded_bytes, order.price_microlamports)
     if not order.turn_count and order.run != NO_RUN:
         instructions.append(
             settle_instruction(

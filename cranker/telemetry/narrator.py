@@ -136,7 +136,7 @@ class Narrator:
         settled = booking.outcome is Outcome.WON and not order.turn_count and order.run != NO_RUN
         if settled and self._may_say("settled"):
             log.info("run_settled", run=str(order.run.address), signature=signature)
-        if booking.outcome is Outcome.UNKNOWN and self._may_say("unknown"):
+        if booking.outcome is Outcome.UNKNOWN and not order.fuse and self._may_say("unknown"):
             log.warning(
                 "outcome_unknown",
                 signature=signature,
