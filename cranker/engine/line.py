@@ -56,7 +56,7 @@ class Line:
         self.stalled_reads = 0
         self.keeping_lamports = 0  # that those in flight will add to the fuse
         self.opens_slot = 0  # before this it goes to the next leader alone, and cannot land
-        self.chasing = False  # it began behind a rival's pipeline, and has yet to win
+        self.won = False
         self.blamed = False  # its break has been learnt from
         if fuse:
             fuse.in_use = True
@@ -111,11 +111,10 @@ class Line:
 
     def broken(self, head_turn: int, float_lamports: int | None) -> bool:
         """Whether a rival took part of the first pack, or the fuse cannot pay for it."""
-        if not self.flights:
-            return False
-        first = self.flights[0].order
-        blown = float_lamports is not None and float_lamports < first.fee_lamports
-        return blown or first.first_turn < head_turn
+        first = self.flights[0].order if self.flights else None
+        fee = first.fee_lamports if first else self.ladder.terms.fee_lamports
+        blown = float_lamports is not None and float_lamports < fee
+        return blown or (first is not None and first.first_turn < head_turn)
 
     def waiting(self, sent_before: float, count: int = 1) -> bool:
         """Whether this many transactions have had the time to land, and have not."""

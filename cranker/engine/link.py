@@ -88,7 +88,7 @@ class Link:
 
     def floor_sampled(self, sample: FloorSampled) -> None:
         if self.floor.sampled(sample):
-            self.routes.repriced()
+            self.routes.reconsider()
 
     def won(self, flight: Flight) -> None:
         self._copies[flight.queued].won(*self._costs_lamports(flight.order))
@@ -98,7 +98,10 @@ class Link:
         before = self.copies(queued=flight.queued)
         self._copies[flight.queued].gap(*self._costs_lamports(flight.order))
         if not flight.queued:
+            was_rough = self.pace.rough
             self.pace.exposed_gap(widen=self.copies(queued=False) <= before)
+            if self.pace.rough and not was_rough:
+                self.routes.reconsider()
         # A link that loses one kind loses the other too, which need not be paid for twice.
         other = self._copies[not flight.queued]
         other.count = max(other.count, min(_SHARED_COPIES, self._copies[flight.queued].count))

@@ -118,7 +118,7 @@ class Orders:
         fuses = self._fuses
         target = line.ladder.float_lamports(run.failures)
         # Behind a backlog no turn is stale, so only the spare fuses need to be ready for a race.
-        racing = run.rivals.contested(run.slot) or line.chasing
+        racing = run.rivals.contested(run.slot) or not line.won
         own = target if racing else line.ladder.float_lamports(1)
         kept = own - fuses.float_lamports(line.fuse) - line.keeping_lamports
         short = fuses.short(line.wallet, target - line.ladder.slack_lamports, run.slot)

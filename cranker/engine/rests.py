@@ -51,7 +51,7 @@ class Backoffs:
     def room_lamports(self, key: Key, fee_lamports: int, racing_fees: int = 0) -> int:
         """`racing_fees` is what overtaking a rival may cost before the first win."""
         stake_fees = _OPENER_STAKE_FEES if key[1] is None else _RUN_STAKE_FEES
-        return (stake_fees + racing_fees) * fee_lamports + self[key].net_lamports
+        return max(stake_fees, racing_fees) * fee_lamports + self[key].net_lamports
 
     def won(self, key: Key, profit_lamports: int, fee_lamports: int) -> None:
         old = self[key]

@@ -10,11 +10,10 @@ _RECENT_SLOTS = 4
 _FIRST_HOLD_SLOTS = 60  # without a rival's win, after which it is taken to have gone
 _SPARE_FAILURES = 2
 _RACE_SLOTS = 1.7  # of a pipeline's turns, that are stale before ours are ahead of it
-_CHASES = 2  # that may fail before a run is backed off
+_SOONER_S = 0.7
 _SAMPLE_WAIT_S = 3.0
 # Its price may have been sampled at the foot of a ladder like our own.
 _MARGIN_MICROLAMPORTS = 450
-_FIRST_LEAD_SLOTS, _MAX_LEAD_SLOTS = 0.3, 2.0
 
 
 class Rivals:
@@ -22,7 +21,6 @@ class Rivals:
         self.last_slot = -(2**32)  # when one last took a turn
         self.outbidding = False  # we are paying more than the rival
         self.answered = False  # and it has gone higher still
-        self.lead_slots = _FIRST_LEAD_SLOTS  # how far past the head a rival is when our send lands
         self._taken: dict[int, dict[int, float]] = {}  # by slot: turns, and the weight of each
         self._price_microlamports: int | None = None
         self._hold_slots = _FIRST_HOLD_SLOTS
@@ -68,20 +66,6 @@ class Rivals:
         slots = _RACE_SLOTS if self.turns_per_slot >= _PIPELINING_TURNS else 1
         return ceil(self.turns_per_slot * slots) + _SPARE_FAILURES
 
-    def racing_fees(self, slot: int) -> int:
-        """What overtaking a pipeline may cost before the first win."""
-        return _CHASES * self.failures(slot) * self.pipelining(slot)
-
-    def lead_turns(self, slot: int) -> int:
-        """Where to start, past the head. Too near costs a fee a turn, and too far all the line."""
-        racing = self.pipelining(slot) and self.last_slot == slot
-        return int(self.turns_per_slot * self.lead_slots) if racing else 0
-
-    def chased(self, *, overshot: bool) -> None:
-        """A line that was to get ahead of a rival started too far on, or never caught it."""
-        step = -self.lead_slots / 2 if overshot else _FIRST_LEAD_SLOTS
-        self.lead_slots = min(_MAX_LEAD_SLOTS, self.lead_slots + step)
-
     @property
     def above_microlamports(self) -> int:
         """The price that outranks the winners."""
@@ -99,7 +83,8 @@ class Rivals:
     def sampled(self, winners: Sequence[Winner]) -> None:
         if not winners:
             if self._price_microlamports is None:
-                self._sampled_slot = -(2**32)
+                # Their turns are not confirmed yet, and soon will be.
+                self._sampled_slot, self._asked_at = -(2**32), self._asked_at - _SOONER_S
             return
         price = max(winner.price_microlamports for winner in winners)
         if self.outbidding:

@@ -87,8 +87,8 @@ class Routes:
         if refusal.route is Route.BUNDLE is self._chosen and not refusal.throttled:
             self._switch(Route.DIRECT, 0.0)
 
-    def repriced(self) -> None:
-        """What was scored at too low a price says nothing of the route."""
+    def reconsider(self) -> None:
+        """The price or the way of starting has changed, so the scores so far say nothing."""
         self._trial = _Trial(self._slot)
         for record in self._records.values():
             record.known_until_slot = -1

@@ -47,6 +47,7 @@ class Run:
         self.claimed = False  # it has its wallet, or is next once another run's backlog has gone
         self.served_slot = 0  # when that last began
         self.share = 0  # of its wallet's depth
+        self.racing_fees = 0  # that overtaking a pipeline may cost before the first win
         self.failures = 1  # that its fuse may pay for
         self.line: Line | None = None
         self.verdict_slot = -1  # in this slot no line starts until the last one's failure is known
@@ -121,7 +122,7 @@ class Run:
         if self.line and self.line.fuse:
             abandoned = any(f.order.fuse == self.line.fuse.address for f in self._pending())
             self.line.fuse.release(self.slot, abandoned=abandoned)
-        if self.line and broken and (self.line.chasing or self.head.turns <= self.line.first_turn):
+        if self.line and broken and not self.line.won:
             self.verdict_slot = self.slot  # it won nothing, and the next may fare no better
         self.line = None
 

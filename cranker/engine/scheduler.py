@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from math import ceil, inf
+from math import inf
 
 from solders.pubkey import Pubkey
 
@@ -25,6 +25,7 @@ _SAMPLE_S, _DRY_RUN_SAMPLE_S = 1.0, 10.0
 _TURN_TAKING_SLOTS = 16  # about a ladder; then a run that pays as much gets the wallet
 _FRUITLESS_READS = 25  # in which only rivals win, after which a run gives up its place
 _COPY_SLOTS = 0.25  # between two copies of a queued turn
+_CHASES = 3  # of a pipeline, that may fail before a run is backed off
 _FLOATS_PER_LIMIT = 6  # the fuses that are funded at once must leave room in the limit
 
 
@@ -59,7 +60,7 @@ class Scheduler:
             if share and not run.claimed:
                 run.served_slot = run.slot
             run.claimed, run.share = share > 0, 0 if waits else share
-            run.failures = self._failures(run, now)
+            self._size_float(run, now)
 
     def step(self, now: float, *, everyone: bool) -> float:
         """Send what is due, best run first, and return when more will be.
@@ -166,15 +167,17 @@ class Scheduler:
             depth = max(depth, depth_for(run.rivals.turns_per_slot, link.pace.delay_slots))
         return min(depth, len(plan.turns)) if plan.end else depth
 
-    def _failures(self, run: Run, now: float) -> int:
-        """How many its fuse may pay for: what rivals call for, if the run and the limit allow."""
-        wanted = run.rivals.failures(run.slot)
-        if wanted == 1 or self._on_trial(run):
-            return 1
+    def _size_float(self, run: Run, now: float) -> None:
+        """Its fuse pays for the failures that rivals call for, if the run and the limit allow."""
+        run.failures, run.racing_fees = 1, 0
+        if (wanted := run.rivals.failures(run.slot)) == 1 or self._on_trial(run):
+            return
         fee = run.line.ladder.top_fee_lamports if run.line else self.fees.last(LARGEST) or 1
-        room = self.backoffs.room_lamports(run.key, fee, run.rivals.racing_fees(run.slot))
-        limit = self.risk.unlost_lamports(sponsored=run.sponsored, now=now) // _FLOATS_PER_LIMIT
-        return max(1, min(wanted, ceil(min(room, limit) / fee)))
+        limit = self.risk.unlost_lamports(sponsored=run.sponsored, now=now)
+        wanted = min(wanted, limit // (_FLOATS_PER_LIMIT * fee))
+        run.racing_fees = _CHASES * wanted * run.rivals.pipelining(run.slot)
+        room = self.backoffs.room_lamports(run.key, fee, run.racing_fees)
+        run.failures = max(1, min(wanted, room // fee))
 
     def _assign_wallets(self, runs: list[Run], wanted: dict[Run, int]) -> None:
         """The least loaded of those that can pay. A run keeps its wallet while it has turns out."""

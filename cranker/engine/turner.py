@@ -94,7 +94,7 @@ class Turner:
         return make_offer(run, turn, plan.footprint, self.policy, self.fees, self.link, now)
 
     def _extend(self, run: Run, now: float) -> Step:
-        line, rivals = run.line, run.rivals
+        line = run.line
         if line and not line.flights and (line.wallet != run.wallet or not run.share):
             run.end_line()
             line = None
@@ -105,7 +105,7 @@ class Turner:
             return Wait()
         if line and (until := self._not_before(run, line, len(line.flights), now)) > now:
             return Wait(until)
-        turn = line.next_turn if line else run.free_turn + rivals.lead_turns(run.slot)
+        turn = line.next_turn if line else run.free_turn
         if run.sizing_up_rivals(now):
             return Reason.PLANNING
         offer = self._offer(run, turn, now)
@@ -122,7 +122,7 @@ class Turner:
             return Wait()
         if line is None:
             return self._start(run, run.wallet, offer, turn, now)
-        if not self._next_rung(line, offer.ladder, gone=gone):
+        if not self._next_rung(line, offer.ladder, gone=gone and not self._stages(run)):
             if line.flights:
                 return Wait()
             run.end_line()
@@ -154,6 +154,9 @@ class Turner:
         routes, ladder = self.link.routes, offer.ladder
         if (until := routes.next_send_at(routes.current)) > now:
             return Wait(until)
+        slots_left = WINDOW_SLOTS - (run.slot + 1) % WINDOW_SLOTS
+        if self._stages(run) and slots_left < _STAGING_SLOTS:
+            return Wait()
         # A bundle that fails costs nothing, so it needs no fuse.
         bundled, fuse = routes.current is Route.BUNDLE, None
         if not bundled:
@@ -166,12 +169,15 @@ class Turner:
                 self.told.add((wallet, found))
                 self.actions.append(WalletSigns(wallet, found))
         line = run.line = Line(wallet, fuse, ladder, turn, bundled=bundled)
-        line.chasing = run.rivals.pipelining(run.slot)
-        slots_left = WINDOW_SLOTS - (run.slot + 1) % WINDOW_SLOTS
-        staging = routes.current is Route.DIRECT and self.link.pace.rough and run.share > 1
-        if staging and slots_left >= _STAGING_SLOTS and not run.rivals.contested(run.slot):
+        if self._stages(run):
             line.opens_slot = run.slot + 1 + slots_left
         return self._send(run, line, offer, now)
+
+    def _stages(self, run: Run) -> bool:
+        """Whether to build the backlog at the next leader, where no turn can overtake another."""
+        link = self.link
+        deep = run.share > link.per_slot and not run.rivals.contested(run.slot)
+        return deep and link.pace.rough and link.routes.current is Route.DIRECT
 
     def _next_rung(self, line: Line, ladder: Ladder, *, gone: bool) -> bool:
         """Set the line's next price. False if the line must first run out."""
@@ -193,14 +199,15 @@ class Turner:
 
     def _queues(self, run: Run, line: Line, position: int, now: float) -> bool:
         staged = run.slot + 1 < line.opens_slot
-        # A rival takes any room that we leave, which costs more than a rare gap.
-        since_s, surely = now - (run.read_at or now), not run.rivals.outbidding
+        # A rival with a backlog takes any room that we leave, which costs more than a rare gap.
+        surely = run.failures == 1 or run.rivals.turns_per_slot < self.link.pace.wallet.per_slot
+        since_s = now - (run.read_at or now)
         return staged or self.link.pace.queues(position, since_s, surely=surely)
 
     def _spacing_s(self, run: Run, line: Line, position: int, now: float) -> float:
         pace = self.link.pace
         spacing_s = pace.spacing_s(queued=self._queues(run, line, position, now))
-        if line.chasing and run.rivals.turns_per_slot:
+        if run.rivals.pipelining(run.slot):
             spacing_s = min(spacing_s, pace.slot_s / (_CHASE_SPEED * run.rivals.turns_per_slot))
         return spacing_s
 

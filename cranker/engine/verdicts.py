@@ -33,7 +33,7 @@ class Verdicts:
             return
         order = flight.order
         self._landed(run, line, flight, State.WON, slot)
-        line.chasing = False
+        line.won = True
         profit = order.reward_lamports - order.cost_lamports
         self.link.score(order, profit)
         if not line.bundled:
@@ -63,8 +63,11 @@ class Verdicts:
         if run.line is line and flight in line.flights:
             run.end_line(broken=True)
         run.verdict_slot = -1
-        if run.line is not line and not line.blamed:
-            self._blame(run, line, flight, outcome)
+        # In a full slot it is the leader that lets a small turn's room go to the wrong one.
+        full = line.passed >= _FULL_SHARE * self.link.pace.wallet.per_slot
+        if outcome is Outcome.EARLY and not (line.blamed or full):
+            line.blamed = True
+            self.link.gap(flight)
 
     def missing(self, run: Run, line: Line, flight: Flight, slot: int) -> None:
         if flight.landed_slot is not None and slot >= flight.landed_slot:
@@ -89,7 +92,7 @@ class Verdicts:
         # The link's faults are no reason to shun an opener's other runs.
         for key in run.backoff_keys[: 1 if by_link else 2]:
             self.backoffs.paid(key, fee)
-            if self.backoffs.room_lamports(key, fee, run.rivals.racing_fees(run.slot)) < fee:
+            if self.backoffs.room_lamports(key, fee, run.racing_fees) < fee:
                 self.backoffs.strike(key, flight.first_sent_at, now)
                 self.backoffs.write_off(key, fee)
 
@@ -122,12 +125,3 @@ class Verdicts:
         if not flight.beaten:
             flight.beaten = True
             run.rivals.took(flight.passed_slot or run.slot, {flight.order.first_turn: 1})
-
-    def _blame(self, run: Run, line: Line, flight: Flight, outcome: Outcome) -> None:
-        early = outcome is Outcome.EARLY
-        line.blamed = early or line.chasing
-        if line.chasing:
-            run.rivals.chased(overshot=early)
-        elif early and line.passed < _FULL_SHARE * self.link.pace.wallet.per_slot:
-            # In a full slot it is the leader that lets a small turn's room go to the wrong one.
-            self.link.gap(flight)

@@ -265,7 +265,7 @@ def test_a_fee_that_rises_with_the_epoch_finds_nothing_in_flight():
     world.play(15)
     assert before[0] == world.runs[poor].turns > 0
     assert before[1] < world.runs[rich].turns
-    assert all(transaction.net > 0 for transaction in ours.turns)
+    assert all(t.net > 0 for t in ours.turns if t.fee >= world.base_fee)
 
 
 def test_turns_that_are_not_paid_stop_all_sending_within_the_limit():

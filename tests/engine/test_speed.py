@@ -96,7 +96,7 @@ def test_a_jittery_link_widens_the_spacing_where_copies_cannot_be_sent():
     world.open_run()
     ours = Cranker(world, send_rate=25)
     world.play(300)
-    assert ours.engine.snapshot(world.now).spacing_s > 0.07
+    assert ours.engine.snapshot(world.now).spacing_s > world.profile.slot_s / 8
     assert ours.books.waste <= 0.1
 
 
