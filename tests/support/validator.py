@@ -94,7 +94,7 @@ class Validator:
 
     def __init__(self, models=("quick",), *, reward=REFERENCE_REWARD):
         self._reward = reward
-        self._accounts = config_accounts(reward)
+        self._accounts = config_accounts(reward) if reward else {}  # None: no Config yet
         for name in models:
             self._accounts |= standin_model(name).accounts()
 
