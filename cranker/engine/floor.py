@@ -157,5 +157,7 @@ class Floor:
             longer = min(_MAX_MEMORY_SLOTS, 2 * self._memory_slots)
             self._memory_slots = longer if returned else _FIRST_MEMORY_SLOTS
             self._forgot_slot = -1
+        if self.stalled_reads >= _STALLED_READS and rank <= self._most_rank:
+            self._windows.clear()  # lower needs have been tried, and were not enough
         self._windows[slot // WINDOW_SLOTS] = Window(self._offered_rank, rank)
         self._needed_slot = slot

@@ -21,6 +21,7 @@ class Rivals:
         self.last_slot = -(2**32)  # when one last took a turn
         self.outbidding = False  # we are paying more than the rival
         self.answered = False  # and it has gone higher still
+        self.overshot = False  # a line that began ahead of it came too early
         self._taken: dict[int, dict[int, float]] = {}  # by slot: turns, and the weight of each
         self._price_microlamports: int | None = None
         self._hold_slots = _FIRST_HOLD_SLOTS
@@ -65,6 +66,11 @@ class Rivals:
             return 1
         slots = _RACE_SLOTS if self.turns_per_slot >= _PIPELINING_TURNS else 1
         return ceil(self.turns_per_slot * slots) + _SPARE_FAILURES
+
+    def lead_turns(self, slot: int, per_slot: int) -> int:
+        """Where to start, past the head. A rival that fills every slot has this one's turns too."""
+        last, before = (len(self._taken.get(slot - age, ())) for age in (0, 1))
+        return last if last == before >= per_slot and not self.overshot else 0
 
     @property
     def above_microlamports(self) -> int:

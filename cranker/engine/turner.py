@@ -105,7 +105,8 @@ class Turner:
             return Wait()
         if line and (until := self._not_before(run, line, len(line.flights), now)) > now:
             return Wait(until)
-        turn = line.next_turn if line else run.free_turn
+        lead_turns = run.rivals.lead_turns(run.slot, self.link.pace.wallet.per_slot)
+        turn = line.next_turn if line else run.free_turn + lead_turns
         if run.sizing_up_rivals(now):
             return Reason.PLANNING
         offer = self._offer(run, turn, now)

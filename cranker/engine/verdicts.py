@@ -63,6 +63,9 @@ class Verdicts:
         if run.line is line and flight in line.flights:
             run.end_line(broken=True)
         run.verdict_slot = -1
+        run.rivals.overshot |= (
+            outcome is Outcome.EARLY and flight.order.first_turn == line.first_turn
+        )
         # In a full slot it is the leader that lets a small turn's room go to the wrong one.
         full = line.passed >= _FULL_SHARE * self.link.pace.wallet.per_slot
         if outcome is Outcome.EARLY and not (line.blamed or full):

@@ -114,8 +114,9 @@ def test_a_front_run_run_is_tried_ever_more_rarely_while_the_others_are_turned()
     ours = Cranker(world, max_loss_per_hour_lamports=150_000)
     world.play(400)
     tries = [transaction.slot for transaction in ours.turns if transaction.run == bait]
-    rests = [later - earlier for earlier, later in pairwise(tries[-4:])]
-    assert 5 < rests[0] < rests[1] < rests[2]
+    rests = [later - earlier for earlier, later in pairwise(tries) if later - earlier > 5]
+    assert rests[-3] < rests[-2] < rests[-1]
+    assert len(tries) <= 24
     assert ours.books.worst_fall() <= 150_000
     assert world.runs[good].turns > 7 * 400
 
