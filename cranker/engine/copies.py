@@ -2,6 +2,7 @@
 
 MAX_COPIES = 8
 
+_MOST_ADDED = 2  # at one gap, which may have had another cause
 _PRIOR_WINS = 30  # so that a gap right at the start does not prove a hopeless link
 _LEAST_COST_LAMPORTS = 10  # a send that no provider bills still takes our time and bandwidth
 
@@ -23,7 +24,8 @@ class Copies:
         self.wins_per_gap = self._wins + _PRIOR_WINS
         loss = self.wins_per_gap ** (-1 / self.count)
         best = best_copies(loss, max(call_lamports, _LEAST_COST_LAMPORTS), gap_lamports)
-        self.count, self._wins, self._spent_lamports = max(best, self.count), 0, 0
+        self.count = min(max(best, self.count), self.count + _MOST_ADDED)
+        self._wins = self._spent_lamports = 0
 
     def won(self, call_lamports: int, gap_lamports: int) -> None:
         """Once the last copy has cost as much as a gap, it is worth a gap to try without it."""

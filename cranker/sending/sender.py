@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from solders.keypair import Keypair
@@ -24,7 +24,8 @@ _MAX_QUEUED = 1_024
 _RETRY_S = 0.2
 _LANE_IDLE_S = 30.0
 # A little under the engine's spacing, so that sends which the journal bunched up catch up again.
-_GAP_SHARE = 0.9
+_GAP_SHARE = 0.8
+_RATE_SHARE = 0.9  # the same for a route's rate
 _NOTABLE_CHANGE = 0.005  # of a route's interval
 
 
@@ -34,6 +35,7 @@ class _Lane:
 
     sent_at: float = 0.0
     refusals: int = 0
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Sender:
@@ -95,8 +97,7 @@ class Sender:
                 for action in await self._prepare(batch):
                     spare = isinstance(action, Resend) and action.spare
                     lane = _Lane() if spare else self._lane(_orders(action)[0].run)
-                    at = self._schedule(lane, action)
-                    sends.create_task(self._send(action, lane, lane.refusals, at))
+                    sends.create_task(self._send(action, lane, lane.refusals))
 
     async def _prepare(self, batch: list[Send | Resend]) -> list[Send | Resend]:
         """Sign and journal in one commit; return what may now be sent."""
@@ -143,18 +144,19 @@ class Sender:
             self._lanes[run] = _Lane()
         return self._lanes[run]
 
-    def _schedule(self, lane: _Lane, action: Send | Resend) -> float:
+    async def _await_turn(self, action: Send | Resend, lane: _Lane) -> None:
+        """Spaced from when the last send really left, so that a late timer bunches none."""
         route = _route(action)
-        at = lane.sent_at = max(
-            monotonic(), lane.sent_at + _GAP_SHARE * action.gap_s, self._free_at[route]
-        )
-        if interval_s := self._carriers[route].interval_s:
-            self._free_at[route] = at + _GAP_SHARE * interval_s * action.copies
-        return at
+        async with lane.turn:
+            at = max(monotonic(), lane.sent_at + _GAP_SHARE * action.gap_s, self._free_at[route])
+            if interval_s := self._carriers[route].interval_s:
+                self._free_at[route] = at + _RATE_SHARE * interval_s * action.copies
+            if (wait_s := at - monotonic()) > 0:
+                await asyncio.sleep(wait_s)
+            lane.sent_at = monotonic()
 
-    async def _send(self, action: Send | Resend, lane: _Lane, refusals: int, at: float) -> None:
-        if (wait_s := at - monotonic()) > 0:
-            await asyncio.sleep(wait_s)
+    async def _send(self, action: Send | Resend, lane: _Lane, refusals: int) -> None:
+        await self._await_turn(action, lane)
         orders, route = _orders(action), _route(action)
         wires = [wire for order in orders if (wire := self._follower.wire(order.nonce))]
         if self._stopped or len(wires) < len(orders):
