@@ -167,7 +167,7 @@ class Node:
         options |= {"filters": memcmp_filters(filters), "withContext": True}
         parse = partial(parsing.program_accounts, length=length)
         request = Request(
-            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES, binding=True
+            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES
         )
         return await self._read(request, BULK, min_slot)
 

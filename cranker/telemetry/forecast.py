@@ -25,7 +25,7 @@ CAUTIOUS_FEES_PER_UNTAKEN_TURN = 1.2
 CALLS_PER_TURN = 2
 
 _HOUR_S = 3600
-_IDLE_CALLS_PER_HOUR = 120  # besides scans: a balance each minute, a fee quote every other
+_IDLE_CALLS_PER_HOUR = 216  # besides scans: balances, fee quotes, and checks of the cluster
 _REMEMBERED_WINNERS = 512
 _WOULD_TURN = (Reason.DRY_RUN, Reason.QUEUED)
 

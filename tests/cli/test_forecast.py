@@ -66,7 +66,7 @@ def test_nothing_is_forecast_from_a_glance():
 def test_an_idle_cluster_earns_nothing_and_still_costs_calls():
     outlook = forecast_of({}).outlook(HOUR)
     assert outlook.hourly_profit_lamports == outlook.waiting_profit_lamports == (0, 0)
-    assert outlook.hourly_calls == 240
+    assert outlook.hourly_calls == 336
 
 
 def test_turns_that_others_take_are_priced_from_the_sample():
@@ -82,7 +82,7 @@ def test_turns_that_others_take_are_priced_from_the_sample():
         (OTHER_RIVAL, 0.25, 9_000),
     ]
     assert outlook.hourly_profit_lamports == (100 * (20_000 - 1.5 * 7_800), 200 * 15_000)
-    assert outlook.hourly_calls == 240 + 400
+    assert outlook.hourly_calls == 336 + 400
     assert str(RIVAL) in summary(outlook)
 
 
