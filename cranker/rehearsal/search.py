@@ -1,7 +1,7 @@
 """The order in which to try a turn's sections. It knows no layout, only what worked before."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain, permutations
 from typing import NamedTuple
 
@@ -58,21 +58,33 @@ class Guesser:
             for steps in _commonest(self._steps)
         ]
         learnt = chain(exact[:1], stepped, exact[1:], *similar)
+        varied = self._varied(each for each in chain(exact, *similar) if each[0] != trail.here)
         tried: set[Choice] = {()}
-        for choice in chain([hint], learnt, self._nearest(trail)):
+        for choice in chain([hint], learnt, self._onwards(trail), varied, self._nearest(trail)):
             if choice not in tried and len(set(choice)) == len(choice):
                 tried.add(choice)
                 yield choice
 
-    def _nearest(self, trail: Trail) -> Iterator[Choice]:
-        """A forward pass tends to stay in a section, or to go on from it, most often forwards."""
+    def _onwards(self, trail: Trail) -> Iterator[Choice]:
+        """A forward pass tends to stay in a section, go on to the next, or begin again."""
         here = trail.here
-        ring = [*range(here, self._matrices + 1), *range(1, here)]
         yield (here,)
-        for section in (*ring[1:2], 1):
+        for section in (here % self._matrices + 1, 1):
             yield (here, section)
             yield (section,)
         yield trail.last
+
+    def _varied(self, choices: Iterable[Choice]) -> Iterator[Choice]:
+        """Earlier jumps with one section changed: where an embedding is depends on its token."""
+        sections = range(1, self._matrices + 1)
+        for first, second in (choice for choice in choices if len(choice) == 2):
+            yield from ((section, second) for section in sections)
+            yield from ((first, section) for section in sections)
+
+    def _nearest(self, trail: Trail) -> Iterator[Choice]:
+        """Every choice, from the last section read onwards."""
+        here = trail.here
+        ring = [*range(here, self._matrices + 1), *range(1, here)]
         if trail.last:
             yield from ((here, section) for section in ring)
         yield from ((section,) for section in ring)

@@ -41,6 +41,16 @@ def test_a_walk_that_repeats_is_guessed_first_time_on_its_second_lap():
     assert misses[2 * len(lap) :] == [0] * len(lap)
 
 
+def test_an_embedding_that_moves_with_its_token_takes_one_sweep_and_not_every_pair():
+    guesser, trail, misses = Guesser(40), Trail(), []
+    for embedding in (5, 17, 3, 12, 9, 16):
+        for choice in [(embedding, 20), (20, 21), (21,), (21, 22), (22,)]:
+            misses.append(list(guesser.choices(trail)).index(choice))
+            guesser.learn(trail, choice)
+            trail = trail.then(choice)
+    assert max(misses[10:]) < 40
+
+
 @pytest.mark.parametrize(
     ("rehearsed", "node", "units", "expected"),
     [
