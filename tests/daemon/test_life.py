@@ -132,7 +132,8 @@ async def test_a_stop_longer_than_the_status_cache_is_settled_by_history_or_repo
     forgetful, _ = await net.add_endpoint()
     await net.set_faults(1, no_history=True)
     blind = scene.prepare(rpc_url=forgetful, fuses="off")
-    shutil.copytree(daemon.variables["state_dir"], blind.variables["state_dir"])
+    folders = daemon.variables["state_dir"], blind.variables["state_dir"]
+    shutil.copytree(*folders, ignore=shutil.ignore_patterns("*.sock"))
     await asyncio.gather(daemon.start(), blind.start())
 
     report, books = await scene.close_books()

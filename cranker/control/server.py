@@ -1,0 +1,103 @@
+"""The daemon's side of the control socket."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import structlog
+
+from cranker.chain.secrets import scrub
+from cranker.control import protocol
+from cranker.control.protocol import Refused, Reply, Request
+
+log = structlog.get_logger()
+
+A = TypeVar("A")
+
+_MAX_CONNECTIONS = 32
+_TRANSFER_S = 10.0  # for a client to send its request, and again to take the reply
+
+
+class ControlServer:
+    """Run it only while the state folder is locked: it replaces any socket that it finds there."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._handlers: dict[str, tuple[Any, Callable[[Any], Awaitable[object]]]] = {}
+        self._connections = 0
+
+    def add(
+        self, command: str, arguments: type[A], handler: Callable[[A], Awaitable[object]]
+    ) -> None:
+        """A handler runs to its end even if its client has gone, and sets its own deadlines."""
+        self._handlers[command] = arguments, handler
+
+    async def run(self) -> None:
+        path = self._state_dir / protocol.SOCKET_NAME
+        with socket.socket(socket.AF_UNIX) as listener:
+            try:
+                path.unlink(missing_ok=True)
+                with protocol.socket_address(self._state_dir) as address:
+                    listener.bind(address)
+                path.chmod(0o600)  # nobody can connect before it listens
+            except OSError as error:
+                meaning = "`cranker status`, `pause` and `reload` cannot reach this daemon"
+                log.error("control_unavailable", reason=str(error), meaning=meaning)
+                return
+            try:
+                await self._serve(listener)
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+
+    async def _serve(self, listener: socket.socket) -> None:
+        async with asyncio.TaskGroup() as tasks:
+
+            def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+                if self._connections < _MAX_CONNECTIONS and server.is_serving():
+                    self._connections += 1
+                    tasks.create_task(self._converse(reader, writer))
+                else:
+                    writer.close()
+
+            server = await asyncio.start_unix_server(
+                connected, sock=listener, limit=protocol.MAX_REQUEST_BYTES, start_serving=False
+            )
+            try:
+                await server.start_serving()
+                await asyncio.Event().wait()
+            finally:
+                server.close()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError):  # the client has gone, or is too slow
+                reply = await self._reply(reader)
+                async with asyncio.timeout(_TRANSFER_S):
+                    writer.write(protocol.line(reply))
+                    writer.close()
+                    await writer.wait_closed()
+        finally:
+            self._connections -= 1
+            writer.transport.abort()
+
+    async def _reply(self, reader: asyncio.StreamReader) -> Reply:
+        try:
+            async with asyncio.timeout(_TRANSFER_S):
+                request = msgspec.json.decode(await reader.readline(), type=Request)
+            kind, handler = self._handlers[request.command]
+            arguments = msgspec.json.decode(request.arguments, type=kind)
+        except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+            return Reply(refusal="the daemon does not know this request; is it of another release?")
+        try:
+            return Reply(protocol.raw(await handler(arguments)))
+        except Refused as refusal:
+            return Reply(refusal=scrub(str(refusal)))
+        except Exception:
+            # Asking a question must never stop the earning.
+            log.exception("command_failed", command=request.command)
+            return Reply(refusal="the daemon failed at this command; its log says how far it got")

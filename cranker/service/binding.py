@@ -1,0 +1,42 @@
+"""The checks at start-up that tie the daemon and its ledger to one cluster and one program."""
+
+from collections.abc import Callable
+
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import WrongCluster
+from cranker.chain.node import Node
+from cranker.chain.retries import patiently
+from cranker.curta import config_address
+from cranker.ledger.ledger import Ledger
+from cranker.settings import NOT_A_PROGRAM, SettingsError
+
+_MAX_CONNECT_RETRY_S = 15.0
+
+
+async def bind(
+    node: Node, ledger: Ledger, program_id: Pubkey, failed: Callable[[str], None]
+) -> None:
+    """Wait for a node, then make sure of the cluster and the program before anything else."""
+    try:
+        read = await patiently(
+            lambda: node.accounts([program_id, config_address(program_id)], length=0),
+            attempts=None,
+            first_s=0.5,
+            longest_s=_MAX_CONNECT_RETRY_S,
+            when=lambda error: not isinstance(error, WrongCluster),
+            failed=failed,
+        )
+    except WrongCluster as error:
+        raise SettingsError(
+            f"CRANKER_RPC_URL is not on the cluster of the ledger in CRANKER_STATE_DIR "
+            f"({error}); correct the URL, or give this cluster a state folder of its own"
+        ) from None
+    program, config = read.value
+    if program is None or not program.executable:
+        raise SettingsError(NOT_A_PROGRAM)
+    if config is None or config.owner != program_id:
+        raise SettingsError(
+            "CRANKER_PROGRAM_ID is a program with no curta Config account; give curta's address"
+        )
+    await ledger.bind(await node.genesis_hash(), program_id)

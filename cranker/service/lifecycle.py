@@ -1,0 +1,94 @@
+"""Starts the daemon's tasks in order, supervises them, and stops them."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+
+import structlog
+from solders.keypair import Keypair
+
+from cranker.driver import Driver, Observer
+from cranker.ledger.ledger import Ledger
+from cranker.model.events import Stopping
+from cranker.service.binding import bind
+from cranker.service.parts import Parts
+from cranker.settings import Settings
+
+log = structlog.get_logger()
+
+# With the ledger's own time to close, these keep a stop within ten seconds.
+_DRAIN_S = 4.0
+_LAST_AUDIT_S = 1.5
+
+
+async def serve(
+    settings: Settings,
+    wallets: Sequence[Keypair],
+    stop: asyncio.Event,
+    observers: Sequence[Observer] = (),
+) -> None:
+    """Turn runs until `stop` is set. If any task fails, all end: the journal makes that safe."""
+    driver = Driver()
+    async with AsyncExitStack() as stack:
+        ledger = await stack.enter_async_context(
+            Ledger(settings.state_dir, driver.emit, clock=driver.now)
+        )
+        parts = Parts(settings, wallets, driver, ledger, observers)
+        await parts.open(stack)
+        try:
+            await _run(parts, stop)
+        except ExceptionGroup as group:
+            raise _first(group) from None
+    if unwritten := ledger.unwritten_bookings:
+        meaning = "they stay in the journal, and the next start settles them"
+        log.warning("bookings_unwritten", count=unwritten, meaning=meaning)
+    log.info("stopped", unsettled=parts.snapshot().in_flight + unwritten)
+
+
+async def _run(parts: Parts, stop: asyncio.Event) -> None:
+    settings, bound = parts.settings, asyncio.Event()
+    log.info(
+        "starting",
+        program=settings.program_id,
+        wallets=parts.wallets,
+        endpoints=[endpoint.label for endpoint in parts.node.endpoints],
+        unsettled=len(parts.ledger.recovered.unsettled),
+        dry_run=settings.dry_run,
+    )
+
+    async def work() -> None:
+        await bind(parts.node, parts.ledger, settings.program_id, parts.telemetry.scan_failed)
+        bound.set()
+        await parts.work()
+
+    async with asyncio.TaskGroup() as group:
+        tasks = [
+            group.create_task(job)
+            for job in (
+                parts.control.run(),
+                parts.telemetry.run(settings.metrics_host, settings.metrics_port),
+                work(),
+                parts.driver.run(parts.engine, parts.act, parts.observe),
+            )
+        ]
+        await stop.wait()
+        parts.sender.stop()
+        parts.driver.emit(Stopping())
+        if bound.is_set():
+            await _book_what_resolves(parts)
+        for task in tasks:
+            task.cancel()
+    parts.telemetry.summarise()
+
+
+async def _book_what_resolves(parts: Parts) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DRAIN_S):
+            await parts.follower.drained()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_AUDIT_S):
+            await parts.reconciler.reconcile()
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

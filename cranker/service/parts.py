@@ -1,0 +1,212 @@
+"""The one place that wires the daemon's parts together."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import assert_never
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.fuses import fuse_keys
+from cranker.chain.node import Node
+from cranker.chain.pubsub import Subscriptions
+from cranker.chain.replies import CallMade
+from cranker.control.server import ControlServer
+from cranker.driver import Driver, Observer
+from cranker.engine.engine import Engine
+from cranker.ledger.audit import Auditor
+from cranker.ledger.ledger import Ledger, LedgerError
+from cranker.ledger.reconciler import Reconciler
+from cranker.model import actions
+from cranker.model.events import Event, HeadsRead
+from cranker.model.records import Route, Signed
+from cranker.model.snapshot import Snapshot
+from cranker.rehearsal.planner import Sections
+from cranker.sending.follower import Follower
+from cranker.sending.quotes import Quoter
+from cranker.sending.routes.bundle import BundleRoute
+from cranker.sending.routes.carrier import Carrier
+from cranker.sending.routes.direct import DirectRoute
+from cranker.sending.routes.rpc import RpcRoute
+from cranker.sending.sender import Sender
+from cranker.settings import Settings
+from cranker.telemetry.direct import DirectMetrics
+from cranker.telemetry.observer import Telemetry
+from cranker.tracking.market import Market
+from cranker.tracking.scanner import Scanner
+from cranker.tracking.tracker import Tracker
+
+
+class Parts:
+    def __init__(
+        self,
+        settings: Settings,
+        wallets: Sequence[Keypair],
+        driver: Driver,
+        ledger: Ledger,
+        observers: Sequence[Observer],
+    ) -> None:
+        self.settings, self.keys, self.driver, self.ledger = settings, wallets, driver, ledger
+        self._observers = observers
+        self.control = ControlServer(settings.state_dir)
+        self.wallets = [key.pubkey() for key in wallets]
+        # Random, so that no two processes make the same nonce even on one state folder.
+        first_nonce = secrets.randbits(62)
+        fuses = {key.pubkey(): fuse_keys(key) for key in wallets}
+        self._signers = [*wallets, *(key for keys in fuses.values() for key in keys)]
+        addresses = {wallet: [key.pubkey() for key in keys] for wallet, keys in fuses.items()}
+        self.engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        settings, emit, program_id = self.settings, self.driver.emit, self.settings.program_id
+        node = self.node = Node(
+            settings.rpc_access,
+            request_rate=settings.rpc_rate,
+            send_rate=settings.send_rate,
+            observe=self.called,
+            genesis=await self.ledger.genesis_hash(),
+        )
+        await stack.enter_async_context(node)
+        carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node)}
+        if bundles := settings.bundle_engine(self.called):
+            await stack.enter_async_context(bundles)
+            carriers[Route.BUNDLE] = BundleRoute(bundles)
+        self.subscriptions = Subscriptions(
+            settings.ws_access, self.called, admits=node.admits, believes=node.believes
+        )
+        self.telemetry = Telemetry(
+            self.snapshot, node, self.subscriptions, dry_run=settings.dry_run
+        )
+        self.direct = DirectRoute(
+            node, settings.rpc_urls, settings.staked_key(self.wallets), slot_s=self._slot_s
+        )
+        self.subscriptions.on_slots(self.direct.slot_began)
+        self.telemetry.registry.register(DirectMetrics(self.direct))
+        self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
+        self.quoter = Quoter(node, program_id, self.wallets[0], slot_s=self._slot_s, emit=emit)
+        self.sender = Sender(
+            carriers | {Route.DIRECT: self.direct},
+            program_id,
+            self._signers,
+            quoter=self.quoter,
+            follower=self.follower,
+            journal=self.journal,
+            clock=self.driver.now,
+            emit=emit,
+        )
+        self.scanner = Scanner(
+            node,
+            self.subscriptions,
+            program_id,
+            interval_s=settings.scan_interval,
+            finished_too=bool(settings.policy().settle),
+            emit=emit,
+            failed=self.telemetry.scan_failed,
+        )
+        self.tracker = Tracker(
+            node,
+            self.subscriptions,
+            program_id,
+            slot_s=self._slot_s,
+            emit=emit,
+            read=self.follower.nudge,
+        )
+        ours = {key.pubkey() for key in self._signers}
+        self.market = Market(node, program_id, ours, is_ours=self.follower.is_ours, emit=emit)
+        self.sections = Sections(
+            node,
+            program_id=program_id,
+            payer=self._richest_wallet,
+            cache_dir=settings.state_dir / "weights",
+            rehearse=settings.rehearsal,
+            memory_bytes=settings.rehearsal_memory,
+            cache_bytes=settings.cache_size,
+            emit=emit,
+        )
+        self.reconciler = Reconciler(
+            node, Auditor(self.ledger, node, self.follower), self.keys, emit=emit
+        )
+        vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
+        self.telemetry.depend_on(*(part.streak for part in vital))
+
+    async def work(self) -> None:
+        """Run all that needs the cluster."""
+        async with asyncio.TaskGroup() as group:
+            for part in (
+                self.subscriptions,
+                self.scanner,
+                self.tracker,
+                self.market,
+                self.sections,
+                self.quoter,
+                self.direct,
+                self.sender,
+                self.follower,
+                self.reconciler,
+            ):
+                group.create_task(part.run())
+
+    def act(self, action: actions.Action) -> None:
+        match action:
+            case actions.Send() | actions.Resend():
+                self.sender.submit(action)
+            case actions.Book(booking):
+                self.ledger.book(booking)
+            case actions.Remember(backoff):
+                self.ledger.remember(backoff)
+            case actions.Watch(addresses, payers):
+                self.tracker.watch(addresses, payers)
+                self.scanner.watching(bool(addresses))
+                if self.settings.direct and not self.settings.dry_run:
+                    self.direct.want(bool(addresses))
+            case actions.WantPlan():
+                self.sections.want(action)
+            case actions.DropPlan(run):
+                self.sections.drop(run)
+            case actions.QuoteFee(shape):
+                self.quoter.quote(shape)
+            case actions.SampleWinners(run):
+                self.market.sample_winners(run)
+            case actions.SampleFloor(slot):
+                self.market.sample_floor(slot)
+            case actions.WantAudit():
+                self.reconciler.hurry()
+            case (
+                actions.RunChanged()
+                | actions.RunSlowed()
+                | actions.WalletSigns()
+                | actions.HaltChanged()
+                | actions.WalletChanged()
+            ):
+                pass  # for telemetry alone
+            case _:
+                assert_never(action)
+
+    def observe(self, fact: Event | actions.Action) -> None:
+        if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
+            self.direct.slot_began(fact.slot + 1)
+            self.sender.report_routes()
+        self.telemetry.saw(fact)
+        for observer in self._observers:
+            observer(fact)
+
+    def called(self, call: CallMade) -> None:
+        self.telemetry.called(call)
+
+    async def journal(self, batch: Sequence[Signed]) -> bool:
+        try:
+            await self.ledger.journal(batch)
+        except LedgerError:
+            return False  # the ledger has said why, and the engine has halted
+        return True
+
+    def snapshot(self) -> Snapshot:
+        return self.engine.snapshot(self.driver.now())
+
+    def _slot_s(self) -> float:
+        return self.engine.slot_s
+
+    def _richest_wallet(self) -> Pubkey:
+        return self.engine.richest_wallet
