@@ -66,6 +66,16 @@ class Line:
         """Whether its ladder has no rung left."""
         return not self.bundled and self.price_microlamports < self.ladder.bid_microlamports
 
+    @property
+    def ending(self) -> bool:
+        """Whether its ladder has no more rungs left than it has in flight."""
+        rungs = len(self.flights) * rung_microlamports(self.ladder.shape.compute_limit)
+        return self.price_microlamports < self.ladder.bid_microlamports + rungs
+
+    @property
+    def backlogged(self) -> bool:
+        return self.won and len(self.flights) > 1.5 * self.passed > 0
+
     def gone(self, sent_before: float) -> bool:
         """Whether the slot now being made is sure to take all that is left of it."""
         left = len(self.flights)

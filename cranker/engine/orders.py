@@ -117,10 +117,15 @@ class Orders:
         assert line.fuse
         fuses = self._fuses
         target = line.ladder.float_lamports(run.failures)
-        # Behind a backlog no turn is stale, so only the spare fuses need to be ready for a race.
-        racing = run.rivals.contested(run.slot) or not line.won
-        own = target if racing else line.ladder.float_lamports(1)
-        kept = own - fuses.float_lamports(line.fuse) - line.keeping_lamports
+        expected = fuses.float_lamports(line.fuse) + line.keeping_lamports
+        own = max(line.ladder.float_lamports(1), min(target, expected))
+        if line.ending or not run.plan.rehearsed:
+            own = target  # a rival may get in
+        elif line.backlogged and run.rivals.last_slot < run.slot:
+            own = line.ladder.float_lamports(
+                1
+            )  # no turn will be stale, and a gap would cost it all
+        kept = own - expected
         short = fuses.short(line.wallet, target - line.ladder.slack_lamports, run.slot)
         # A new fuse needs its rent, which is more than a turn pays.
         other = short[0] if short and short[0].lamports >= fuses.rent_lamports else None

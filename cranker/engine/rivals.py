@@ -9,7 +9,7 @@ _PIPELINING_TURNS = 3  # a slot; a rival that waits to see each turn cannot reac
 _RECENT_SLOTS = 4
 _FIRST_HOLD_SLOTS = 60  # without a rival's win, after which it is taken to have gone
 _SPARE_FAILURES = 2
-_RACE_SLOTS = 1.7  # of a pipeline's turns, that are stale before ours are ahead of it
+_RACE_SLOTS = 1.25  # of a pipeline's turns, that are stale before ours are ahead of it
 _SOONER_S = 0.7
 _SAMPLE_WAIT_S = 3.0
 # Its price may have been sampled at the foot of a ladder like our own.
