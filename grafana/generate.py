@@ -39,6 +39,8 @@ def sol_an_hour(lamports_a_second: str) -> str:
 
 
 REWARDS, FEES, TIPS = (f"{kind}_lamports_total" for kind in ("rewards", "fees", "tips"))
+CALLS = "call_cost_lamports_total"
+PROFIT = f"{increase(REWARDS)} - {increase(FEES)} - {increase(TIPS)}"
 WON, LOST = 'outcome="won"', 'outcome="lost"'
 CONTESTED = 'outcome=~"won|lost"'
 HANDSHAKES = rate("direct_handshakes_total", by="result")
@@ -60,7 +62,7 @@ def figure(
         .description(meaning)
         .datasource(SOURCE)
         .unit(unit)
-        .span(4)
+        .span(3)
         .height(4)
         .graph_mode(options.BigValueGraphMode.NONE)
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
@@ -96,8 +98,18 @@ ROWS = {
             "Profit",
             "Rewards less fees and tips in the chosen time. `cranker report` has the exact figure.",
             SOL,
-            f"({increase(REWARDS)} - {increase(FEES)} - {increase(TIPS)}) / 1e9",
+            f"({PROFIT}) / 1e9",
             {None: "red", 0: "green"},
+        ),
+        figure(
+            "Profit after calls",
+            "Less the RPC calls too, each at CRANKER_CALL_COST.",
+            SOL,
+            f"({PROFIT} - {increase(CALLS)}) / 1e9",
+            {None: "red", 0: "green"},
+        ),
+        figure(
+            "Paid out", "In the chosen time.", SOL, f"{increase('paid_out_lamports_total')} / 1e9"
         ),
         figure("Turns won", "In the chosen time.", "short", increase("turns_total", WON)),
         figure(
@@ -124,7 +136,8 @@ ROWS = {
         ),
         figure(
             "Wallets last",
-            "Days until the first wallet is empty, at the last hour's trend; 365 stands for more.",
+            "Days until the first wallet is empty, at the last hour's trend; 365 stands for more."
+            " A payout lowers it for an hour.",
             "suffix: days",
             f"clamp_max(min({BALANCE} / clamp_min(-deriv({BALANCE}[1h]), 1e-9)) / 86400, 365)",
             {None: "red", 1: "yellow", 7: "green"},
@@ -135,9 +148,13 @@ ROWS = {
             SOL,
             {
                 "profit": sol_an_hour(f"{rate(REWARDS)} - {rate(FEES)} - {rate(TIPS)}"),
+                "after calls": sol_an_hour(
+                    f"{rate(REWARDS)} - {rate(FEES)} - {rate(TIPS)} - {rate(CALLS)}"
+                ),
                 "rewards": sol_an_hour(rate(REWARDS)),
                 "fees": sol_an_hour(rate(FEES)),
                 "tips": sol_an_hour(rate(TIPS)),
+                "calls": sol_an_hour(rate(CALLS)),
             },
         ),
         graph(

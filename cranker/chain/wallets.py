@@ -89,6 +89,21 @@ def read_wallets(path: Path) -> Wallets:
     return Wallets(list(found.values()), warnings)
 
 
+def write_key(path: Path, key: Keypair) -> Path:
+    """Saves it as the Solana tools do, for its owner alone. In a folder its address names it."""
+    try:
+        file = path / f"{key.pubkey()}.json" if path.is_dir() else path
+        with open(file, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+            stream.write(key.to_json())
+            stream.flush()
+            os.fsync(stream.fileno())
+    except FileExistsError:
+        raise WalletError(f"{path} exists, and may hold a key; give another name") from None
+    except OSError as error:
+        raise WalletError(f"cannot write {path}: {error.strerror}") from None
+    return file
+
+
 def staked_identity(keypairs: list[Keypair], wallets: Collection[Pubkey]) -> Keypair:
     if len(keypairs) > 1:
         raise WalletError(f"the folder holds {len(keypairs)} keys; give the path of one key file")

@@ -25,7 +25,7 @@ class Consent:
         typer.echo(f"{self.purpose}\n\n{self._table(cost)}\n", err=True)
         if self.dry_run:
             raise Declined("CRANKER_DRY_RUN is set, so nothing was sent")
-        if not (self.yes or _confirmed()):
+        if not (self.yes or confirmed()):
             raise Declined("nothing was sent; answer y, or give --yes")
         self.cost = cost
         return True
@@ -43,7 +43,7 @@ class Consent:
         return columns(rows, "<><")
 
 
-def _confirmed() -> bool:
+def confirmed() -> bool:
     typer.echo("Go ahead? [y/N] ", nl=False, err=True)  # `typer.confirm` writes to standard output
     # asyncio's handler only cancels a task, which a wait for input would not notice.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -28,7 +28,7 @@ def lamports(text: str) -> int:
         raise typer.BadParameter(f'it {error}; give lamports, as 150000, or "0.01 SOL"') from None
 
 
-def _address(text: str) -> Pubkey:
+def address(text: str) -> Pubkey:
     try:
         return Pubkey.from_string(text.strip())
     except ValueError:
@@ -37,7 +37,7 @@ def _address(text: str) -> Pubkey:
 
 
 def _address_argument(name: str) -> Any:
-    return typer.Argument(parser=_address, metavar=name, help=f"The {name.lower()}'s address.")
+    return typer.Argument(parser=address, metavar=name, help=f"The {name.lower()}'s address.")
 
 
 RunAddress = Annotated[Pubkey, _address_argument("RUN")]

@@ -1,21 +1,155 @@
-"""`cranker wallet`: the wallets and their fuses."""
+"""`cranker wallet`: the wallets, their fuses, and taking money out."""
+
+import json
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
 
+from cranker.cli import options
 from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
 from cranker.cli.printing import columns, sol
 
-wallet = typer.Typer(rich_markup_mode=None)
+if TYPE_CHECKING:
+    from cranker.treasury.withdrawals import Quote, Slip
 
+T = TypeVar("T")
 
-@wallet.callback()
-def _group() -> None:
-    """Look after the wallets and their fuses.
+wallet = options.group(
+    """Look after the wallets, and take money out.
 
     \b
     Examples:
+      cranker wallet new wallet.json
+      cranker wallet show
+      cranker wallet withdraw ADDRESS "0.5 SOL"
       cranker wallet sweep
     """
+)
+
+
+@wallet.command()
+def show(as_json: options.AsJson = False) -> None:
+    """Show each wallet's address and balance, and what its fuses hold.
+
+    \b
+    Examples:
+      cranker wallet show
+      cranker wallet show --json | jq -r '.wallets[].address'
+    """
+    from cranker.treasury.balances import read_holdings
+
+    settings = settings_or_exit()
+    holdings = _finished(read_holdings(settings, wallets_or_exit(settings)))
+    if as_json:
+        document = {
+            "wallets": [each._asdict() for each in holdings],
+            "payout": settings.payout,
+            "working_balance_lamports": settings.working_balance,
+        }
+        typer.echo(json.dumps(document, indent=2, default=str))
+        return
+    rows = [("Wallet", "Balance SOL", "In fuses SOL", "Total SOL")]
+    for address, balance, in_fuses in holdings:
+        rows.append((str(address), sol(balance), sol(in_fuses), sol(balance + in_fuses)))
+    typer.echo(columns(rows, "<>>>"))
+    if settings.payout:
+        kept = sol(settings.working_balance)
+        typer.echo(f"\nEach keeps {kept} SOL, and pays the rest to {settings.payout}.")
+
+
+@wallet.command()
+def new(
+    path: Annotated[Path, typer.Argument(help="A new file, or a folder of keys to add one to.")],
+) -> None:
+    """Make a key, and print its address.
+
+    Needs no settings, and never overwrites a file.
+
+    \b
+    Examples:
+      cranker wallet new wallet.json
+    """
+    from cranker.chain.wallets import WalletError, write_key
+
+    key = Keypair()
+    try:
+        file = write_key(path, key)
+    except WalletError as error:
+        fail(str(error), BAD_SETTING)
+    typer.echo(f"The key is in {file}, and nowhere else: back it up before you fund it.", err=True)
+    typer.echo(key.pubkey())
+
+
+@wallet.command()
+def withdraw(
+    payee: Annotated[
+        Pubkey, typer.Argument(parser=options.address, metavar="ADDRESS", help="Where to send it.")
+    ],
+    lamports: Annotated[
+        int | None,
+        typer.Argument(parser=options.lamports, metavar="[AMOUNT]", help=options.AMOUNT_HELP),
+    ] = None,
+    spare: Annotated[
+        bool, typer.Option("--all", help="All but the rent minimum and a sweep's fee.")
+    ] = False,
+    empty: Annotated[
+        bool, typer.Option("--empty", help="Sweep, then leave nothing. Stop the daemon first.")
+    ] = False,
+    source: Annotated[
+        Pubkey | None,
+        typer.Option("--from", parser=options.address, metavar="WALLET", help="Only this wallet."),
+    ] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Send money to another address, and book it as a withdrawal.
+
+    Works beside a running daemon, and raises no alert.
+
+    \b
+    Examples:
+      cranker wallet withdraw ADDRESS "0.5 SOL"
+      cranker wallet withdraw ADDRESS --all
+      cranker wallet withdraw ADDRESS --empty    # to stop for good
+    """
+    from cranker.cli.consent import confirmed
+    from cranker.treasury import requests
+
+    if (lamports is not None) + spare + empty != 1 or lamports == 0:
+        fail("give exactly one of an amount above zero, --all and --empty", BAD_SETTING)
+    settings = settings_or_exit()
+    keys = [key for key in wallets_or_exit(settings) if source in (None, key.pubkey())]
+    if not keys:
+        fail("--from is not a wallet of CRANKER_KEYPAIR; see cranker wallet show", BAD_SETTING)
+    if lamports and len(keys) > 1:
+        fail(f"there are {len(keys)} wallets; choose one with --from", BAD_SETTING)
+    _refuse_dry_run(settings.dry_run, "a withdrawal")
+
+    request = requests.Request(keys, payee, lamports, empty)
+    amounts = _finished(requests.preview(settings, request))
+    if not (empty or any(amount for _, amount in amounts)):
+        fail("no wallet holds more than its rent minimum and a sweep's fee; --empty takes those")
+    typer.echo(_proposal(payee, amounts, empty=empty), err=True)
+    if not (yes or confirmed()):
+        fail("nothing was sent; answer y, or give --yes")
+
+    def sent(slip: "Slip") -> None:
+        typer.echo(f"Sent {sol(slip.lamports)} SOL from {slip.wallet}: {slip.signature}")
+
+    _finished(requests.withdraw(settings, request, sent=sent, waiting=_waiting))
+
+
+def _proposal(payee: Pubkey, amounts: Sequence[tuple["Quote", int]], *, empty: bool) -> str:
+    rows = [("  From", "Sends SOL", "Fee SOL", "Keeps SOL")]
+    for terms, lamports in amounts:
+        fee = terms.fee_lamports if lamports else 0
+        kept = terms.balance_lamports - lamports - fee
+        rows.append((f"  {terms.wallet}", sol(lamports), sol(fee), sol(kept)))
+    fuses = "\nWhat the fuses hold is swept first, and sent too.\n" * empty
+    return f"Withdraw to {payee}\n\n{columns(rows, '<>>>')}\n{fuses}"
 
 
 @wallet.command()
@@ -30,32 +164,48 @@ def sweep() -> None:
       cranker wallet sweep
       CRANKER_KEYPAIR=old.json cranker wallet sweep
     """
-    import uvloop
-
-    from cranker import sweep as sweeping
-    from cranker.chain.errors import ChainError, WrongCluster
-    from cranker.ledger.errors import LedgerError, OthersLedger
+    from cranker.treasury import sweep as sweeping
+    from cranker.treasury.desk import open_desk
 
     settings = settings_or_exit()
     wallets = wallets_or_exit(settings)
-    if settings.dry_run:
-        fail("a sweep sends transactions, and CRANKER_DRY_RUN is set; unset it", BAD_SETTING)
+    _refuse_dry_run(settings.dry_run, "a sweep")
 
-    def waiting() -> None:
-        typer.echo("Waiting about a minute for all that was signed earlier to expire.", err=True)
+    async def at_desk() -> list[sweeping.Swept]:
+        async with open_desk(settings, wallets) as desk:
+            return await sweeping.sweep(desk, _waiting)
+
+    rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
+    for each in _finished(at_desk()):
+        amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
+        rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))
+    typer.echo(f"{columns(rows, '<>>>')}\n\nEvery fuse is empty.")
+
+
+def _refuse_dry_run(dry_run: bool, what: str) -> None:
+    if dry_run:
+        fail(f"{what} sends transactions, and CRANKER_DRY_RUN is set; unset it", BAD_SETTING)
+
+
+def _waiting() -> None:
+    typer.echo("Waiting about a minute for all that was signed earlier to expire.", err=True)
+
+
+def _finished(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    from cranker.chain.errors import ChainError, WrongCluster
+    from cranker.control.protocol import ControlError
+    from cranker.ledger.errors import LedgerError, OthersLedger
+    from cranker.treasury.transfers import TreasuryError
 
     try:
-        swept = uvloop.run(sweeping.sweep(settings, wallets, waiting))
+        return uvloop.run(work)
     except OthersLedger as error:
         fail(str(error), BAD_SETTING)
     except WrongCluster as error:
         fail(f"CRANKER_RPC_URL is not on the ledger's cluster ({error})", BAD_SETTING)
     except ChainError as error:
-        fail(f"the sweep did not finish ({error}); nothing is lost, so sweep again")
-    except (LedgerError, sweeping.SweepError) as error:
+        fail(f"the node did not answer ({error}); nothing is lost, so try again")
+    except (LedgerError, TreasuryError, ControlError) as error:
         fail(str(error))
-    rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
-    for each in swept:
-        amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
-        rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))
-    typer.echo(f"{columns(rows, '<>>>')}\n\nEvery fuse is empty.")

@@ -12,6 +12,7 @@ from cranker.inspection.endpoints import check_endpoints
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.inspection.leaders import check_leaders
 from cranker.inspection.local import check_state
+from cranker.inspection.payout import check_payout
 from cranker.inspection.program import check_program, check_wallets
 from cranker.settings import Settings
 
@@ -35,6 +36,8 @@ async def check_all(
     async with reads.node_for(settings, endpoints.usable_urls, endpoints.genesis_hash) as node:
         tell(await check_leaders(node, settings, settings.staked_key(wallets)))
         tell(await check_wallets(node, settings, wallets))
+        if settings.payout:
+            tell(await check_payout(node, settings, settings.payout))
         tell(await check_program(node, settings, wallets[0]))
 
 

@@ -12,10 +12,11 @@ from solders.signature import Signature
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.replies import Status
-from cranker.ledger import anchors
+from cranker.ledger import anchors, withdrawals
 from cranker.ledger.anchors import Expectation, Transfer
 from cranker.ledger.inquiry import Inquiry
 from cranker.ledger.ledger import Ledger
+from cranker.ledger.moves import moves
 from cranker.ledger.shortfalls import blame, shows_another_signer
 from cranker.model.events import Audited
 
@@ -112,6 +113,12 @@ class Auditor:
         )
         await inquiry.run(self._lag_waits_s)
         left, transfers = inquiry.differences, inquiry.transfers
+        landed = await self.ledger.transact(
+            lambda db: withdrawals.shown_by_balance(db, seen.wallet, seen.slot, -left[seen.wallet])
+        )
+        if landed and all(known.before != landed.before for known in inquiry.corrections):
+            inquiry.corrections.append(landed)
+            left.subtract(moves(landed.after))
 
         exposure = await self.ledger.transact(
             lambda db: anchors.exposure(db, seen.wallet, expected.slots, self.ledger.clock())

@@ -16,16 +16,16 @@ _MINUTE_S = 60
 class CallMeter:
     def __init__(self, ledger: Ledger, price_lamports: Callable[[], int]) -> None:
         self._ledger, self._price_lamports = ledger, price_lamports
+        self.cost_lamports = 0  # since the start
         self._calls: Counter[tuple[int, str]] = Counter()  # by the minute's start, and method
         self._costs: Counter[tuple[int, str]] = Counter()
 
-    def count(self, method: str) -> int:
-        """Returns what the call costs, in lamports."""
+    def count(self, method: str) -> None:
         key = int(self._ledger.clock() // _MINUTE_S) * _MINUTE_S, method
         lamports = self._price_lamports()
         self._calls[key] += 1
         self._costs[key] += lamports
-        return lamports
+        self.cost_lamports += lamports
 
     async def run(self) -> None:
         while True:

@@ -17,11 +17,12 @@ from cranker.control.server import ControlServer
 from cranker.driver import Driver, Observer
 from cranker.engine.engine import Engine
 from cranker.ledger.audit import Auditor
+from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
 from cranker.model.events import Event, HeadsRead
-from cranker.model.records import Route, Signed
+from cranker.model.records import Booking, Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Sections
 from cranker.sending.follower import Follower
@@ -32,11 +33,15 @@ from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
 from cranker.settings import Settings
+from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.observer import Telemetry
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
 from cranker.tracking.tracker import Tracker
+from cranker.treasury.cashier import Cashier
+from cranker.treasury.teller import Teller
+from cranker.treasury.withdrawals import Slip
 
 
 class Parts:
@@ -61,6 +66,8 @@ class Parts:
 
     async def open(self, stack: AsyncExitStack) -> None:
         settings, emit, program_id = self.settings, self.driver.emit, self.settings.program_id
+        meter = self.meter = CallMeter(self.ledger, lambda: self.settings.call_cost)
+        stack.callback(meter.write)
         node = self.node = Node(
             settings.rpc_access,
             request_rate=settings.rpc_rate,
@@ -70,7 +77,7 @@ class Parts:
         )
         await stack.enter_async_context(node)
         carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node)}
-        if bundles := settings.bundle_engine(self.called):
+        if bundles := settings.bundle_engine(lambda call: self.telemetry.called(call)):
             await stack.enter_async_context(bundles)
             carriers[Route.BUNDLE] = BundleRoute(bundles)
         self.subscriptions = Subscriptions(
@@ -84,6 +91,8 @@ class Parts:
         )
         self.subscriptions.on_slots(self.direct.slot_began)
         self.telemetry.registry.register(DirectMetrics(self.direct))
+        costs = CostMetrics(lambda: self.settings.policy(), lambda: meter.cost_lamports)
+        self.telemetry.registry.register(costs)
         self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
         self.quoter = Quoter(node, program_id, self.wallets[0], slot_s=self._slot_s, emit=emit)
         self.sender = Sender(
@@ -128,6 +137,15 @@ class Parts:
         self.reconciler = Reconciler(
             node, Auditor(self.ledger, node, self.follower), self.keys, emit=emit
         )
+        self.cashier = Cashier(
+            node,
+            Teller(node, self.ledger, self.follower, self._book),
+            self.keys,
+            settings=lambda: self.settings,
+            halted=lambda: self.snapshot().halt is not None,
+            audit_soon=self.reconciler.hurry,
+        )
+        self.control.add("withdraw", Slip, self.cashier.withdraw)
         vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
         self.telemetry.depend_on(*(part.streak for part in vital))
 
@@ -145,6 +163,8 @@ class Parts:
                 self.sender,
                 self.follower,
                 self.reconciler,
+                self.cashier,
+                self.meter,
             ):
                 group.create_task(part.run())
 
@@ -189,11 +209,18 @@ class Parts:
             self.direct.slot_began(fact.slot + 1)
             self.sender.report_routes()
         self.telemetry.saw(fact)
+        self.cashier.saw(fact)
         for observer in self._observers:
             observer(fact)
 
     def called(self, call: CallMade) -> None:
         self.telemetry.called(call)
+        self.meter.count(call.method)
+
+    def _book(self, booking: Booking) -> None:
+        """For a transaction that the engine did not order."""
+        self.ledger.book(booking)
+        self.observe(actions.Book(booking))
 
     async def journal(self, batch: Sequence[Signed]) -> bool:
         try:

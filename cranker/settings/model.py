@@ -111,6 +111,12 @@ class Settings(BaseSettings):
     dry_run: Switch = _POLICY.dry_run
     fuses: Switch = _POLICY.fuses
     call_cost: Lamports = _POLICY.call_lamports
+    payout: Annotated[
+        Pubkey | None, _read(values.address), _give("the address of a cold wallet, in base58")
+    ] = None
+    working_balance: Annotated[
+        int, _read(values.working_lamports), _give("SOL with the unit, as 0.1 SOL")
+    ] = values.LAMPORTS_PER_SOL // 10
 
     shard: Annotated[
         Shard, _read(values.shard), _give("i/n with i counted from 0, as 0/2 or 1/2")

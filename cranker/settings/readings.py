@@ -31,6 +31,7 @@ def _lamports(lamports: int) -> str:
 
 _WORDS: dict[values.Parser, Callable[[Any], str]] = {
     values.lamports: _lamports,
+    values.working_lamports: _lamports,
     values.microlamports: lambda price: f"{plural(price, 'micro-lamport')} a compute unit",
     values.size_bytes: lambda size: plural(size, "byte"),
     values.seconds: _seconds,

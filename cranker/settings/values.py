@@ -70,6 +70,12 @@ def lamports(text: str) -> int:
     return int(amount)
 
 
+def working_lamports(text: str) -> int:
+    if (amount := lamports(text)) < LAMPORTS_PER_SOL // 100:
+        raise ValueError("is below 0.01 SOL, which is too little to work with")
+    return amount
+
+
 def microlamports(text: str) -> int:
     amount, _ = _quantity(text, {"": 1, "microlamports": 1, "micro-lamports": 1})
     if "." in text:

@@ -50,6 +50,9 @@ class Tallies:
             "cranker_withdrawn_lamports_total",
             "What left a wallet or its fuses by no transaction of this daemon's.",
         )
+        self._paid_out = counter(
+            "cranker_paid_out_lamports_total", "Payouts and withdrawals that this daemon sent."
+        )
         planned = counter(
             "cranker_planned_turns_total", "Turns whose sections were worked out.", "planner"
         )
@@ -118,6 +121,7 @@ class Tallies:
             self._rewards: booking.reward_lamports,
             self._fees: booking.fee_lamports,
             self._tips: booking.tip_lamports,
+            self._paid_out: booking.withdrawn_lamports,
             self._wasted: 0 if booking.outcome is Outcome.WON else paid,
             self._sponsored: max(0, -booking.profit_lamports) if sponsored else 0,
         }

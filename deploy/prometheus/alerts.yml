@@ -22,6 +22,19 @@ groups:
           summary: The cranker has hung, or has runs to turn and wins no turn.
           runbook: docs/runbook.md#crankerstalled
 
+      # A run that is set aside is tried again now and then, so it moves among these states.
+      - alert: CrankerNotWinning
+        expr: |
+          sum without (status) (
+            cranker_runs{status=~"turning|outbid|price_floor|stalled|backed_off|too_costly"}
+          ) > 0
+          and sum without (outcome) (increase(cranker_turns_total{outcome="won"}[5m])) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Runs would pay, and no turn has been won for half an hour.
+          runbook: docs/runbook.md#crankernotwinning
+
       - alert: CrankerNotReady
         expr: cranker_ready == 0
         for: 15m
@@ -51,6 +64,34 @@ groups:
         annotations:
           summary: Fees and tips have exceeded rewards over the last hour.
           runbook: docs/runbook.md#crankerlosingmoney
+
+      # Work comes in bursts, so the window is long. An idle hour's calls cost less than the margin.
+      - alert: CrankerCallsCostMore
+        expr: |
+          increase(cranker_call_cost_lamports_total[6h]) - clamp_min(
+            increase(cranker_rewards_lamports_total[6h])
+              + increase(cranker_sponsored_loss_lamports_total[6h])
+              - increase(cranker_fees_lamports_total[6h])
+              - increase(cranker_tips_lamports_total[6h]),
+            0
+          ) > 20000
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: RPC calls have cost more than the profit over the last six hours.
+          runbook: docs/runbook.md#crankercallscostmore
+
+      # What is only held for transactions in flight is not spent. A sponsor's budget is meant to be.
+      - alert: CrankerLossLimitNear
+        expr: |
+          cranker_loss_headroom_lamports{limit=~"hourly|total"}
+            + ignoring (limit) group_left cranker_at_risk_lamports
+          < 0.2 * cranker_loss_limit_lamports
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Less than a fifth of the {{ $labels.limit }} loss limit is left."
+          runbook: docs/runbook.md#crankerlosslimitnear
 
       # Near a limit the halt comes and goes with each transaction in flight.
       - alert: CrankerLossLimitReached

@@ -51,6 +51,26 @@ tests:
           - exp_labels: {severity: critical, instance: hung}
             exp_annotations: *stalled
 
+  - name: runs that are set aside count as unwon, and those that would not pay do not
+    interval: 1m
+    input_series:
+      - {series: 'cranker_runs{instance="bad",status="outbid"}', values: "1x14 0x4 1x20"}
+      - {series: 'cranker_runs{instance="bad",status="turning"}', values: "0x14 1x4 0x20"}
+      - {series: 'cranker_turns_total{instance="bad",outcome="won"}', values: "50x40"}
+      - {series: 'cranker_turns_total{instance="bad",outcome="lost"}', values: "0+1x40"}
+      - {series: 'cranker_runs{instance="idle",status="below_fee"}', values: "7x40"}
+      - {series: 'cranker_turns_total{instance="idle",outcome="won"}', values: "50x40"}
+      - {series: 'cranker_runs{instance="one_win",status="outbid"}', values: "3x40"}
+      - {series: 'cranker_turns_total{instance="one_win",outcome="won"}', values: "50x19 51x20"}
+    alert_rule_test:
+      - alertname: CrankerNotWinning
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Runs would pay, and no turn has been won for half an hour.
+              runbook: docs/runbook.md#crankernotwinning
+
   - name: only a long spell of not being ready counts
     interval: 1m
     input_series:
@@ -103,6 +123,55 @@ tests:
             exp_annotations:
               summary: Fees and tips have exceeded rewards over the last hour.
               runbook: docs/runbook.md#crankerlosingmoney
+
+  - name: a profit can be too small for its calls, and one good burst pays for quiet hours
+    interval: 1m
+    input_series:
+      - {series: 'cranker_call_cost_lamports_total{instance="bad"}', values: "0+3000x430"}
+      - {series: 'cranker_rewards_lamports_total{instance="bad"}', values: "0+7000x430"}
+      - {series: 'cranker_fees_lamports_total{instance="bad"}', values: "0+5000x430"}
+      - {series: 'cranker_tips_lamports_total{instance="bad"}', values: "0x430"}
+      - {series: 'cranker_sponsored_loss_lamports_total{instance="bad"}', values: "0x430"}
+      - {series: 'cranker_call_cost_lamports_total{instance="burst"}', values: "0+3000x430"}
+      - {series: 'cranker_rewards_lamports_total{instance="burst"}', values: "0x199 2000000x230"}
+      - {series: 'cranker_fees_lamports_total{instance="burst"}', values: "0x199 500000x230"}
+      - {series: 'cranker_tips_lamports_total{instance="burst"}', values: "0x430"}
+      - {series: 'cranker_sponsored_loss_lamports_total{instance="burst"}', values: "0x430"}
+      - {series: 'cranker_call_cost_lamports_total{instance="free_plan"}', values: "0x430"}
+      - {series: 'cranker_rewards_lamports_total{instance="free_plan"}', values: "0x430"}
+      - {series: 'cranker_fees_lamports_total{instance="free_plan"}', values: "0+5000x430"}
+      - {series: 'cranker_tips_lamports_total{instance="free_plan"}', values: "0x430"}
+      - {series: 'cranker_sponsored_loss_lamports_total{instance="free_plan"}', values: "0x430"}
+    alert_rule_test:
+      - alertname: CrankerCallsCostMore
+        eval_time: 430m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: RPC calls have cost more than the profit over the last six hours.
+              runbook: docs/runbook.md#crankercallscostmore
+
+  - name: a limit is near when it is lost, and not when it is held or meant for sponsoring
+    interval: 1m
+    input_series:
+      - {series: 'cranker_loss_headroom_lamports{instance="bad",limit="total"}', values: "900x5"}
+      - {series: 'cranker_loss_limit_lamports{instance="bad",limit="total"}', values: "5000x5"}
+      - {series: 'cranker_loss_headroom_lamports{instance="bad",limit="hourly"}', values: "900x5"}
+      - {series: 'cranker_loss_limit_lamports{instance="bad",limit="hourly"}', values: "1000x5"}
+      - {series: 'cranker_loss_headroom_lamports{instance="bad",limit="sponsor"}', values: "0x5"}
+      - {series: 'cranker_loss_limit_lamports{instance="bad",limit="sponsor"}', values: "1000x5"}
+      - {series: 'cranker_at_risk_lamports{instance="bad"}', values: "0x5"}
+      - {series: 'cranker_loss_headroom_lamports{instance="busy",limit="hourly"}', values: "100x5"}
+      - {series: 'cranker_loss_limit_lamports{instance="busy",limit="hourly"}', values: "1000x5"}
+      - {series: 'cranker_at_risk_lamports{instance="busy"}', values: "800x5"}
+    alert_rule_test:
+      - alertname: CrankerLossLimitNear
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, limit: total}
+            exp_annotations:
+              summary: Less than a fifth of the total loss limit is left.
+              runbook: docs/runbook.md#crankerlosslimitnear
 
   - name: a limit that mostly binds counts, and one that was touched does not
     interval: 1m

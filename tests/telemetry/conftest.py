@@ -10,8 +10,10 @@ from solders.pubkey import Pubkey
 from structlog.testing import capture_logs
 
 from cranker.chain.replies import EndpointView
+from cranker.engine.policy import Policy
 from cranker.model.events import Scanned
 from cranker.model.snapshot import Snapshot, WalletView
+from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.observer import Telemetry
 from tests.support.waiting import until
@@ -64,6 +66,7 @@ class Rig:
             clock=lambda: self.now,
         )
         self.direct = SimpleNamespace(usable=False, open_connections=0, handshakes=Counter())
+        self.telemetry.registry.register(CostMetrics(Policy, lambda: 0))
         self.telemetry.registry.register(DirectMetrics(self.direct))
 
     def saw(self, *facts):

@@ -1,0 +1,32 @@
+"""Metrics that rest on the operator's own figures: the price of a call, and the loss limits."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from cranker.engine.policy import Policy
+from cranker.telemetry.gauges import gauge_by
+
+
+class CostMetrics(Collector):
+    def __init__(self, policy: Callable[[], Policy], calls_lamports: Callable[[], int]) -> None:
+        self._policy, self._calls_lamports = policy, calls_lamports
+
+    def collect(self) -> Iterator[Metric]:
+        policy = self._policy()
+        yield CounterMetricFamily(
+            "cranker_call_cost_lamports_total",
+            "What RPC calls cost, at the price that is set for one.",
+            self._calls_lamports(),
+        )
+        yield gauge_by(
+            "limit",
+            "cranker_loss_limit_lamports",
+            "Each loss limit, as it is set.",
+            {
+                "hourly": policy.max_loss_per_hour_lamports,
+                "total": policy.max_loss_lamports,
+                "sponsor": policy.sponsor_budget_per_hour_lamports,
+            },
+        )

@@ -1,0 +1,1 @@
+"""Moving the operator's money: sweeps, withdrawals and payouts. The engine has no part in it."""

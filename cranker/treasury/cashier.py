@@ -1,0 +1,116 @@
+"""The daemon's withdrawals: payouts to the cold address, and those that a command hands it."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from time import monotonic
+
+import structlog
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import ChainError
+from cranker.chain.node import Node
+from cranker.chain.waking import Alarm
+from cranker.control.protocol import Refused
+from cranker.ledger.errors import LedgerError
+from cranker.model.actions import Book
+from cranker.model.events import Audited
+from cranker.model.records import Outcome
+from cranker.settings import Settings, SettingsError
+from cranker.treasury import withdrawals
+from cranker.treasury.teller import Teller, UnderWay
+from cranker.treasury.transfers import TreasuryError
+from cranker.treasury.withdrawals import Slip, own_addresses, payee_fault
+
+log = structlog.get_logger()
+
+LEAST_PAYOUT_LAMPORTS = 10_000_000  # so that its fee is about one part in 2,000
+_RETRY_S = 30.0
+_AFTER_FAILURE_S = 3600.0  # one that lands and fails costs a fee each time
+
+
+class Cashier:
+    def __init__(
+        self,
+        node: Node,
+        teller: Teller,
+        wallets: Sequence[Keypair],
+        *,
+        settings: Callable[[], Settings],
+        halted: Callable[[], bool],
+        audit_soon: Callable[[], None],
+    ) -> None:
+        payout = settings().payout
+        if payout and (fault := payee_fault(payout, None, own_addresses(wallets))):
+            raise SettingsError(f"CRANKER_PAYOUT {fault}")
+        self._node, self._teller, self._settings = node, teller, settings
+        self._halted, self._audit_soon = halted, audit_soon
+        self._keys = {key.pubkey(): key for key in wallets}
+        self._audits: dict[Pubkey, Audited] = {}
+        self._waits_until = dict.fromkeys(self._keys, -inf)
+        self._alarm = Alarm()
+
+    def saw(self, fact: object) -> None:
+        self._teller.saw(fact)
+        match fact:
+            case Audited():
+                self._audits[fact.wallet] = fact
+                self._alarm.ring()
+            case Book(booking) if payout := booking.signed.order.payout:
+                (log.info if booking.outcome is Outcome.WON else log.warning)(
+                    "paid_out" if booking.outcome is Outcome.WON else "payout_missed",
+                    wallet=booking.signed.order.wallet,
+                    payee=payout.payee,
+                    lamports=payout.lamports,
+                    outcome=booking.outcome.value,
+                    signature=str(booking.signed.signature),
+                )
+                self._audit_soon()
+
+    async def withdraw(self, slip: Slip) -> Outcome:
+        """The control socket's `withdraw`."""
+        if self._settings().dry_run:
+            raise Refused("the daemon is in a dry run, and sends nothing; stop it first")
+        if slip.wallet not in map(str, self._audits):
+            raise Refused(f"the daemon does not use {slip.wallet}, or has yet to read its balance")
+        try:
+            return (await self._teller.withdraw(slip)).outcome
+        except (TreasuryError, LedgerError) as error:
+            raise Refused(str(error)) from None
+
+    async def run(self) -> None:
+        while True:
+            await self._alarm.wait(None)
+            for wallet in list(self._audits):
+                if self._due(wallet):
+                    await self._pay_out(wallet)
+
+    def _due(self, wallet: Pubkey) -> bool:
+        settings = self._settings()
+        surplus = self._audits[wallet].balance_lamports - settings.working_balance
+        return (
+            settings.payout is not None
+            and surplus >= LEAST_PAYOUT_LAMPORTS
+            and monotonic() >= self._waits_until[wallet]
+            and not (settings.dry_run or self._halted())
+        )
+
+    async def _pay_out(self, wallet: Pubkey) -> None:
+        settings, key = self._settings(), self._keys[wallet]
+        assert settings.payout is not None
+        try:
+            terms = await withdrawals.quote(
+                self._node, key, settings.payout, self._audits[wallet].slot
+            )
+            kept = max(settings.working_balance, terms.reserve_lamports)
+            if terms.balance_lamports - kept < LEAST_PAYOUT_LAMPORTS or self._halted():
+                return
+            slip = withdrawals.sign(key, terms, terms.spare_lamports(kept))
+            booking = await self._teller.withdraw(slip)
+            if booking.fee_lamports and not booking.withdrawn_lamports:
+                self._waits_until[wallet] = monotonic() + _AFTER_FAILURE_S
+        except UnderWay:
+            return  # its end brings another audit
+        except (ChainError, LedgerError, TreasuryError) as error:
+            self._waits_until[wallet] = monotonic() + _RETRY_S
+            log.warning("payout_postponed", wallet=wallet, cause=str(error))

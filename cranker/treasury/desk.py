@@ -1,0 +1,84 @@
+"""The books and the node, opened by a command that moves money while no daemon runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from cranker.chain.errors import Unavailable
+from cranker.chain.node import Node
+from cranker.chain.retries import patiently
+from cranker.ledger.audit import Auditor
+from cranker.ledger.ledger import Ledger
+from cranker.ledger.reconciler import Reconciler
+from cranker.model.events import Audited, Event, ReserveQuoted
+from cranker.model.records import Booking
+from cranker.sending.follower import Follower
+from cranker.settings import Settings
+from cranker.treasury.teller import Teller
+
+_AUDIT_TRIES = 8
+_AUDIT_PAUSE_S = 0.5
+
+
+class Desk:
+    def __init__(self, node: Node, ledger: Ledger, wallets: Sequence[Keypair]) -> None:
+        self.node, self.ledger, self.wallets = node, ledger, wallets
+        self.follower = Follower(node, ledger.recovered.unsettled, emit=self._saw)
+        self.teller = Teller(node, ledger, self.follower, self._book)
+        self.teller.unsettled |= {signed.order.nonce: [] for signed in ledger.recovered.unsettled}
+        auditor = Auditor(ledger, node, self.follower)
+        self._reconciler = Reconciler(node, auditor, wallets, emit=self._saw)
+        self.audits: dict[Pubkey, Audited] = {}
+        self.bookings: dict[int, Booking] = {}  # by nonce, as corrected
+        self.rent_lamports = 0
+        self.slot = 0  # no read from before this one will do
+
+    async def audit(self) -> None:
+        async def reconcile() -> None:
+            if not await self._reconciler.reconcile(self.slot):
+                raise Unavailable("the balances cannot be read and compared with the books")
+
+        pause_s = _AUDIT_PAUSE_S
+        await patiently(reconcile, attempts=_AUDIT_TRIES, first_s=pause_s, longest_s=pause_s)
+
+    def _saw(self, event: Event) -> None:
+        self.teller.saw(event)
+        match event:
+            case Audited():
+                self.audits[event.wallet] = event
+                self.slot = max(self.slot, event.slot)
+                self.bookings |= {c.after.signed.order.nonce: c.after for c in event.corrections}
+            case ReserveQuoted(lamports):
+                self.rent_lamports = lamports
+
+    def _book(self, booking: Booking) -> None:
+        self.ledger.book(booking)
+        self.bookings[booking.signed.order.nonce] = booking
+        self.slot = max(self.slot, booking.slot or 0)
+
+
+@asynccontextmanager
+async def open_desk(settings: Settings, wallets: Sequence[Keypair]) -> AsyncIterator[Desk]:
+    """It holds the state folder's lock, and starts with an audit."""
+    async with (
+        Ledger(settings.state_dir, lambda _: None) as ledger,
+        Node(
+            settings.rpc_access,
+            request_rate=settings.rpc_rate,
+            send_rate=settings.send_rate,
+            genesis=await ledger.genesis_hash(),
+        ) as node,
+    ):
+        await ledger.bind(await node.genesis_hash(), settings.program_id)
+        desk = Desk(node, ledger, wallets)
+        try:
+            async with asyncio.TaskGroup() as group:
+                following = group.create_task(desk.follower.run())
+                await desk.audit()
+                yield desk
+                following.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None

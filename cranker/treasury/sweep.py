@@ -1,0 +1,118 @@
+"""Returns all that the fuses hold to their wallets, and books what that costs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+from solders.transaction import Transaction
+
+from cranker.chain.fuses import fuse_keys
+from cranker.chain.retries import patiently
+from cranker.model.events import Audited
+from cranker.model.records import Booking, Outcome, Signed
+from cranker.treasury.desk import Desk
+from cranker.treasury.teller import until
+from cranker.treasury.transfers import (
+    FUSES_PER_SWEEP,
+    TreasuryError,
+    transfer_message,
+    transfer_order,
+)
+
+_ROUNDS = 3  # a sweep can expire, and a gift can arrive behind it
+
+
+@dataclass(frozen=True, slots=True)
+class Swept:
+    wallet: Pubkey
+    returned_lamports: int
+    fee_lamports: int
+    balance_lamports: int
+
+
+async def sweep(desk: Desk, waiting: Callable[[], object]) -> list[Swept]:
+    """On return every fuse has been read as empty, and nothing signed earlier can fill one."""
+    _refuse_shared_fuses(desk)
+    waiting()
+    await _outwait_earlier_signatures(desk)
+    sent: list[Booking] = []
+    for rounds_left in range(_ROUNDS, -1, -1):
+        await desk.audit()
+        _refuse_shared_fuses(desk)
+        if not (held := sum(sum(audit.fuses.values()) for audit in desk.audits.values())):
+            break
+        if not rounds_left:
+            raise TreasuryError(f"the fuses still hold {held:,} lamports; sweep again")
+        sent += await _sweep_once(desk)
+    corrected = [desk.bookings[booking.signed.order.nonce] for booking in sent]
+    return [_total(desk.audits[key.pubkey()], corrected) for key in desk.wallets]
+
+
+def _refuse_shared_fuses(desk: Desk) -> None:
+    for audit in desk.audits.values():
+        if audit.fuses_shared:
+            raise TreasuryError(
+                f"a cranker with another state folder is using the fuses of {audit.wallet}; "
+                "stop it, then sweep again"
+            )
+
+
+async def _outwait_earlier_signatures(desk: Desk) -> None:
+    """The journal may not be the one that holds them, so none is taken to have expired."""
+    last_valid_height = (await patiently(desk.node.latest_blockhash)).last_valid_height
+
+    async def expired() -> bool:
+        position = await patiently(desk.node.position)
+        desk.slot = max(desk.slot, position.slot)
+        return position.block_height > last_valid_height and not desk.teller.unsettled
+
+    await until(expired)
+
+
+async def _sweep_once(desk: Desk) -> list[Booking]:
+    """A wallet that cannot pay is named once the others have been swept."""
+    affordable, refusals = [], []
+    for wallet in desk.wallets:
+        audit = desk.audits[wallet.pubkey()]
+        fuses = [key for key in fuse_keys(wallet) if audit.fuses[key.pubkey()]]
+        wires = [
+            await _transaction(desk, wallet, fuses[at : at + FUSES_PER_SWEEP])
+            for at in range(0, len(fuses), FUSES_PER_SWEEP)
+        ]
+        fees = sum(signed.order.fee_lamports for signed, _ in wires)
+        if wires and (lacking := desk.rent_lamports + fees - audit.balance_lamports) > 0:
+            refusals.append(
+                f"{audit.wallet} cannot pay for sweeping the {sum(audit.fuses.values()):,} "
+                f"lamports in its fuses; send it {lacking:,} lamports, then sweep again"
+            )
+        else:
+            affordable += wires
+    await desk.ledger.journal([signed for signed, _ in affordable])
+    bookings = await desk.teller.send(affordable)
+    if refusals:
+        raise TreasuryError("; ".join(refusals))
+    return bookings
+
+
+async def _transaction(
+    desk: Desk, wallet: Keypair, fuses: Sequence[Keypair]
+) -> tuple[Signed, bytes]:
+    audit = desk.audits[wallet.pubkey()]
+    moves = [(key.pubkey(), audit.wallet, audit.fuses[key.pubkey()]) for key in fuses]
+    recent = await patiently(desk.node.latest_blockhash)
+    message = transfer_message(audit.wallet, moves, recent.hash)
+    order = replace(
+        transfer_order(audit.wallet, await patiently(lambda: desk.node.fee_for(message))),
+        transfers=tuple((fuse, -lamports) for fuse, _, lamports in moves),
+    )
+    transaction = Transaction([wallet, *fuses], message, recent.hash)
+    signature, now = transaction.signatures[0], desk.ledger.clock()
+    return Signed(order, signature, recent.slot, recent.last_valid_height, now), bytes(transaction)
+
+
+def _total(audit: Audited, bookings: Sequence[Booking]) -> Swept:
+    own = [booking for booking in bookings if booking.signed.order.wallet == audit.wallet]
+    landed = [booking.signed.order for booking in own if booking.outcome is Outcome.WON]
+    returned = -sum(lamports for order in landed for _, lamports in order.transfers)
+    return Swept(audit.wallet, returned, sum(b.fee_lamports for b in own), audit.balance_lamports)

@@ -1,0 +1,48 @@
+"""Calls in the books, and the manual's backup and restore, with the whole daemon."""
+
+import asyncio
+import csv
+import re
+from collections import Counter
+
+from tests.daemon.scene import SINGLE
+from tests.support.commands import succeeded
+from tests.support.tools import ROOT
+
+
+async def test_the_books_count_the_calls_that_the_node_saw(scene, net):
+    run = await net.open_run(SINGLE, max_tokens=2)
+    before = (await net.stats()).calls
+    daemon = await scene.start(call_cost=70)
+    await scene.completes(run)
+    shown_lamports = await daemon.metric("cranker_call_cost_lamports_total")
+    report, _ = await scene.close_books()
+
+    seen, counted = (await net.stats()).calls - before, Counter(report["calls_by_method"])
+    # A call that the stop cut short may have been counted by one side alone.
+    assert (seen - counted).total() + (counted - seen).total() <= 3
+    assert 0 < shown_lamports <= report["call_cost_lamports"] == 70 * counted.total()
+    assert report["profit_after_calls_lamports"] == report["profit_lamports"] - 70 * report["calls"]
+    rows = csv.DictReader((await succeeded(daemon, "export")).splitlines())
+    assert sum(int(row["lamports"]) for row in rows) == report["profit_lamports"]
+
+
+async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scene, net):
+    await scene.open_endless()
+    daemon = await scene.start()
+    await daemon.until(lambda: scene.ledger().total.turns_won)
+    await succeeded(daemon, "backup", "books.sqlite3")
+    at_most = scene.ledger().total.turns_won
+    await daemon.until(lambda: scene.ledger().total.turns_won > at_most)
+    await daemon.kill()
+
+    [steps] = re.findall(r"```sh\n(mv .+?)```", (ROOT / "docs/books.md").read_text(), re.S)
+    shell = await asyncio.create_subprocess_exec(
+        "sh", "-ec", steps, env=daemon.environment(), cwd=daemon.folder
+    )
+    assert await shell.wait() == 0
+    assert 0 < scene.ledger().total.turns_won <= at_most
+    await daemon.start()
+    await scene.wins(20)
+    assert await daemon.stop() == 0
+    assert "Traceback" not in daemon.output
