@@ -53,6 +53,16 @@ class Custody:
         if self._data_version() != self._version:
             raise LedgerError(f"another program has written to the ledger {path}; restart")
 
+    def cause_of(self, error: Exception) -> Exception:
+        """A file that is overwritten in mid-commit first looks corrupt."""
+        try:
+            self.check()
+        except LedgerError as cause:
+            return cause
+        except (OSError, sqlite3.Error):
+            pass
+        return error
+
     def committed(self) -> None:
         self._commits += 1
 

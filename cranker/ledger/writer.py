@@ -134,7 +134,7 @@ class Writer:
                     (more,) = self._commit(db, [self._upkeep])
                     upkeep_at = time.monotonic() + (UPKEEP_BUSY_S if more else UPKEEP_IDLE_S)
             except Exception as error:
-                self._refuse(group, explain(error, self.path))
+                self._refuse(group, explain(self._custody.cause_of(error), self.path))
             else:
                 self._refusal, failures = None, 0
                 self._on_state(None)

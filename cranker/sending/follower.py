@@ -154,11 +154,9 @@ class Follower:
     async def _review(self, unseen: Sequence[_Pending]) -> None:
         """End those that have expired, and look again at dormant ones that are due."""
         try:
-            position = await self._node.position()
+            position = await self._lookups.position()
         except ChainError as error:
             self._positions.failed(error)
-            for pending in unseen:
-                pending.dormant = False
             return
         self._positions.worked()
         self._confirmed_slot = position.slot

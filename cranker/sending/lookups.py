@@ -8,11 +8,12 @@ from solders.signature import Signature
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.refusals import NO_HISTORY
-from cranker.chain.replies import Status
+from cranker.chain.replies import Position, Status
 from cranker.chain.streaks import Streak
 
 # A validator must remember a transaction for a blockhash's life, or it would run it twice.
 _CACHED_SLOTS = 150
+_LONGEST_LIFE_BLOCKS = 300  # of a blockhash: twice what clusters give
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,14 @@ class Lookups:
             return await self.recent(signatures, min_slot)
         self._searches.worked()
         return Lookup(first_slot, read.slot, read.value)
+
+    async def position(self) -> Position:
+        """Where getEpochInfo is disabled, a new blockhash shows a height that has surely passed."""
+        try:
+            return await self._node.position()
+        except RpcError:
+            recent = await self._node.latest_blockhash()
+            return Position(recent.slot, recent.last_valid_height - _LONGEST_LIFE_BLOCKS)
 
     async def _first_slot_in_history(self) -> int:
         try:

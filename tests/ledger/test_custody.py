@@ -62,6 +62,19 @@ async def test_writing_stops_and_a_restart_works(tmp_path, monkeypatch, mishap, 
     assert read_report(state).total.turns_won == kept + 1
 
 
+async def test_a_copy_that_arrives_in_mid_commit_is_not_called_corruption(tmp_path):
+    state, backup = tmp_path / "state", tmp_path / "backup"
+
+    def meet_the_copy(_):
+        shutil.copy(backup, ledger_path(state))
+        raise sqlite3.DatabaseError("database disk image is malformed")
+
+    async with open_ledger(state) as ledger:
+        await fill(ledger, backup)
+        with pytest.raises(LedgerError, match="overwritten"):
+            await ledger.transact(meet_the_copy)
+
+
 async def test_a_ledger_that_was_moved_is_whole_where_it_went(tmp_path):
     state, elsewhere = tmp_path / "state", tmp_path / "elsewhere"
     elsewhere.mkdir()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from cranker.chain.errors import Behind, RpcError, Unavailable
-from cranker.chain.replies import AtSlot, Failure, Position, Status
+from cranker.chain.replies import AtSlot, Blockhash, Failure, Position, Status
 from cranker.model.events import Lapsed, StatusesRead
 from cranker.model.records import NO_RUN
 from cranker.sending.follower import Follower
@@ -153,6 +153,21 @@ async def test_a_dormant_transaction_is_asked_about_a_few_times_in_its_life(foll
     chain.slot = 241
     assert await until(following.ending) == "expired"
     assert chain.looks == 4
+
+
+async def test_transactions_expire_on_a_node_that_does_not_tell_its_height(follow):
+    async def refused():
+        chain.positions += 1
+        raise RpcError("Method not found", -32601)
+
+    chain = Chain(240)
+    chain.position = refused
+    chain.latest_blockhash = lambda: asyncio.sleep(0, Blockhash(None, chain.slot + 150, chain.slot))
+    following = follow(chain)
+    await until(lambda: chain.positions > 2)
+    assert following.ending() is None
+    chain.slot = 391
+    assert await until(following.ending) == "expired"
 
 
 async def test_an_audit_can_have_dormant_transactions_asked_about_at_once(follow):
