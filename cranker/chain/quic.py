@@ -12,6 +12,8 @@ from typing import Any
 
 from aioquic.asyncio.protocol import QuicConnectionProtocol
 from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.congestion.base import register_congestion_control
+from aioquic.quic.congestion.reno import RenoCongestionControl
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, HandshakeCompleted, QuicEvent
 from aioquic.tls import Group
@@ -31,10 +33,26 @@ _MAX_WAITING = 256
 _PING_AFTER_S = 5.0
 _DOUBT_AFTER_S = 0.6  # with no acknowledgement: longer than a round trip to anywhere
 _DEAD_AFTER_S = 2.0
+_LEAST_WINDOW_BYTES = 64 * 2**10  # what the unstaked rate fills in a round trip to anywhere
 _RECEIVE_BYTES = 4_096  # a validator sends no data
 
 # aioquic would log what each peer does wrong, in the peer's own words.
 logging.getLogger("quic").setLevel(logging.CRITICAL)
+
+
+class _WideReno(RenoCongestionControl):
+    """A leader's four slots are over before slow start would have let one backlog through."""
+
+    @property
+    def congestion_window(self) -> int:
+        return self._window_bytes
+
+    @congestion_window.setter
+    def congestion_window(self, window_bytes: int) -> None:
+        self._window_bytes = max(_LEAST_WINDOW_BYTES, window_bytes)
+
+
+register_congestion_control("wide-reno", _WideReno)
 
 
 def client_configuration(identity: Keypair) -> QuicConfiguration:
@@ -46,6 +64,7 @@ def client_configuration(identity: Keypair) -> QuicConfiguration:
         private_key=key,
         verify_mode=ssl.CERT_NONE,
         migrate_to_preferred_address=False,  # only the address that was vetted is spoken to
+        congestion_control_algorithm="wide-reno",
         max_data=_RECEIVE_BYTES,
     )
 
@@ -126,8 +145,9 @@ class Connection(QuicConnectionProtocol):
 
     def transmit(self) -> None:
         if self.problem is None:
-            self._open_streams()
             super().transmit()
+            while self._open_stream():
+                super().transmit()
 
     def datagram_received(self, data: bytes | str, addr: Any) -> None:
         self._heard_at, self._unanswered_since = self._loop.time(), math.inf
@@ -153,19 +173,26 @@ class Connection(QuicConnectionProtocol):
         """Since the start. aioquic does not show it, and would queue the excess without bound."""
         return self._quic._remote_max_streams_uni
 
-    def _open_streams(self) -> None:
+    def _open_stream(self) -> bool:
+        """One at a time, since aioquic sends the rest of a split stream after all the others.
+
+        If there is no room, the datagram or the timer that makes some calls `transmit` again.
+        """
+        if not self._waiting:
+            return False
+        stream_id = self._quic.get_next_available_stream_id(is_unidirectional=True)
+        last = self._quic._streams.get(stream_id - 4)
+        if stream_id // 4 >= self._allowed_streams or (last and not last.sender.buffer_is_empty):
+            return False
         now = self._loop.time()
-        while self._waiting:
-            stream_id = self._quic.get_next_available_stream_id(is_unidirectional=True)
-            if stream_id // 4 >= self._allowed_streams:
-                return  # the datagram that allows more brings us back here
-            wait_s = self._stream_times[0] + THROTTLE_PERIOD_S - now
-            if wait_s > 0 and not self._staked:
-                self._resume = self._resume or self._loop.call_later(wait_s + 0.001, self._go_on)
-                return
-            self._quic.send_stream_data(stream_id, self._waiting.popleft(), end_stream=True)
-            self._stream_times.append(now)
-            self._unanswered_since = min(now, self._unanswered_since)
+        wait_s = self._stream_times[0] + THROTTLE_PERIOD_S - now
+        if wait_s > 0 and not self._staked:
+            self._resume = self._resume or self._loop.call_later(wait_s + 0.001, self._go_on)
+            return False
+        self._quic.send_stream_data(stream_id, self._waiting.popleft(), end_stream=True)
+        self._stream_times.append(now)
+        self._unanswered_since = min(now, self._unanswered_since)
+        return True
 
     def _go_on(self) -> None:
         self._resume = None

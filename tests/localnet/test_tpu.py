@@ -1,7 +1,10 @@
 """The leaders' QUIC ports, and a connection to one."""
 
 import asyncio
+from collections import Counter
 from dataclasses import replace
+from ipaddress import IPv4Address
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -9,8 +12,11 @@ from solders.keypair import Keypair
 
 from cranker.chain import quic
 from cranker.chain.errors import Unavailable
+from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
+from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.handle import Localnet
+from cranker.localnet.tpu import Port
 from tests.support.waiting import until
 
 
@@ -52,6 +58,24 @@ async def test_a_burst_without_stake_leaves_at_the_leaders_rate(net, address):
     connection.send([bytes(4_097)])
     assert "code 5" in await until(lambda: connection.problem)
     assert not connection.up
+
+
+async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
+    network = SimpleNamespace(is_cut_off=lambda *_: False)
+    cluster = SimpleNamespace(counts=Counter(), faults=ClusterFaults(), network=network)
+    port, arrived = Port(cluster, SimpleNamespace(identity=Keypair(), distance_s=0.05)), []
+    port.receive = lambda _key, wire: arrived.append(wire)
+    await port.open()
+    host, number = port.address.split(":")
+    address = TpuAddress(IPv4Address(host), int(number))
+    connection = await quic.connect(address, quic.client_configuration(Keypair()), staked=True)
+    port.sendto = lambda *_: None
+    backlog = [bytes([turn]) * 900 for turn in range(48)]
+    connection.send(backlog)
+    await until(lambda: len(arrived) == len(backlog), timeout_s=10)
+    connection.end()
+    port._socket.close()
+    assert arrived == backlog
 
 
 def test_our_certificate_is_the_one_that_agave_makes_for_the_same_key():
