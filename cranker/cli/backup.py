@@ -39,10 +39,12 @@ def backup(
             fail(f"{target} exists; give another name", BAD_SETTING)
         if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
             fail(f"{target.parent} is not a folder that this user can write to", BAD_SETTING)
+        if not path.exists():
+            fail(f"there is no ledger at {path}")
         back_up(path, target)
-    except FileNotFoundError:
-        fail(f"there is no ledger at {path}")
-    except (LedgerError, sqlite3.Error, OSError) as error:
+    except OSError as error:
+        fail(f"no copy was made at {target}: {error}")
+    except (LedgerError, sqlite3.Error) as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             fail(f"the disk of {target.parent} is full, so no copy was made")
         fail(f"no copy was made at {target}: {explain(error, path)}")

@@ -91,7 +91,7 @@ def withdraw(
     ],
     lamports: Annotated[
         int | None,
-        typer.Argument(parser=options.lamports, metavar="[AMOUNT]", help=options.AMOUNT_HELP),
+        typer.Argument(parser=options.lamports, metavar="AMOUNT", help=options.AMOUNT_HELP),
     ] = None,
     spare: Annotated[
         bool, typer.Option("--all", help="All but the rent minimum and a sweep's fee.")

@@ -125,6 +125,12 @@ async def test_a_backup_refuses_a_bad_target(ledger, tmp_path, target, message):
     assert result.exit_code == 2 and message in result.stderr
 
 
+async def test_a_target_that_cannot_be_made_is_not_blamed_on_the_ledger(ledger, tmp_path):
+    result = run(backup, tmp_path, tmp_path / ("x" * 250))
+    assert result.exit_code == 1 and "too long" in result.stderr
+    assert "ledger" not in result.stderr.replace(str(tmp_path), "")
+
+
 @pytest.mark.parametrize(("contents", "message"), [(None, "no ledger"), (b"x" * 9_000, "corrupt")])
 def test_without_a_sound_ledger_nothing_is_written(tmp_path, contents, message):
     if contents:
