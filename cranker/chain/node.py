@@ -27,7 +27,7 @@ from cranker.chain.access import Access, as_access
 from cranker.chain.blocks import Included, parse_block
 from cranker.chain.caps import KeyCap
 from cranker.chain.endpoint import Endpoint
-from cranker.chain.errors import ChainError, RateLimited, Unavailable
+from cranker.chain.errors import ChainError, RateLimited, Unavailable, WrongCluster
 from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.filters import memcmp_filters
 from cranker.chain.leaders import Schedule, TpuAddress, parse_schedule, parse_tpu_addresses
@@ -89,13 +89,33 @@ class Node:
     async def __aenter__(self) -> Self:
         self._session = open_session()
         self._pauses.__enter__()
-        labels = endpoint_labels([access.url for access in self._accesses])
-        endpoints = [
-            Endpoint(access, label, self._session, self._allowance(), self._pauses, self._observe)
-            for access, label in zip(self._accesses, labels, strict=True)
-        ]
-        self._pool = Pool(endpoints, self._pool.genesis, self._pauses)
+        self._pool = self._new_pool(self._accesses, self._allowance)
         return self
+
+    def _new_pool(self, accesses: Sequence[Access], allowance: Callable[[], Allowance]) -> Pool:
+        labels = endpoint_labels([access.url for access in accesses])
+        endpoints = [
+            Endpoint(access, label, self._session, allowance(), self._pauses, self._observe)
+            for access, label in zip(accesses, labels, strict=True)
+        ]
+        return Pool(endpoints, self._pool.genesis, self._pauses)
+
+    async def switch(
+        self, accesses: Sequence[Access], request_rate: float | None, send_rate: float | None
+    ) -> None:
+        """Use these endpoints from now on, unless none answers or one is on another cluster."""
+        pool = self._new_pool(accesses, partial(Allowance, request_rate, send_rate))
+        try:
+            await await_admission(pool, monotonic() + HOT.deadline_s)
+            if checks := pool.checks_of_strangers():
+                await asyncio.wait(checks, timeout=HOT.deadline_s)
+            if stray := next((each for each in pool.endpoints if each.wrong_cluster), None):
+                raise WrongCluster(f"{stray.label}: {stray.problem}")
+        except BaseException:
+            await pool.close()
+            raise
+        pool.succeed(self._pool)
+        self._pool = pool
 
     async def __aexit__(self, *_: object) -> None:
         self._pauses.__exit__()

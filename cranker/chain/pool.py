@@ -57,6 +57,13 @@ class Pool:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
+    def succeed(self, older: "Pool") -> None:
+        """Calls that are under way finish on the older endpoints, or when this pool closes."""
+        older._background.update(self._background)
+        for task in self._background:
+            task.add_done_callback(older._background.discard)
+        self._background = older._background
+
     async def close(self) -> None:
         tasks = list(self._background)
         for task in tasks:

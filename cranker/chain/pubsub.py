@@ -109,6 +109,7 @@ class Subscriptions:
         self._admits, self._believes = admits, believes
         self._pauses = Pauses()
         self._place = 0
+        self._connection: asyncio.Task[None] | None = None
         self._last_named: int | None = None  # by a slot notification, believed or not
         self._quiet_s = quiet_s
         self._slots = _Wish("slotSubscribe", [], self._deliver_slot)
@@ -165,7 +166,17 @@ class Subscriptions:
 
     async def run(self) -> None:
         with self._pauses:
-            await self._keep_connected()
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    self._connection = tasks.create_task(self._keep_connected())
+                    await asyncio.wait([self._connection])
+
+    def switch(self, accesses: Sequence[Access]) -> None:
+        """Drop the connection, and make the next to one of these."""
+        self._accesses = list(accesses)
+        self._labels = endpoint_labels([access.url for access in accesses])
+        if self._connection:
+            self._connection.cancel()
 
     async def _keep_connected(self) -> None:
         failed_rounds = 0

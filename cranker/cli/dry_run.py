@@ -34,11 +34,11 @@ _ASSUMPTIONS = (
 
 
 async def serve_and_forecast(
-    settings: Settings, wallets: Sequence[Keypair], stop: asyncio.Event
+    settings: Settings, wallets: Sequence[Keypair], stop: asyncio.Event, hangup: asyncio.Event
 ) -> Outlook | None:
     seen = Forecast(settings.policy(), settings.scan_interval or IDLE_INTERVAL_S)
     daemon = asyncio.create_task(
-        serve(settings, wallets, stop, [lambda fact: seen.saw(fact, time.monotonic())])
+        serve(settings, wallets, stop, [lambda fact: seen.saw(fact, time.monotonic())], hangup)
     )
     while True:
         ended, _ = await asyncio.wait([daemon], timeout=_LOG_INTERVAL_S)

@@ -18,6 +18,8 @@ def run() -> None:
       cranker run
       CRANKER_DRY_RUN=1 cranker run    # send nothing, and forecast the profit
     """
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a daemon to reload
+
     import uvloop
 
     from cranker.cli.dry_run import serve_and_forecast, summary
@@ -31,15 +33,16 @@ def run() -> None:
     wallets = wallets_or_exit(settings)
 
     async def until_signalled() -> None:
-        stop = asyncio.Event()
+        stop, hangup = asyncio.Event(), asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if settings.dry_run:
-            outlook = await serve_and_forecast(settings, wallets, stop)
+            outlook = await serve_and_forecast(settings, wallets, stop, hangup)
             flush_logs()
             typer.echo(summary(outlook))
         else:
-            await serve(settings, wallets, stop)
+            await serve(settings, wallets, stop, hangup=hangup)
 
     try:
         uvloop.run(until_signalled())

@@ -64,7 +64,7 @@ class Engine:
             results.expect(signed.order)
         self._deployed_slot: int | None = None
         self._ledger_writable = True
-        self._stopping = False
+        self._stopping = self.paused = False
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
         self._review_at = -inf
@@ -87,6 +87,19 @@ class Engine:
         actions = self._actions.copy()
         self._actions.clear()
         return actions
+
+    def steer(self, policy: Policy, *, paused: bool, now: float) -> None:
+        """The operator's latest wishes, which hold from the next event on."""
+        if policy != self._policy:
+            self._policy = self._settler.policy = self._scheduler.turner.policy = policy
+            self._link.call_lamports = policy.call_lamports
+            self._risk.adopt(policy)
+            self._runs.adopt(policy, now)
+        self.paused, self._runs.changed = paused, True
+
+    @property
+    def runs(self) -> Runs:
+        return self._runs
 
     @property
     def slot_s(self) -> float:
@@ -206,6 +219,8 @@ class Engine:
             return Reason.LEDGER
         if self._risk.unpaid:
             return Reason.UNPAID
+        if self.paused and not self._policy.dry_run:
+            return Reason.PAUSED
         if self._wallets.all_low and not self._policy.dry_run:
             return Reason.WALLET_LOW
         return None

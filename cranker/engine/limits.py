@@ -11,8 +11,8 @@ class LossLimit:
     """Measures loss from a peak of the books: over any hour, and over all time."""
 
     def __init__(self, hourly_lamports: int, total_lamports: int, history: LossHistory) -> None:
-        self._hourly_lamports = hourly_lamports
-        self._total_lamports = total_lamports
+        self.hourly_lamports = hourly_lamports
+        self.total_lamports = total_lamports
         self._net_lamports = 0
         # The books just before each loss, kept only while nothing later stood as high.
         self._peaks: deque[tuple[float, int]] = deque()
@@ -34,10 +34,10 @@ class LossLimit:
         while self._peaks and self._peaks[0][0] < now - HOUR_S:
             self._peaks.popleft()
         fall = max(0, self._peaks[0][1] - self._net_lamports) if self._peaks else 0
-        return self._hourly_lamports - fall - self.held_lamports
+        return self.hourly_lamports - fall - self.held_lamports
 
     def total_room_lamports(self) -> int:
-        return self._total_lamports - self._below_peak_lamports - self.held_lamports
+        return self.total_lamports - self._below_peak_lamports - self.held_lamports
 
     def room_lamports(self, now: float) -> int:
         return min(self.hourly_room_lamports(now), self.total_room_lamports())

@@ -28,12 +28,9 @@ def credits(order: Order) -> list[tuple[Pubkey, int]]:
 
 class Risk:
     def __init__(self, policy: Policy, wallets: Sequence[Pubkey], recovered: Recovered) -> None:
-        self.own = LossLimit(
-            policy.max_loss_per_hour_lamports, policy.max_loss_lamports, recovered.own
-        )
-        self.sponsored = LossLimit(
-            policy.sponsor_budget_per_hour_lamports, _NO_LIMIT, recovered.sponsored
-        )
+        self.own = LossLimit(0, 0, recovered.own)
+        self.sponsored = LossLimit(0, _NO_LIMIT, recovered.sponsored)
+        self.adopt(policy)
         self.unpaid = False
         self.sent_at = 0.0  # when money was last committed
         self._wallets = wallets
@@ -43,6 +40,11 @@ class Risk:
         self._credits: Counter[Pubkey] = Counter()
         self._audited_slots: dict[Pubkey, int] = {}
         self._unaudited: dict[int, tuple[int, Booking]] = {}  # by nonce, with the slot to reach
+
+    def adopt(self, policy: Policy) -> None:
+        self.own.hourly_lamports = policy.max_loss_per_hour_lamports
+        self.own.total_lamports = policy.max_loss_lamports
+        self.sponsored.hourly_lamports = policy.sponsor_budget_per_hour_lamports
 
     def hold(self, order: Order) -> None:
         self._add(order, 1)

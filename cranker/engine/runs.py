@@ -87,6 +87,13 @@ class Runs:
         else:
             self._screen(run)
 
+    def adopt(self, policy: Policy, now: float) -> None:
+        self.policy = policy
+        for run in self:
+            run.sponsored, run.rest_until = policy.sponsor.holds(run.head), -inf
+            self._settler.note(run, now)
+        self.screen_all()
+
     def screen_all(self) -> None:
         for run in self:
             if run.rest_reason is Reason.BELOW_FEE:

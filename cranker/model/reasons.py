@@ -23,6 +23,7 @@ class Reason(StrEnum):
     SPONSOR_BUDGET = "sponsor_budget"
     UNPAID = "unpaid"
     LEDGER = "ledger"
+    PAUSED = "paused"
     DRY_RUN = "dry_run"
     STOPPING = "stopping"
 
@@ -47,6 +48,7 @@ MEANING = {
     Reason.SPONSOR_BUDGET: "another fee could exceed CRANKER_SPONSOR_BUDGET_PER_HOUR",
     Reason.UNPAID: "turns succeeded but the wallet was not paid; find out why, then restart",
     Reason.LEDGER: "the ledger cannot be written",
+    Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
     Reason.DRY_RUN: "it would be turned, but this is a dry run",
     Reason.STOPPING: "the daemon is shutting down",
 }

@@ -12,6 +12,8 @@ from cranker.ledger.ledger import Ledger
 from cranker.model.events import Stopping
 from cranker.service.binding import bind
 from cranker.service.parts import Parts
+from cranker.service.place import place_for
+from cranker.service.steering import Steering
 from cranker.settings import Settings
 
 log = structlog.get_logger()
@@ -26,17 +28,22 @@ async def serve(
     wallets: Sequence[Keypair],
     stop: asyncio.Event,
     observers: Sequence[Observer] = (),
+    hangup: asyncio.Event | None = None,
 ) -> None:
-    """Turn runs until `stop` is set. If any task fails, all end: the journal makes that safe."""
+    """Turn runs until `stop` is set. If any task fails, all end: the journal makes that safe.
+
+    Each time that `hangup` is set, the settings are read again.
+    """
     driver = Driver()
     async with AsyncExitStack() as stack:
+        place = stack.enter_context(place_for(settings))
         ledger = await stack.enter_async_context(
-            Ledger(settings.state_dir, driver.emit, clock=driver.now)
+            Ledger(place.folder, driver.emit, clock=driver.now)
         )
-        parts = Parts(settings, wallets, driver, ledger, observers)
+        parts = Parts(settings, wallets, driver, ledger, observers, place)
         await parts.open(stack)
         try:
-            await _run(parts, stop)
+            await _run(parts, stop, hangup or asyncio.Event())
         except ExceptionGroup as group:
             raise _first(group) from None
     if unwritten := ledger.unwritten_bookings:
@@ -45,8 +52,9 @@ async def serve(
     log.info("stopped", unsettled=parts.snapshot().in_flight + unwritten)
 
 
-async def _run(parts: Parts, stop: asyncio.Event) -> None:
+async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None:
     settings, bound = parts.settings, asyncio.Event()
+    steering = Steering(parts)
     log.info(
         "starting",
         program=settings.program_id,
@@ -66,7 +74,8 @@ async def _run(parts: Parts, stop: asyncio.Event) -> None:
             group.create_task(job)
             for job in (
                 parts.control.run(),
-                parts.telemetry.run(settings.metrics_host, settings.metrics_port),
+                steering.reload_at(hangup),
+                parts.telemetry.run(settings.metrics_host, parts.place.metrics_port),
                 work(),
                 parts.driver.run(parts.engine, parts.act, parts.observe),
             )
@@ -74,7 +83,7 @@ async def _run(parts: Parts, stop: asyncio.Event) -> None:
         await stop.wait()
         parts.sender.stop()
         parts.driver.emit(Stopping())
-        if bound.is_set():
+        if bound.is_set() and not parts.place.beside:
             await _book_what_resolves(parts)
         for task in tasks:
             task.cancel()

@@ -9,6 +9,7 @@ from typing import assert_never
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.chain.bundles import BundleEngine
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
@@ -21,7 +22,7 @@ from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
-from cranker.model.events import Event, HeadsRead
+from cranker.model.events import Event, HeadsRead, Tick
 from cranker.model.records import Booking, Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Sections
@@ -32,9 +33,11 @@ from cranker.sending.routes.carrier import Carrier
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
-from cranker.settings import Settings
+from cranker.service.place import Place
+from cranker.settings import Settings, reloading
 from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
+from cranker.telemetry.logs import configure_logs
 from cranker.telemetry.observer import Telemetry
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
@@ -52,10 +55,13 @@ class Parts:
         driver: Driver,
         ledger: Ledger,
         observers: Sequence[Observer],
+        place: Place,
     ) -> None:
         self.settings, self.keys, self.driver, self.ledger = settings, wallets, driver, ledger
         self._observers = observers
-        self.control = ControlServer(settings.state_dir)
+        self.control = ControlServer(place.folder)
+        self.place = place
+        self._watching = False
         self.wallets = [key.pubkey() for key in wallets]
         # Random, so that no two processes make the same nonce even on one state folder.
         first_nonce = secrets.randbits(62)
@@ -76,10 +82,9 @@ class Parts:
             genesis=await self.ledger.genesis_hash(),
         )
         await stack.enter_async_context(node)
-        carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node)}
-        if bundles := settings.bundle_engine(lambda call: self.telemetry.called(call)):
-            await stack.enter_async_context(bundles)
-            carriers[Route.BUNDLE] = BundleRoute(bundles)
+        self._stack = stack
+        self._bundles = BundleRoute(await self._bundle_engine(settings))
+        carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node), Route.BUNDLE: self._bundles}
         self.subscriptions = Subscriptions(
             settings.ws_access, self.called, admits=node.admits, believes=node.believes
         )
@@ -122,7 +127,7 @@ class Parts:
             emit=emit,
             read=self.follower.nudge,
         )
-        ours = {key.pubkey() for key in self._signers}
+        ours = set() if self.place.beside else {key.pubkey() for key in self._signers}
         self.market = Market(node, program_id, ours, is_ours=self.follower.is_ours, emit=emit)
         self.sections = Sections(
             node,
@@ -149,6 +154,38 @@ class Parts:
         vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
         self.telemetry.depend_on(*(part.streak for part in vital))
 
+    async def adopt(self, new: Settings) -> None:
+        """Put reloaded settings in force: all of them, or after a ChainError none."""
+        old = self.settings
+        bundles = self._bundles.engine
+        if reloading.of_bundles(new) != reloading.of_bundles(old):
+            bundles = await self._bundle_engine(new)
+        if reloading.of_node(new) != reloading.of_node(old):
+            await self.node.switch(new.rpc_access, new.rpc_rate, new.send_rate)
+            self.telemetry.endpoints_changed()
+        self.settings, self._bundles.engine = new, bundles
+        if new.ws_access != old.ws_access:
+            self.subscriptions.switch(new.ws_access)
+        if new.rpc_urls != old.rpc_urls:
+            self.direct.switch(new.rpc_urls)
+        if new.log_level != old.log_level:
+            configure_logs(new.log_level)
+        self.scanner.reconfigure(new.scan_interval, finished_too=bool(new.policy().settle))
+        self._want_leaders()
+        self.steer(paused=self.engine.paused)
+        self.sender.report_routes()
+
+    def steer(self, *, paused: bool) -> None:
+        self.engine.steer(self.settings.policy(), paused=paused, now=self.driver.now())
+        self.driver.emit(Tick())
+
+    async def _bundle_engine(self, settings: Settings) -> BundleEngine | None:
+        engine = settings.bundle_engine(lambda call: self.telemetry.called(call))
+        return await self._stack.enter_async_context(engine) if engine else None
+
+    def _want_leaders(self) -> None:
+        self.direct.want(self._watching and self.settings.direct and not self.settings.dry_run)
+
     async def work(self) -> None:
         """Run all that needs the cluster."""
         async with asyncio.TaskGroup() as group:
@@ -162,11 +199,13 @@ class Parts:
                 self.direct,
                 self.sender,
                 self.follower,
-                self.reconciler,
                 self.cashier,
                 self.meter,
             ):
                 group.create_task(part.run())
+            # Beside a daemon, an audit would take each of its turns for a stranger's doing.
+            if not self.place.beside:
+                group.create_task(self.reconciler.run())
 
     def act(self, action: actions.Action) -> None:
         match action:
@@ -178,9 +217,9 @@ class Parts:
                 self.ledger.remember(backoff)
             case actions.Watch(addresses, payers):
                 self.tracker.watch(addresses, payers)
-                self.scanner.watching(bool(addresses))
-                if self.settings.direct and not self.settings.dry_run:
-                    self.direct.want(bool(addresses))
+                self._watching = bool(addresses)
+                self.scanner.watching(self._watching)
+                self._want_leaders()
             case actions.WantPlan():
                 self.sections.want(action)
             case actions.DropPlan(run):

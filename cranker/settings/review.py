@@ -20,6 +20,7 @@ from cranker.settings.sources import EnvFile, Source, Variables
 ENV_FILE = Path(".env")
 
 _STATE_DIR = f"{PREFIX}STATE_DIR"
+_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 _HEADER = f"{PREFIX}RPC_HEADER"
 # Left empty, these fall back to something that spends more freely than may have been meant.
 _LIMITS = ("MIN_PROFIT", "MAX_LOSS", "MAX_LOSS_PER_HOUR", "MAX_PRICE", "DRY_RUN")
@@ -76,6 +77,16 @@ def review_environment() -> Review:
     sources, faults = _gather()
     review = _review(sources)
     return Review((*faults, *review.verdicts), None if faults else review.settings)
+
+
+def fresh_variables() -> dict[str, str]:
+    """What the environment and `.env` now say. Raises SettingsError if any of it is bad."""
+    sources, faults = _gather()
+    if faults:
+        raise SettingsError(faults[0].problem)
+    settings = _review(sources).settings_or_raise()
+    ours = {n: text for n, text in _merged(sources).items() if n in VARIABLES or n in _PROXIES}
+    return ours | {_STATE_DIR: str(settings.state_dir)}
 
 
 def review_variables(variables: Mapping[str, str]) -> Review:

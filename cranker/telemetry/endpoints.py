@@ -62,13 +62,16 @@ class EndpointMetrics(Collector):
             buckets=CALL_BUCKETS_S,
             registry=registry,
         )
-        for endpoint in node.endpoints:
+        self.start_series()
+        registry.register(self)
+
+    def start_series(self) -> None:
+        for endpoint in self._node.endpoints:
             self._durations.labels(endpoint.label)
             for method in METHODS:
                 self._calls.labels(endpoint.label, method)
             for kind in FAILURES:
                 self._errors.labels(endpoint.label, kind)
-        registry.register(self)
 
     def called(self, call: CallMade) -> None:
         self._calls.labels(call.endpoint_label, call.method).inc()

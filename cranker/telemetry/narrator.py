@@ -25,7 +25,7 @@ log = structlog.get_logger()
 LINES_PER_TOPIC = 10  # between two summaries; the summary counts those left out
 
 # These pass by themselves, or are what the operator asked for.
-_ROUTINE = frozenset({Reason.PLANNING, Reason.OTHER_SHARD, Reason.STOPPING})
+_ROUTINE = frozenset({Reason.PLANNING, Reason.OTHER_SHARD, Reason.PAUSED, Reason.STOPPING})
 
 
 class Narrator:
@@ -171,7 +171,7 @@ class Narrator:
         if reason is None:
             log.info("sending_resumed")
         else:
-            say = log.info if reason is Reason.STOPPING else log.warning
+            say = log.info if reason in _ROUTINE else log.warning
             say("sending_halted", reason=reason.value, meaning=MEANING[reason])
 
     def _wallet_changed(self, change: WalletChanged) -> None:

@@ -83,6 +83,9 @@ class Telemetry(Collector):
     def called(self, call: CallMade) -> None:
         self._endpoints.called(call)
 
+    def endpoints_changed(self) -> None:
+        self._endpoints.start_series()
+
     def scan_failed(self, reason: str) -> None:
         self._scan_failing = True
         self._health.scan_trouble = f"no endpoint can scan for runs: {reason}"

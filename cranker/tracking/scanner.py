@@ -55,8 +55,7 @@ class Scanner:
     ) -> None:
         self._node, self._subscriptions, self._program_id = node, subscriptions, program_id
         self._set_interval_s, self._emit, self._failed = interval_s, emit, failed
-        # The node leaves out ended runs, which are most of them. A re-funded one comes back.
-        self._filters = [_RUN, _UNSETTLED if finished_too else _RUNNING]
+        self._finished_too = finished_too
         self._alarm = Alarm()
         self._idle_since = monotonic()  # infinite while a run is watched
         self._interrupted = False
@@ -77,6 +76,11 @@ class Scanner:
                 self._catch_up, attempts=None, first_s=_LEAST_GAP_S, failed=self._failed
             )
             await self._until_due()
+
+    def reconfigure(self, interval_s: float | None, *, finished_too: bool) -> None:
+        if (interval_s, finished_too) != (self._set_interval_s, self._finished_too):
+            self._set_interval_s, self._finished_too = interval_s, finished_too
+            self._resumed()
 
     def watching(self, any_run: bool) -> None:
         self._idle_since = inf if any_run else min(self._idle_since, monotonic())
@@ -103,8 +107,10 @@ class Scanner:
         return self._interrupted or any(count > 0 for count in self._unseen_runs.values())
 
     async def _scan(self) -> int:
+        # The node leaves out ended runs, which are most of them. A re-funded one comes back.
+        filters = [_RUN, _UNSETTLED if self._finished_too else _RUNNING]
         found = await self._node.program_accounts(
-            self._program_id, self._filters, length=curta.RUN_HEADER_BYTES
+            self._program_id, filters, length=curta.RUN_HEADER_BYTES
         )
         heads = {}
         for count, (address, account) in enumerate(found.value.items(), 1):

@@ -6,16 +6,25 @@ from collections.abc import Sequence
 from solders.pubkey import Pubkey
 
 from cranker.chain.bundles import BundleEngine
-from cranker.chain.errors import RpcError
+from cranker.chain.errors import RpcError, Unavailable
 from cranker.chain.refusals import INVALID_PARAMS
 
 
 class BundleRoute:
-    usable = True  # only a send shows whether the engine is up
     calls_per_send = 0
 
-    def __init__(self, engine: BundleEngine) -> None:
-        self._engine = engine
+    def __init__(self, engine: BundleEngine | None) -> None:
+        self.engine = engine  # a reload may set it, change it or take it away
+
+    @property
+    def usable(self) -> bool:
+        return self.engine is not None  # only a send shows whether it is up
+
+    @property
+    def _engine(self) -> BundleEngine:
+        if self.engine is None:
+            raise Unavailable("no block engine is set")
+        return self.engine
 
     async def send(self, wires: Sequence[bytes], *, next_leader_only: bool = False) -> None:
         try:
@@ -31,4 +40,4 @@ class BundleRoute:
 
     @property
     def interval_s(self) -> float:
-        return self._engine.interval_s
+        return self.engine.interval_s if self.engine else 0.0

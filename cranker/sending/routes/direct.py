@@ -64,6 +64,10 @@ class DirectRoute:
         if wanted and not was_active:
             self._wake()
 
+    def switch(self, rpc_urls: Sequence[str]) -> None:
+        self._directory.switch(rpc_urls)
+        self._wake()
+
     def slot_began(self, slot: int) -> None:
         was_lost = self._slot is None
         self._clock.began(slot, monotonic(), self._slot_s())

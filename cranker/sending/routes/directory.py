@@ -27,6 +27,11 @@ class Directory:
         self._verdicts: dict[str, TpuAddress | str] = {}
         self._addresses_at = -math.inf
 
+    def switch(self, rpc_urls: Sequence[str]) -> None:
+        """What one node said is not judged by the address of another."""
+        self._rpc_urls = rpc_urls
+        self._addresses, self._verdicts, self._addresses_at = {}, {}, -math.inf
+
     def address(self, slot: int) -> TpuAddress | str:
         """Where this slot's leader may be dialled, or why it cannot be."""
         leader = self._schedule.leader(slot)

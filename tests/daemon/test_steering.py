@@ -1,0 +1,122 @@
+"""Pausing and reloading a running daemon, and a dry run beside it."""
+
+import json
+import signal
+
+from solders.keypair import Keypair
+
+from tests.daemon.scene import SINGLE
+from tests.support.commands import refusal, succeeded
+from tests.support.forks import ForkedLocalnet
+
+
+async def test_a_pause_stops_sending_and_lasts_across_a_crash(scene, net):
+    daemon = scene.prepare()
+    assert "no daemon is running" in await refusal(daemon, 1, "pause")
+    run = await scene.open_endless()
+    await daemon.start()
+    await scene.wins(3)
+    assert "Paused" in await succeeded(daemon, "pause")
+    await scene.halts("paused")
+    await scene.quiet()
+    paid = (await scene.books()).totals()
+
+    await scene.restart()
+    await scene.skips(paused=1)
+    await scene.blocks(10)
+    assert (await scene.books()).totals() == paid
+
+    assert await succeeded(daemon, "resume") == "Resumed.\n"
+    await scene.wins(3)
+    await scene.restart()
+    await scene.wins(3)
+    await net.cancel_run(run)
+    await scene.close_books()
+
+
+async def test_limits_lists_and_prices_are_reloaded_whole_or_not_at_all(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start(min_profit="1 SOL")
+    await scene.skips(below_fee=1)
+    variables, model = daemon.variables, (await net.run_head(run)).model
+    del variables["min_profit"]
+
+    other_key = daemon.folder / "other.json"
+    other_key.write_text(json.dumps(list(bytes(Keypair()))))
+    other_key.chmod(0o600)
+    for bad in ({"max_loss": "much"}, {"dry_run": "on"}, {"keypair": other_key}):
+        daemon.variables = variables | bad
+        line = await refusal(daemon, 2, "reload")
+        assert f"CRANKER_{next(iter(bad)).upper()}" in line and "stay in force" in line
+    assert not daemon.events("reloaded") and await scene.won() == 0
+
+    # The same key by another path, as under systemd.
+    daemon.variables = variables | {"keypair": variables["keypair"] / "0.json"}
+    assert await succeeded(daemon, "reload") == "Reloaded. Changed: CRANKER_MIN_PROFIT.\n"
+    await scene.wins(3)
+    daemon.variables = variables | {"max_loss_per_hour": 1}
+    await succeeded(daemon, "reload")
+    await scene.halts("hourly_loss_limit")
+    daemon.variables = variables | {"deny_models": model}
+    await succeeded(daemon, "reload")
+    await scene.skips(denied=1)
+    await scene.close_books()
+
+
+async def test_a_hangup_reads_the_env_file_again(scene):
+    await scene.open_endless()
+    daemon = scene.prepare()
+    file = daemon.folder / ".env"
+    file.write_text("CRANKER_MIN_PROFIT='1 SOL'\n")
+    await daemon.start()
+    await scene.skips(below_fee=1)
+
+    file.write_text("CRANKER_MAX_LOS=5\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    [refused] = await daemon.until(lambda: daemon.events("reload_refused"))
+    assert "did you mean CRANKER_MAX_LOSS?" in refused["problem"]
+    assert await scene.won() == 0
+
+    file.write_text("")
+    daemon.process.send_signal(signal.SIGHUP)
+    await scene.wins(3)
+
+
+async def test_endpoints_are_swapped_in_mid_run_unless_they_cannot_serve(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(3)
+    second, _ = await net.add_endpoint()
+    async with ForkedLocalnet("fast") as stranger:
+        daemon.variables["rpc_url"] = f"{second},{stranger.rpc_url}"
+        assert "on another cluster" in await refusal(daemon, 2, "reload")
+        daemon.variables["rpc_url"] = stranger.rpc_url
+    assert "CRANKER_RPC_URL cannot be used" in await refusal(daemon, 2, "reload")
+
+    daemon.variables["rpc_url"] = second
+    await succeeded(daemon, "reload")
+    await daemon.until(lambda: len(daemon.events("websocket_connected")) == 2)
+    await scene.wins(10)
+    old_calls = await scene.calls(endpoint=0)
+    await scene.wins(10)
+    assert await scene.calls(endpoint=0) == old_calls
+    await net.cancel_run(run)
+    await scene.close_books()
+
+
+async def test_a_dry_run_works_beside_a_daemon_and_leaves_it_alone(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    [serving] = await daemon.until(lambda: daemon.events("serving_metrics"))
+    state_dir = daemon.variables["state_dir"]
+    dry = await scene.start(dry_run="on", state_dir=state_dir, metrics_addr=serving["address"])
+    await dry.ready()
+    await scene.shows("cranker_runs", 1, dry, status="dry_run")
+    await scene.completes(await net.open_run(SINGLE, max_tokens=1, reward=200_000))
+    assert await dry.stop() == 0
+    assert [line for line in dry.logs if line["level"] in ("warning", "error")] == []
+    assert not list(state_dir.glob("dry-run-*"))
+
+    assert await succeeded(daemon, "resume") == "The daemon was not paused.\n"
+    await net.cancel_run(run)
+    await scene.close_books()
