@@ -13,7 +13,7 @@ from cranker.chain.node import Node
 from cranker.chain.waking import Alarm
 from cranker.control.protocol import Refused
 from cranker.ledger.errors import LedgerError
-from cranker.model.actions import Book
+from cranker.model.actions import Book, HaltChanged
 from cranker.model.events import Audited
 from cranker.model.records import Outcome
 from cranker.settings import Settings, SettingsError
@@ -55,6 +55,8 @@ class Cashier:
         match fact:
             case Audited():
                 self._audits[fact.wallet] = fact
+                self._alarm.ring()
+            case HaltChanged():
                 self._alarm.ring()
             case Book(booking) if payout := booking.signed.order.payout:
                 (log.info if booking.outcome is Outcome.WON else log.warning)(

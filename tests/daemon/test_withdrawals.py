@@ -152,3 +152,20 @@ async def test_check_shows_the_payout_address_and_a_dry_run_pays_nothing(scene, 
     assert str(cold) in out and "holds nothing yet" in " ".join(out.split())
     assert await daemon.metric("cranker_wallet_balance_lamports") > WORKING
     assert await scene.calls("sendTransaction") == 0
+
+
+async def test_a_paused_daemon_pays_nothing_out_until_it_is_resumed(scene, net, cold):
+    daemon = await scene.start()
+    await daemon.ready()
+    await succeeded(daemon, "pause")
+    await scene.restart(payout=cold)
+
+    async def audited():
+        return any(s.name == "cranker_wallet_balance_lamports" for s in await daemon.samples())
+
+    await daemon.until(audited)
+    await net.wait_slots(10)
+    assert await scene.calls("sendTransaction") == 0
+    await succeeded(daemon, "resume")
+    await daemon.until(lambda: daemon.events("paid_out"), timeout_s=30)
+    assert await net.balance(scene.wallet) == WORKING
