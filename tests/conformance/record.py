@@ -12,6 +12,7 @@ from pathlib import Path
 from cranker import curta
 from cranker.localnet.standin.program import PROGRAM_ID
 from tests.conformance.calls import BASE64, PROCESSED, RAW_REQUESTS, calls, memcmp, sliced
+from tests.conformance.fuses import play_fuses
 from tests.conformance.scene import open_scene, play_turns
 from tests.support.validator import Validator
 from tests.support.validator_rpc import PlainRpc
@@ -51,7 +52,7 @@ class Listener:
 
 
 async def record(net):
-    """Name to {"method", "reply"}, with "status" for HTTP."""
+    """Name to {"method", "reply"}, with "status" for HTTP. A fuse's case has an "outcome"."""
     exchanges = {}
     async with PlainRpc(net.rpc_url) as rpc:
         scene = await _record_subscriptions(net, rpc, Listener(rpc, net.ws_url, exchanges))
@@ -68,6 +69,8 @@ async def record(net):
             exchanges[name] = {"method": method, **await post("application/json", body)}
         for name, request in RAW_REQUESTS.items():
             exchanges[name] = {"method": None, **await post(*request)}
+        for name, outcome in (await play_fuses(net, rpc)).items():
+            exchanges[name] = {"method": None, "outcome": outcome}
     return exchanges
 
 

@@ -5,7 +5,7 @@ import base64
 _EXACT = {
     *("jsonrpc", "method", "id", "status", "code", "err", "version", "executable", "owner"),
     *("space", "fee", "loadedAccountsDataSize", "unitsConsumed", "computeUnitsConsumed"),
-    *("costUnits", "index", "programIdIndex", "stackHeight"),
+    *("costUnits", "index", "programIdIndex", "stackHeight", "outcome"),
 }
 
 

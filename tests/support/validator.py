@@ -1,6 +1,5 @@
 """A real Agave validator that runs the stand-in, with the face of the localnet's handle."""
 
-import base64
 import struct
 import tempfile
 from contextlib import AsyncExitStack
@@ -15,7 +14,6 @@ from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM_ID
 from solders.system_program import CreateAccountParams, TransferParams, create_account, transfer
 from solders.sysvar import CLOCK, RENT
-from solders.transaction import VersionedTransaction
 
 from cranker import curta
 from cranker.localnet.books import Books, Entry
@@ -30,7 +28,7 @@ from cranker.localnet.standin.program import (
 )
 from cranker.localnet.transactions import Call
 from tests.support.validator_process import ValidatorProcess
-from tests.support.validator_rpc import PlainRpc
+from tests.support.validator_rpc import PlainRpc, message_of
 
 _BUFFER_HEADER_BYTES = 37
 _WRITE_BYTES = 950
@@ -214,8 +212,7 @@ class Validator:
         found, payers = [], [_address(wallet)]
         for payer in payers:  # grows as fuses come to light
             for entry in reversed(await self.rpc.history(payer)):
-                wire = base64.b64decode(entry["transaction"][0])
-                message = VersionedTransaction.from_bytes(wire).message
+                message = message_of(entry)
                 if message.account_keys[0] == payer:
                     found.append(Paid(message, entry["slot"], entry["meta"]))
                     tied = {account for each in found[-1].transfers() for account in each[:2]}

@@ -6,11 +6,15 @@ import time
 
 import aiohttp
 from solders.hash import Hash
-from solders.transaction import Transaction
+from solders.transaction import Transaction, VersionedTransaction
 
 
 def base64_of(value):
     return base64.b64encode(bytes(value)).decode()
+
+
+def message_of(entry):
+    return VersionedTransaction.from_bytes(base64.b64decode(entry["transaction"][0])).message
 
 
 async def poll(read, timeout_s=60, interval_s=0.05):
@@ -103,15 +107,25 @@ class PlainRpc:
         return status["slot"]
 
     async def history(self, address):
-        """Every confirmed transaction that names the address, newest first."""
+        """Every confirmed transaction that names the address, newest first.
+
+        They are read from their blocks. A validator that was killed also lists the signatures
+        of the blocks that it lost, and getTransaction may look for a transaction in one of those.
+        """
         options = {"commitment": "confirmed"}
-        signatures = []
+        listed = []
         while page := await self.call("getSignaturesForAddress", str(address), options):
-            signatures += [entry["signature"] for entry in page]
-            options["before"] = signatures[-1]
+            listed += page
+            options["before"] = listed[-1]["signature"]
         form = {
             "commitment": "confirmed",
             "encoding": "base64",
             "maxSupportedTransactionVersion": 0,
+            "rewards": False,
         }
-        return [await self.call("getTransaction", signature, form) for signature in signatures]
+        return [
+            entry | {"slot": slot}
+            for slot in sorted({each["slot"] for each in listed}, reverse=True)
+            for entry in reversed((await self.call("getBlock", slot, form))["transactions"])
+            if address in message_of(entry).account_keys
+        ]

@@ -7,6 +7,7 @@ from solders.compute_budget import set_compute_unit_limit, set_compute_unit_pric
 from solders.transaction import Transaction
 
 from cranker import curta
+from cranker.chain.fuses import fuse_keys
 from cranker.curta import ProgramError, RunState
 from cranker.localnet.standin import runs
 from cranker.localnet.standin.models import REFERENCE_REWARD, standin_model
@@ -14,6 +15,7 @@ from cranker.localnet.standin.oracle import upcoming_turns
 from tests.support.daemon import Daemon
 
 DEPOSIT = 10**9
+EXPIRY_SLOTS = 250  # a blockhash's 150, and time for the daemon to be sure
 
 # What a turn that arrives out of order can meet. Any other failure is the daemon's mistake.
 OUT_OF_ORDER = {ProgramError.STALE_TURN, ProgramError.INVALID_STATE}
@@ -45,18 +47,27 @@ async def assert_rehearsed(daemon, turns):
     assert await daemon.metric("cranker_rehearsal_working") == 1
 
 
-async def closed_books(net, daemon):
-    """Stops the daemon, and checks its books against the validator's and the wallet's balance."""
+async def all_booked(net, daemon):
+    """What a blown fuse left behind stays in flight until it expires, however slow the slots."""
+    last_slot = await net.slot() + EXPIRY_SLOTS
 
-    async def all_booked():
+    async def none_in_flight():
+        assert await net.slot() <= last_slot, "transactions outlived their blockhash"
         return await daemon.metric("cranker_transactions_in_flight") == 0
 
-    await daemon.until(all_booked, timeout_s=150)
+    await daemon.until(none_in_flight, timeout_s=400)
+
+
+async def closed_books(net, daemon):
+    """Stops the daemon, and checks its books against the validator's history and balances."""
+    await all_booked(net, daemon)
     assert await daemon.stop() == 0
     books = await net.books(daemon.wallets)
     print(books.totals(), dict(books.failures))
     assert await daemon.totals() == books.totals()
-    assert await net.balance(daemon.wallets[0]) - DEPOSIT == books.profit_lamports
+    [wallet] = daemon.wallets
+    held = sum([await net.balance(key) for key in (wallet, *fuse_keys(wallet))])
+    assert held - DEPOSIT == books.profit_lamports
     return books
 
 
@@ -70,6 +81,8 @@ async def test_runs_complete_by_rehearsal_within_our_limits(validator, daemon):
     assert (books.turns_won, books.rewards_lamports) == (turns, turns * REFERENCE_REWARD)
     assert books.failures.keys() <= OUT_OF_ORDER
     assert books.profit_lamports > 0
+    fuses = {key.pubkey() for key in fuse_keys(daemon.wallets[0])}
+    assert {entry.signer for entry in books.entries if entry.turns_won} <= fuses
 
 
 async def test_a_poor_run_is_left_unstarved_and_finished_once_funded(validator, daemon):

@@ -12,6 +12,7 @@ from tests.standin import reference
 from tests.support.commands import succeeded
 from tests.support.daemon import Daemon
 from tests.support.validator import Validator
+from tests.validator.test_daemon import all_booked
 
 DEPOSIT, REWARD, SHARE_BPS, ROYALTY = 10**10, 30_000, 1_000, 7_000
 PROMPT, TOKENS = "a café", 12
@@ -57,14 +58,11 @@ async def test_publish_open_starve_fund_complete_settle_claim_and_close(tmp_path
         async def completed():
             return (await net.run_head(run)).state is RunState.COMPLETE
 
-        async def all_booked():
-            return await daemon.metric("cranker_transactions_in_flight") == 0
-
         async with Daemon(net, wallet, tmp_path) as daemon:
             await daemon.ready()
             await client.fund_run(opener, run, 10**7)
             await daemon.until(completed, timeout_s=240)
-            await daemon.until(all_booked, timeout_s=150)
+            await all_booked(net, daemon)
             assert await daemon.stop() == 0
         await succeeded(daemon, "wallet", "sweep")
         told = await client.get_run(run)
