@@ -9,6 +9,7 @@ from solders.transaction import Transaction
 from cranker import curta
 from cranker.localnet.standin.models import REFERENCE_REWARD
 from tests.conformance.scene import FEE, MODEL, Scene
+from tests.support.validator_rpc import poll
 
 PROFIT = REFERENCE_REWARD - FEE
 SLOTS_TO_LAND = 4
@@ -47,10 +48,18 @@ async def play_fuses(net, rpc):
     async def land(name, transaction):
         await note(name, [await rpc.land(transaction)])
 
-    async def send_once(name, *transactions):
+    async def send_once(name, *transactions, one_lands=False):
+        def statuses():
+            return rpc.statuses(each.signatures[0] for each in transactions)
+
+        async def one_landed():
+            return any(await statuses())
+
         await asyncio.gather(*map(rpc.send, transactions))
+        if one_lands:
+            await poll(one_landed)
         await rpc.reach(await rpc.slot() + SLOTS_TO_LAND, "confirmed")
-        await note(name, await rpc.statuses(each.signatures[0] for each in transactions))
+        await note(name, await statuses())
 
     await land("a fuse that its fee leaves at exactly rent", fused(0))
     await land("a transfer that leaves a fuse under rent", fused(1, REFERENCE_REWARD + 1))
@@ -64,5 +73,6 @@ async def play_fuses(net, rpc):
 
     await land("a transfer of more than a fuse holds", fused(2, 2 * rent))
     await net.fund(fuse, FEE)
-    await send_once("stale turns on one fee", *(fused(0, nonce=n) for n in range(1, 9)))
+    stale = [fused(0, nonce=nonce) for nonce in range(1, 9)]
+    await send_once("stale turns on one fee", *stale, one_lands=True)
     return outcomes
