@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from cranker.chain.secrets import hide, hide_url
 
@@ -25,3 +26,15 @@ class Access:
 
 def as_access(target: Access | str) -> Access:
     return Access(target) if isinstance(target, str) else target
+
+
+def websocket_url(rpc_url: str) -> str:
+    """As Solana's command line derives it: the matching scheme, and a stated port plus one."""
+    parts = urlsplit(rpc_url)
+    scheme, default_port = ("wss", 443) if parts.scheme == "https" else ("ws", 80)
+    netloc = parts.netloc
+    if parts.port is not None:
+        netloc = netloc.rpartition(":")[0]
+        if parts.port != default_port:
+            netloc += f":{min(parts.port + 1, 65535)}"
+    return parts._replace(scheme=scheme, netloc=netloc, fragment="").geturl()

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 from time import monotonic
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import structlog
@@ -45,18 +44,6 @@ _STABLE_S = 10.0  # a connection that worked this long resets the back-off
 _DATA_START = re.compile(rb'"data"\s*:\s*\[\s*"')
 
 log = structlog.get_logger()
-
-
-def websocket_url(rpc_url: str) -> str:
-    """As Solana's command line derives it: the matching scheme, and a stated port plus one."""
-    parts = urlsplit(rpc_url)
-    scheme, default_port = ("wss", 443) if parts.scheme == "https" else ("ws", 80)
-    netloc = parts.netloc
-    if parts.port is not None:
-        netloc = netloc.rpartition(":")[0]
-        if parts.port != default_port:
-            netloc += f":{min(parts.port + 1, 65535)}"
-    return parts._replace(scheme=scheme, netloc=netloc, fragment="").geturl()
 
 
 @dataclass(eq=False, slots=True)

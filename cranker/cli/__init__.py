@@ -14,6 +14,7 @@ COMMANDS: tuple[str, ...] = (
     "demo",
     "check",
     "run",
+    "status",
     "pause",
     "resume",
     "reload",
@@ -59,7 +60,8 @@ def _options(
 
 
 def main() -> None:
-    for name in COMMANDS:
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
+    for name in named or COMMANDS:  # importing them all would slow each start
         command = getattr(import_module(f"cranker.cli.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
@@ -68,8 +70,7 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cranker", standalone_mode=False))
     except typer.TyperException as error:
-        command = [name for name in sys.argv[1:2] if name in COMMANDS]
         # The message may quote an argument, and that may be a key pasted by mistake.
         message = _LIKE_A_KEY.sub("[hidden]", error.format_message())
-        complain(f"{message.rstrip('.?')}; see {' '.join(['cranker', *command])} --help")
+        complain(f"{message.rstrip('.?')}; see {' '.join(['cranker', *named])} --help")
         sys.exit(BAD_SETTING)

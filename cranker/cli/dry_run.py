@@ -9,11 +9,11 @@ import structlog
 from solders.keypair import Keypair
 
 from cranker.cli.printing import columns, sol
+from cranker.inspection import forecast
+from cranker.inspection.forecast import Forecast, Outlook
 from cranker.model.words import plural
 from cranker.service import serve
 from cranker.settings import Settings
-from cranker.telemetry import forecast
-from cranker.telemetry.forecast import Forecast, Outlook
 from cranker.tracking.scanner import IDLE_INTERVAL_S
 
 log = structlog.get_logger()
@@ -28,15 +28,19 @@ _ASSUMPTIONS = (
     "untaken turns we get only those that were rehearsed, at "
     f"{forecast.CAUTIOUS_FEES_PER_UNTAKEN_TURN} fees each. Hopeful: we win every turn, at the "
     "lowest price that lands, and waste no fee. Both assume that work keeps arriving as it did "
-    "here, and that rivals do not react. Calls are for the hopeful case, at "
-    f"{forecast.CALLS_PER_TURN} a turn; what they cost is not deducted."
+    "here, and that rivals do not react. A turn takes "
+    f"{forecast.MOST_RPC_CALLS_PER_TURN} calls in the cautious case. In the hopeful one, whose "
+    f"calls are shown, it takes {forecast.DIRECT_CALLS_PER_TURN}, or "
+    f"{forecast.FEWEST_RPC_CALLS_PER_TURN} with CRANKER_DIRECT off."
 )
 
 
 async def serve_and_forecast(
     settings: Settings, wallets: Sequence[Keypair], stop: asyncio.Event, hangup: asyncio.Event
 ) -> Outlook | None:
-    seen = Forecast(settings.policy(), settings.scan_interval or IDLE_INTERVAL_S)
+    seen = Forecast(
+        settings.policy(), settings.scan_interval or IDLE_INTERVAL_S, direct=settings.direct
+    )
     daemon = asyncio.create_task(
         serve(settings, wallets, stop, [lambda fact: seen.saw(fact, time.monotonic())], hangup)
     )
@@ -69,6 +73,8 @@ def _log(outlook: Outlook) -> None:
         waiting_calls=outlook.waiting_calls,
         hourly_profit_lamports=outlook.hourly_profit_lamports._asdict(),
         hourly_calls=outlook.hourly_calls,
+        waiting_after_calls_lamports=outlook.waiting_after_calls_lamports._asdict(),
+        hourly_after_calls_lamports=outlook.hourly_after_calls_lamports._asdict(),
     )
 
 
@@ -79,16 +85,18 @@ def summary(outlook: Outlook | None) -> str:
     profits = [
         ("Profit to expect, in SOL", "Cautious", "Hopeful", "RPC calls"),
         ("  Each hour", *map(sol, outlook.hourly_profit_lamports), f"{outlook.hourly_calls:,}"),
+        ("    after calls", *map(sol, outlook.hourly_after_calls_lamports), ""),
         (
             "  Once, from what waits now",
             *map(sol, outlook.waiting_profit_lamports),
             f"{outlook.waiting_calls:,}",
         ),
+        ("    after calls", *map(sol, outlook.waiting_after_calls_lamports), ""),
     ]
     caveat = " Watch for an hour or more before you rely on this."
     paragraphs = [
         textwrap.fill(
-            f"A dry run of {minutes} min {seconds} s; nothing was sent. A transaction costs "
+            f"A dry run of {minutes} min {seconds} s; nothing was sent. A full turn costs "
             f"{outlook.fee_lamports:,} lamports before any priority fee."
             + caveat
             * (outlook.watched_s < _TRUSTWORTHY_S),

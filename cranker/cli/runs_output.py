@@ -17,9 +17,9 @@ _ELIGIBLE = "eligible"
 _ELIGIBLE_MEANS = "nothing in its head or our settings rules it out"
 _SPONSORED_MEANS = "it is turned first, even at a loss, within the sponsor budget"
 _ESTIMATE = (
-    "Amounts are lamports. Expected profit is the reward less a fee of {fee:,}, times the turns "
-    "left, as if we won them all. Only rehearsal knows the turns left: they are estimated, on the "
-    "high side, from the budget and the tokens so far."
+    "Amounts are lamports. Expected profit is the reward less a fee of at most {fee:,}, times the "
+    "turns left, as if we won them all. Only rehearsal knows the turns left: they are estimated, "
+    "on the high side, from the budget and the tokens so far."
 )
 
 
@@ -30,7 +30,6 @@ def listing_json(listing: Listing) -> str:
 
 def detail_json(detail: Detail) -> str:
     fields = _fields(detail.appraisal) | {
-        "fee_lamports": detail.appraisal.fee_lamports,
         "model_name": detail.model_name,
         "prompt": detail.run.prompt,
         "text": detail.run.text,
@@ -58,6 +57,7 @@ def _fields(run: Appraisal) -> dict[str, object]:
         "reward_lamports": head.turn_reward,
         "budget_remaining_lamports": head.budget_remaining,
         "next_turn_cost_lamports": head.next_turn_cost,
+        "fee_lamports": run.fee_lamports,
         "turn_profit_lamports": run.turn_profit_lamports,
         "estimated_turns_left": run.turns_left,
         "expected_profit_lamports": run.expected_lamports,

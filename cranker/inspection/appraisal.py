@@ -1,16 +1,18 @@
-"""What runs are worth, as far as their heads can tell."""
+"""What runs are worth, as far as their heads and a few simulations can tell."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
 from cranker.chain.node import Node
 from cranker.curta import DecodeError, Run, RunHead, decode_run
-from cranker.engine.policy import Policy
+from cranker.engine.fees import SMALLEST
 from cranker.inspection import reads
+from cranker.inspection.forecast import turns_left
+from cranker.inspection.shapes import Sizer
 from cranker.model.reasons import Reason
 from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
-from cranker.telemetry.forecast import turns_left
 
 
 class NoSuchRun(Exception):
@@ -52,17 +54,32 @@ class Detail:
     model_name: str
 
 
-def appraise(policy: Policy, address: Pubkey, head: RunHead, fee_lamports: int) -> Appraisal:
-    reason = policy.refusal(address, head, fee_lamports)
-    return Appraisal(address, head, reason, policy.sponsor.holds(head), fee_lamports)
+async def appraise(
+    node: Node, settings: Settings, heads: Mapping[Pubkey, RunHead], full_fee_lamports: int
+) -> list[Appraisal]:
+    """As the daemon does: by the least fee first, and then by that of the run's own next turn."""
+    policy = settings.policy()
+    least_fee = await reads.fee_lamports(node, settings.program_id, SMALLEST)
+    doubtful = {
+        address: head
+        for address, head in heads.items()
+        if policy.refusal(address, head, least_fee)
+        != policy.refusal(address, head, full_fee_lamports)
+    }
+    fees = await Sizer(node, settings).fees_lamports(doubtful)
+    runs = []
+    for address, head in heads.items():
+        fee = fees.get(address, full_fee_lamports)
+        reason = policy.refusal(address, head, fee)
+        runs.append(Appraisal(address, head, reason, policy.sponsor.holds(head), fee))
+    return runs
 
 
 async def list_runs(settings: Settings) -> Listing:
     async with reads.node_for(settings, settings.rpc_urls) as node:
         fee = await _fee_lamports(node, settings.program_id)
         heads = await reads.scan_runs(node, settings.program_id)
-    policy = settings.policy()
-    runs = [appraise(policy, address, head, fee) for address, head in heads.items()]
+        runs = await appraise(node, settings, heads, fee)
     return Listing(fee, sorted(runs, key=_rank, reverse=True))
 
 
@@ -82,7 +99,7 @@ async def describe_run(settings: Settings, name: Pubkey | str) -> Detail:
                 f"the account at that address cannot be read as a run: {error}"
             ) from None
         model = (await reads.read_models(node, program_id, [run.head.model])).get(run.head.model)
-    appraisal = appraise(settings.policy(), address, run.head, fee)
+        [appraisal] = await appraise(node, settings, {address: run.head}, fee)
     return Detail(appraisal, run, model.name if model else "")
 
 

@@ -10,11 +10,11 @@ from cranker.chain.node import MAX_ADDRESSES, Node
 from cranker.engine.fees import MAX_COMPUTE_UNITS, price_for
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.inspection.forecast import turns_left
 from cranker.model.words import plural
 from cranker.rehearsal.compare import CannotCompare, Comparison, compare_next_turn
 from cranker.rehearsal.trials import UNPAID, Trial
 from cranker.settings import NOT_A_PROGRAM, Settings
-from cranker.telemetry.forecast import turns_left
 
 _RUNS_TRIED = 3
 _COMPARISON_S = 90.0

@@ -8,6 +8,7 @@ from solders.pubkey import Pubkey
 from cranker import curta
 from cranker.chain.node import Node
 from cranker.engine.fees import LARGEST
+from cranker.model.records import Shape
 from cranker.sending.messages import quote_message
 from cranker.settings import Settings
 from cranker.tracking.heads import head_of
@@ -28,8 +29,12 @@ async def is_program(node: Node, program_id: Pubkey) -> bool:
 
 async def full_turn_fee_lamports(node: Node, program_id: Pubkey) -> int:
     """The node's quote for the largest transaction, at a price of zero."""
+    return await fee_lamports(node, program_id, LARGEST)
+
+
+async def fee_lamports(node: Node, program_id: Pubkey, shape: Shape) -> int:
     recent = await node.latest_blockhash()
-    return await node.fee_for(quote_message(program_id, ANY_PAYER, LARGEST, recent.hash))
+    return await node.fee_for(quote_message(program_id, ANY_PAYER, shape, recent.hash))
 
 
 async def scan_runs(

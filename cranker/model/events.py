@@ -85,6 +85,7 @@ class Winner:
     slot: int
     turns: int
     price_microlamports: int  # priority fee and tip, for each requested unit
+    tipped: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import structlog
 from solders.keypair import Keypair
@@ -10,9 +11,11 @@ from solders.keypair import Keypair
 from cranker.driver import Driver, Observer
 from cranker.ledger.ledger import Ledger
 from cranker.model.events import Stopping
+from cranker.model.status import StatusRequest
 from cranker.service.binding import bind
 from cranker.service.parts import Parts
 from cranker.service.place import place_for
+from cranker.service.status import status_of
 from cranker.service.steering import Steering
 from cranker.settings import Settings
 
@@ -55,6 +58,7 @@ async def serve(
 async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None:
     settings, bound = parts.settings, asyncio.Event()
     steering = Steering(parts)
+    parts.control.add("status", StatusRequest, partial(status_of, parts))
     log.info(
         "starting",
         program=settings.program_id,

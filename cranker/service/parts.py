@@ -20,6 +20,7 @@ from cranker.engine.engine import Engine
 from cranker.ledger.audit import Auditor
 from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
+from cranker.ledger.recent import RecentProfit
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
 from cranker.model.events import Event, HeadsRead, Tick
@@ -39,6 +40,7 @@ from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.logs import configure_logs
 from cranker.telemetry.observer import Telemetry
+from cranker.telemetry.rivalry import Rivalry
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
 from cranker.tracking.tracker import Tracker
@@ -61,6 +63,7 @@ class Parts:
         self._observers = observers
         self.control = ControlServer(place.folder)
         self.place = place
+        self.profit, self.rivalry = RecentProfit(), Rivalry()
         self._watching = False
         self.wallets = [key.pubkey() for key in wallets]
         # Random, so that no two processes make the same nonce even on one state folder.
@@ -83,6 +86,7 @@ class Parts:
         )
         await stack.enter_async_context(node)
         self._stack = stack
+        await self.ledger.transact(lambda db: self.profit.recover(db, self.driver.now()))
         self._bundles = BundleRoute(await self._bundle_engine(settings))
         carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node), Route.BUNDLE: self._bundles}
         self.subscriptions = Subscriptions(
@@ -248,6 +252,8 @@ class Parts:
             self.direct.slot_began(fact.slot + 1)
             self.sender.report_routes()
         self.telemetry.saw(fact)
+        self.profit.saw(fact)
+        self.rivalry.saw(fact, self.driver.now())
         self.cashier.saw(fact)
         for observer in self._observers:
             observer(fact)
@@ -255,6 +261,7 @@ class Parts:
     def called(self, call: CallMade) -> None:
         self.telemetry.called(call)
         self.meter.count(call.method)
+        self.profit.called(self.settings.call_cost, self.driver.now())
 
     def _book(self, booking: Booking) -> None:
         """For a transaction that the engine did not order."""

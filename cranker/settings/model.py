@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from itertools import zip_longest
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import Field, PlainValidator, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.access import Access
-from cranker.chain.bundles import BundleEngine
-from cranker.chain.pubsub import websocket_url
+from cranker.chain.access import Access, websocket_url
 from cranker.chain.rates import paced_interval_s
 from cranker.chain.replies import CallMade
 from cranker.chain.wallets import WalletError, load_wallets, staked_identity
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.settings import values
 from cranker.settings.proxies import proxy_for
+
+if TYPE_CHECKING:
+    from cranker.chain.bundles import BundleEngine
 
 PREFIX = "CRANKER_"
 
@@ -178,7 +179,9 @@ class Settings(BaseSettings):
 
     def bundle_engine(
         self, observe: Callable[[CallMade], None] | None = None
-    ) -> BundleEngine | None:
+    ) -> "BundleEngine | None":
+        from cranker.chain.bundles import BundleEngine  # aiohttp would slow `cranker status`
+
         if self.bundle_url is None:
             return None
         return BundleEngine(

@@ -36,10 +36,12 @@ _TRANSFER = (2).to_bytes(4, "little")
 
 def winner_of(landed: LandedTransaction, program_id: Pubkey, run: Pubkey) -> Winner | None:
     """None unless it turned this run: anyone can name a run in a dear transaction."""
-    turns = tip_lamports = 0
+    turns = sent_lamports = 0
+    payee = None
     for program, accounts, data in landed.instructions:
         if program == SYSTEM_PROGRAM_ID and data.startswith(_TRANSFER):
-            tip_lamports += int.from_bytes(data[4:12], "little")
+            sent_lamports += int.from_bytes(data[4:12], "little")
+            payee = next(iter(accounts[1:]), None)
         elif program == program_id and accounts[1:2] == (run,):
             try:
                 turns += isinstance(decode_instruction(data), Turn)
@@ -47,8 +49,11 @@ def winner_of(landed: LandedTransaction, program_id: Pubkey, run: Pubkey) -> Win
                 continue
     if landed.failure or not turns or not landed.compute_limit:
         return None
+    # A signer that wins and keeps nothing is a fuse. What it passes on is earnings, and no bid.
+    owner = payee if landed.balance_changes[landed.signer] <= 0 else None
+    tip_lamports = 0 if owner else sent_lamports
     price = (landed.priority_fee_lamports + tip_lamports) * 1_000_000 // landed.compute_limit
-    return Winner(landed.signer, landed.slot, turns, price)
+    return Winner(owner or landed.signer, landed.slot, turns, price, tipped=tip_lamports > 0)
 
 
 class Market:

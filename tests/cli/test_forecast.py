@@ -10,13 +10,13 @@ from cranker.cli.dry_run import summary
 from cranker.curta import RunState, decode_run_head
 from cranker.engine.fees import LARGEST
 from cranker.engine.policy import Policy
+from cranker.inspection.forecast import UNTAKEN_AFTER_S, Forecast, turns_left
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import run_account
 from cranker.model import events
 from cranker.model.actions import RunChanged
 from cranker.model.reasons import Reason
-from cranker.model.records import Footprint, PlannedTurn, RunKey
-from cranker.telemetry.forecast import UNTAKEN_AFTER_S, Forecast, turns_left
+from cranker.model.records import Footprint, PlannedTurn, RunKey, Shape
 from tests.support.daemon import Daemon
 
 RUN, RIVAL, OTHER_RIVAL = (Pubkey(bytes([n]) * 32) for n in (1, 2, 3))
@@ -39,7 +39,7 @@ def read(slot, **changes):
 
 def planned(count, units=1_360_000, key=KEY, end=None):
     turns = tuple(PlannedTurn(index, (1,), units, b"") for index in range(count))
-    return events.Planned(key, 0, Footprint((), (), 0), turns, True, end, count)
+    return events.Planned(key, 0, Footprint((RUN, RUN), (100, 100), 0), turns, True, end, count)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,7 @@ def test_an_idle_cluster_earns_nothing_and_still_costs_calls():
     outlook = forecast_of({}).outlook(HOUR)
     assert outlook.hourly_profit_lamports == outlook.waiting_profit_lamports == (0, 0)
     assert outlook.hourly_calls == 336
+    assert outlook.hourly_after_calls_lamports == (-336 * 50, -336 * 50)
 
 
 def test_turns_that_others_take_are_priced_from_the_sample():
@@ -82,7 +83,9 @@ def test_turns_that_others_take_are_priced_from_the_sample():
         (OTHER_RIVAL, 0.25, 9_000),
     ]
     assert outlook.hourly_profit_lamports == (100 * (20_000 - 1.5 * 7_800), 200 * 15_000)
-    assert outlook.hourly_calls == 336 + 400
+    assert outlook.hourly_calls == 336 + 60
+    cautious, hopeful = outlook.hourly_profit_lamports
+    assert outlook.hourly_after_calls_lamports == (cautious - 50 * 836, hopeful - 50 * 396)
     assert str(RIVAL) in summary(outlook)
 
 
@@ -136,6 +139,19 @@ def test_a_run_that_opens_and_is_left_alone_counts_as_arriving_work():
         forecast.saw(fact, 20)
     assert forecast.outlook(21).waiting_runs == 0
     assert forecast.outlook(2 * HOUR).hourly_profit_lamports == (70_000, 75_000)
+
+
+@pytest.mark.parametrize(("units", "profit"), [(720_000, 5 * 20_000), (1_360_000, 0)])
+def test_a_run_is_judged_by_the_fee_of_its_own_turns(units, profit):
+    forecast = forecast_of({RUN: replace(HEAD, turn_reward=100_000)})
+    for fact in (
+        events.FeeQuoted(LARGEST, 145_000),
+        events.FeeQuoted(Shape(750_000, 2**20, transfers=1), 80_000),
+        planned(5, units, end=events.PlanEnd.COMPLETE),
+        RunChanged(KEY, Reason.DRY_RUN),
+    ):
+        forecast.saw(fact, 1)
+    assert forecast.outlook(60).waiting_profit_lamports.hopeful == profit
 
 
 def test_runs_that_are_gone_are_forgotten():

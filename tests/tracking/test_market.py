@@ -19,11 +19,12 @@ def turn(run=RUN, program=PROGRAM):
     return turn_instruction(program, run=run, expected_turn=0, nonce=0, **accounts)
 
 
-def landed(*instructions, failure=None):
+def landed(*instructions, failure=None, kept_lamports=10_000):
     return SimpleNamespace(
         slot=7,
         failure=failure,
         signer=RIVAL,
+        balance_changes={RIVAL: kept_lamports},
         compute_limit=1_000_000,
         priority_fee_lamports=2_000,
         instructions=[
@@ -37,7 +38,8 @@ def landed(*instructions, failure=None):
     ("transaction", "winner"),
     [
         (landed(turn()), Winner(RIVAL, 7, 1, 2_000)),
-        (landed(turn(), turn(), TIP), Winner(RIVAL, 7, 2, 5_000)),
+        (landed(turn(), turn(), TIP), Winner(RIVAL, 7, 2, 5_000, tipped=True)),
+        (landed(turn(), TIP, kept_lamports=0), Winner(OTHER, 7, 1, 2_000)),
         (landed(turn(), failure=Failure("Custom", 0, 6015)), None),
         (landed(turn(run=OTHER)), None),
         (landed(turn(program=OTHER)), None),

@@ -11,18 +11,21 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
 from cranker.engine.fees import LARGEST, MAX_COMPUTE_UNITS, priority_fee_lamports
-from cranker.engine.packing import MAX_PACK_TURNS
+from cranker.engine.packing import MAX_PACK_TURNS, covers
 from cranker.engine.policy import Policy
+from cranker.inspection.shapes import shape_of
 from cranker.model import events
 from cranker.model.actions import Action, RunChanged
 from cranker.model.reasons import Reason
-from cranker.model.records import RunKey
+from cranker.model.records import RunKey, Shape
 
 UNTAKEN_AFTER_S = 5.0
 CAUTIOUS_WIN_SHARE = 0.5
 CAUTIOUS_FEES_PER_RACE_WON = 1.5
 CAUTIOUS_FEES_PER_UNTAKEN_TURN = 1.2
-CALLS_PER_TURN = 2
+# As measured on the model of a public cluster.
+DIRECT_CALLS_PER_TURN = 0.3
+FEWEST_RPC_CALLS_PER_TURN, MOST_RPC_CALLS_PER_TURN = 3, 5
 
 _HOUR_S = 3600
 _IDLE_CALLS_PER_HOUR = 216  # besides scans: balances, fee quotes, and checks of the cluster
@@ -70,6 +73,8 @@ class Outlook:
     hourly_profit_lamports: Span
     waiting_calls: int
     hourly_calls: int
+    waiting_after_calls_lamports: Span
+    hourly_after_calls_lamports: Span
 
 
 @dataclass(slots=True)
@@ -82,6 +87,7 @@ class _Run:
     planned_until: int = 0
     plan_ends: bool = False
     turns_per_transaction: int = 1
+    shape: Shape = LARGEST  # of its next transaction, once that is planned
 
 
 @dataclass(slots=True)
@@ -98,16 +104,19 @@ class _Waiting:
 class Forecast:
     """It keeps a record of each run that the last scan listed, and only sums of the rest."""
 
-    def __init__(self, policy: Policy, scan_interval_s: float) -> None:
+    def __init__(self, policy: Policy, scan_interval_s: float, *, direct: bool = True) -> None:
+        self._hopeful_calls = DIRECT_CALLS_PER_TURN if direct else FEWEST_RPC_CALLS_PER_TURN
         self._policy, self._scan_interval_s = policy, scan_interval_s
         self._runs: dict[Pubkey, _Run] = {}
         self._winners: deque[events.Winner] = deque(maxlen=_REMEMBERED_WINNERS)
         self._began_at: float | None = None
         self._stopped_at = inf
         self._first_slot = 0
-        self._fee_lamports: int | None = None
+        self._quotes: dict[Shape, int] = {}
         self._floor_microlamports = 0
-        self._turns_seen = self._paying_turns = self._paying_rewards_lamports = 0
+        self._turns_seen = self._paying_turns = 0
+        # Sums over the paying turns: rewards, fees at a price of zero, and units requested.
+        self._paying_rewards_lamports = self._paying_fees_lamports = self._paying_units = 0
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -131,8 +140,10 @@ class Forecast:
                 pass  # a late quote or plan does not undo the last verdict
             case RunChanged(key, reason) if run := self._run(key):
                 run.reason = reason
-            case events.FeeQuoted(shape, lamports) if shape == LARGEST:
-                self._fee_lamports = lamports
+            case events.FeeQuoted(shape, lamports) if shape.turns:
+                if self._quotes.get(shape, lamports) != lamports:
+                    self._quotes.clear()  # the fee rules have changed
+                self._quotes[shape] = lamports
             case events.FloorSampled(price_microlamports):
                 self._floor_microlamports = price_microlamports
             case events.WinnersSampled(_, winners):
@@ -140,7 +151,7 @@ class Forecast:
 
     def outlook(self, now: float) -> Outlook | None:
         """None until there has been a scan, a fee quote and time to see a run stand still."""
-        if self._began_at is None or self._fee_lamports is None:
+        if self._began_at is None or LARGEST not in self._quotes:
             return None
         now = min(now, self._stopped_at)
         if (watched_s := now - self._began_at) < UNTAKEN_AFTER_S:
@@ -148,30 +159,45 @@ class Forecast:
         hours = watched_s / _HOUR_S
         waiting, new = self._waiting(now, since_slot=-1), self._waiting(now, self._first_slot)
         prices = [winner.price_microlamports for winner in self._winners]
-        race_fee = self._fee_at(median_low(prices) if prices else 0)
-        cautious = CAUTIOUS_WIN_SHARE * self._races_lamports(race_fee * CAUTIOUS_FEES_PER_RACE_WON)
-        hopeful = self._races_lamports(self._fee_at(0))
+        race_price = median_low(prices) if prices else 0
+        cautious = CAUTIOUS_WIN_SHARE * self._races_lamports(race_price, CAUTIOUS_FEES_PER_RACE_WON)
+        hopeful = self._races_lamports(0, 1)
         idle_calls = _IDLE_CALLS_PER_HOUR + _HOUR_S / self._scan_interval_s
+        cautious_turns = CAUTIOUS_WIN_SHARE * self._paying_turns + new.rehearsed_turns
+        hourly_calls = Span(
+            round(idle_calls + MOST_RPC_CALLS_PER_TURN * cautious_turns / hours),
+            round(idle_calls + self._hopeful_calls * (self._paying_turns + new.turns) / hours),
+        )
+        waiting_calls = Span(
+            MOST_RPC_CALLS_PER_TURN * waiting.rehearsed_turns,
+            round(self._hopeful_calls * waiting.turns),
+        )
+        hourly_profit = Span(
+            round((cautious + new.cautious_lamports) / hours),
+            round((hopeful + new.hopeful_lamports) / hours),
+        )
+        waiting_profit = Span(round(waiting.cautious_lamports), round(waiting.hopeful_lamports))
         return Outlook(
             watched_s=watched_s,
-            fee_lamports=self._fee_lamports,
+            fee_lamports=self._quotes[LARGEST],
             turns_seen=self._turns_seen,
             turns_per_hour=round(self._turns_seen / hours),
             paying_turns_per_hour=round(self._paying_turns / hours),
             rivals=self._rivals(),
             waiting_runs=waiting.runs,
             waiting_turns=Span(waiting.rehearsed_turns, waiting.turns),
-            waiting_profit_lamports=Span(
-                round(waiting.cautious_lamports), round(waiting.hopeful_lamports)
-            ),
-            hourly_profit_lamports=Span(
-                round((cautious + new.cautious_lamports) / hours),
-                round((hopeful + new.hopeful_lamports) / hours),
-            ),
-            waiting_calls=CALLS_PER_TURN * waiting.turns,
-            hourly_calls=round(
-                idle_calls + CALLS_PER_TURN * (self._paying_turns + new.turns) / hours
-            ),
+            waiting_profit_lamports=waiting_profit,
+            hourly_profit_lamports=hourly_profit,
+            waiting_calls=waiting_calls.hopeful,
+            hourly_calls=hourly_calls.hopeful,
+            waiting_after_calls_lamports=self._after_calls(waiting_profit, waiting_calls),
+            hourly_after_calls_lamports=self._after_calls(hourly_profit, hourly_calls),
+        )
+
+    def _after_calls(self, profit: Span, calls: Span) -> Span:
+        price = self._policy.call_lamports
+        return Span(
+            profit.cautious - price * calls.cautious, profit.hopeful - price * calls.hopeful
         )
 
     def _run(self, key: RunKey) -> _Run | None:
@@ -192,31 +218,39 @@ class Forecast:
                 run = self._runs[address] = _Run(head, slot, 0 if opened_here else head.turns, now)
             if (taken := head.turns - run.most_turns) > 0:
                 self._turns_seen += taken
-                if self._pays(address, run.head):
+                if self._pays(address, run):
                     self._paying_turns += taken
                     self._paying_rewards_lamports += taken * head.turn_reward
+                    self._paying_fees_lamports += taken * self._quote(run.shape)
+                    self._paying_units += taken * run.shape.compute_limit
                 run.most_turns, run.moved_at = head.turns, now
             run.head, run.slot = head, slot
 
-    def _pays(self, address: Pubkey, head: RunHead) -> bool:
+    def _pays(self, address: Pubkey, run: _Run) -> bool:
         """A sponsored run may be turned at a loss, which is no part of this forecast."""
-        fee = self._fee_at(0)
+        head, fee = run.head, self._fee_lamports(run)
         return self._policy.refusal(address, head, fee) is None and head.turn_reward > fee
 
-    def _fee_at(self, price_microlamports: int) -> int:
-        price = max(price_microlamports, self._floor_microlamports)
-        return (self._fee_lamports or 0) + priority_fee_lamports(price, MAX_COMPUTE_UNITS)
+    def _quote(self, needed: Shape) -> int:
+        """The daemon asks for the quote of each shape that it would send."""
+        return min((fee for shape, fee in self._quotes.items() if covers(shape, needed)), default=0)
 
-    def _races_lamports(self, cost_lamports: float) -> float:
+    def _fee_lamports(self, run: _Run) -> int:
+        priority = priority_fee_lamports(self._floor_microlamports, run.shape.compute_limit)
+        return self._quote(run.shape) + priority
+
+    def _races_lamports(self, price_microlamports: int, fees_per_win: float) -> float:
         """Never negative, since the daemon leaves a race that it cannot profit from."""
-        return max(0.0, self._paying_rewards_lamports - self._paying_turns * cost_lamports)
+        price = max(price_microlamports, self._floor_microlamports)
+        fees = self._paying_fees_lamports + priority_fee_lamports(price, self._paying_units)
+        return max(0.0, self._paying_rewards_lamports - fees_per_win * fees)
 
     def _waiting(self, now: float, since_slot: int) -> _Waiting:
-        total, fee = _Waiting(), self._fee_at(0)
+        total = _Waiting()
         for address, run in self._runs.items():
-            head = run.head
+            head, fee = run.head, self._fee_lamports(run)
             untaken = run.reason in _WOULD_TURN and now - run.moved_at >= UNTAKEN_AFTER_S
-            if not (untaken and head.opened_slot > since_slot and self._pays(address, head)):
+            if not (untaken and head.opened_slot > since_slot and self._pays(address, run)):
                 continue
             rehearsed = max(0, run.planned_until - head.turns)
             turns = rehearsed if run.plan_ends else max(rehearsed, turns_left(head))
@@ -247,6 +281,7 @@ class Forecast:
 def _note_plan(run: _Run, planned: events.Planned) -> None:
     run.plan_ends = planned.end is not None
     if planned.turns:
+        run.shape = shape_of(planned.turns, planned.footprint, run.head)
         run.planned_until = planned.turns[-1].index + 1
     if run.plan_ends:
         run.planned_until = planned.end_turn

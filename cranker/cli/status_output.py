@@ -1,0 +1,100 @@
+"""What `cranker status` prints for people."""
+
+from cranker.cli.printing import columns, sol
+from cranker.model.status import EndpointStatus, Status
+from cranker.telemetry.text import inert
+
+_RIVALS_SHOWN = 5
+
+
+def status_text(status: Status) -> str:
+    sections = (_profit, _runs, _rivals, _wallets, _limits, _endpoints)
+    return "\n\n".join([inert(status.summary), *(section(status) for section in sections)])
+
+
+def _profit(status: Status) -> str:
+    rows = [("Profit, in SOL", "Before calls", "After calls")] + [
+        (f"  {name}", sol(each.profit_lamports), sol(each.profit_after_calls_lamports))
+        for name, each in (("Last hour", status.last_hour), ("Last day", status.last_day))
+    ]
+    return columns(rows, "<>>")
+
+
+def _runs(status: Status) -> str:
+    if not status.runs:
+        return "No run is open."
+    rows = [("Runs", "Turns", "Reward", "State")] + [
+        (
+            f"  {run.address}",
+            f"{run.turns:,}",
+            f"{run.reward_lamports:,}",
+            run.status + (f", slowly: {status.meanings.get(run.slowdown)}" if run.slowdown else ""),
+        )
+        for run in status.runs
+    ]
+    lines = [columns(rows, "<>><")]
+    if (hidden := sum(status.run_counts.values()) - len(status.runs)) > 0:
+        lines.append(f"  ...and {hidden:,} more, which --all lists.")
+    counts = status.run_counts.items()
+    legend = [(f"  {count:,}", f"{name}: {status.meanings[name]}") for name, count in counts]
+    return "\n".join([*lines, columns(legend, "><")])
+
+
+def _rivals(status: Status) -> str:
+    if not status.rivals:
+        return "No rival was seen on our runs in the last hour."
+    rows = [("Rivals, last hour", "Share", "Price", "Route", "Rewards taken", "Our lost fees")] + [
+        (
+            f"  {rival.address or 'not sampled'}",
+            f"{rival.share:.0%}",
+            "-" if rival.price_microlamports is None else f"{rival.price_microlamports:,}",
+            rival.route or "-",
+            f"{rival.rewards_lamports:,}",
+            f"{rival.lost_fees_lamports:,}",
+        )
+        for rival in status.rivals[:_RIVALS_SHOWN]
+    ]
+    lines = [columns(rows, "<>><>>")]
+    if (hidden := len(status.rivals) - _RIVALS_SHOWN) > 0:
+        lines.append(f"  ...and {hidden:,} more, which --json lists.")
+    return "\n".join([*lines, "  Amounts are lamports; prices are micro-lamports a compute unit."])
+
+
+def _wallets(status: Status) -> str:
+    rows = [("Wallets, in SOL", "Balance", "Fuses", "In fuses", "")] + [
+        (
+            f"  {wallet.address}",
+            "not read yet" if wallet.balance_lamports is None else sol(wallet.balance_lamports),
+            str(wallet.fuses),
+            sol(wallet.fuse_lamports),
+            "too low to pay a fee" * wallet.low,
+        )
+        for wallet in status.wallets
+    ]
+    return columns(rows, "<>>><")
+
+
+def _limits(status: Status) -> str:
+    rows = [("Limits, in SOL", "Room left", "Of")] + [
+        (f"  {limit.setting}", sol(limit.room_lamports), sol(limit.limit_lamports))
+        for limit in status.limits
+    ]
+    return columns(rows, "<>>")
+
+
+def _endpoints(status: Status) -> str:
+    rows = [
+        ("Endpoints", ""),
+        *((f"  {each.name}", _health(each)) for each in status.endpoints),
+        ("  websocket", "live" if status.websocket_live else "down, so the daemon polls"),
+        ("Routes", ""),
+        *((f"  {route.name}", route.state) for route in status.routes),
+    ]
+    return columns(rows, "<<")
+
+
+def _health(endpoint: EndpointStatus) -> str:
+    if not endpoint.healthy:
+        return f"down: {inert(endpoint.problem)}"
+    latency = "" if endpoint.latency_ms is None else f", {endpoint.latency_ms:,} ms"
+    return f"healthy{latency}" + f", {endpoint.lag_slots:,} slots behind" * bool(endpoint.lag_slots)

@@ -1,0 +1,55 @@
+"""The last day's profit by the minute, kept in memory so that asking for it costs nothing."""
+
+import sqlite3
+from collections import Counter
+
+from cranker.ledger.rollup import DAY_S
+from cranker.model.actions import Action, Book
+from cranker.model.events import Audited, Event
+from cranker.model.status import Profit
+
+_MINUTE_S = 60
+# A rolled-up hour counts whole if it ends within the period, as it does in a report.
+_PROFITS = f"""SELECT CAST(at / {_MINUTE_S} AS INTEGER), total(reward - fee - tip) FROM (
+    SELECT booked_at AS at, reward, fee, tip FROM bookings WHERE booked_at >= :since UNION ALL
+    SELECT last_at, reward, fee, tip FROM hours WHERE hour >= :since / 3600 - 1) GROUP BY 1"""
+_CALLS = f"""SELECT (start + seconds - 1) / {_MINUTE_S}, total(cost) FROM calls
+    WHERE start + seconds > :since GROUP BY 1"""
+
+
+class RecentProfit:
+    def __init__(self) -> None:
+        self._profits: Counter[int] = Counter()
+        self._call_costs: Counter[int] = Counter()
+
+    def recover(self, db: sqlite3.Connection, now: float) -> None:
+        """Take up what earlier processes booked. Call it before this one books anything."""
+        for minutes, query in ((self._profits, _PROFITS), (self._call_costs, _CALLS)):
+            for minute, lamports in db.execute(query, {"since": now - DAY_S}):
+                minutes[minute] += int(lamports)
+
+    def saw(self, fact: Event | Action) -> None:
+        if isinstance(fact, Book):
+            _add(self._profits, fact.booking.booked_at, fact.booking.profit_lamports)
+        elif isinstance(fact, Audited):
+            for each in fact.corrections:
+                _add(self._profits, each.before.booked_at, -each.before.profit_lamports)
+                _add(self._profits, each.after.booked_at, each.after.profit_lamports)
+
+    def called(self, cost_lamports: int, now: float) -> None:
+        _add(self._call_costs, now, cost_lamports)
+
+    def since(self, start: float) -> Profit:
+        profit, calls = (
+            sum(lamports for minute, lamports in minutes.items() if minute >= start // _MINUTE_S)
+            for minutes in (self._profits, self._call_costs)
+        )
+        return Profit(profit, profit - calls)
+
+
+def _add(minutes: Counter[int], at: float, lamports: int) -> None:
+    minute = int(at // _MINUTE_S)
+    if minute not in minutes:
+        for old in [each for each in minutes if each < minute - DAY_S // _MINUTE_S]:
+            del minutes[old]
+    minutes[minute] += lamports

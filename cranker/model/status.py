@@ -1,0 +1,88 @@
+"""What a running daemon says of itself. `cranker status --json` prints these fields."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Profit:
+    profit_lamports: int
+    profit_after_calls_lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunStatus:
+    address: str
+    status: str  # "turning", or a reason
+    turns: int
+    reward_lamports: int
+    slowdown: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WalletStatus:
+    address: str
+    balance_lamports: int | None  # None until it has been read
+    low: bool
+    fuses: int
+    fuse_lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class LimitStatus:
+    setting: str
+    limit_lamports: int
+    room_lamports: int
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointStatus:
+    name: str
+    healthy: bool
+    latency_ms: int | None
+    lag_slots: int
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class RouteStatus:
+    name: str
+    state: str  # "in use", "ready", "not connected" or "off"
+
+
+@dataclass(frozen=True, slots=True)
+class RivalStatus:
+    """Turns and amounts are shared out among rivals as a sample of their transactions suggests."""
+
+    address: str | None  # None for those who were not sampled
+    turns: int
+    share: float  # of all turns on the runs that we wanted
+    price_microlamports: int | None  # the median
+    route: str | None  # "bundle" if it tips; no other route shows on chain
+    rewards_lamports: int  # that it took
+    lost_fees_lamports: int  # that we paid for turns which it had taken
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    ok: bool
+    summary: str
+    paused: bool
+    dry_run: bool
+    halt: str | None
+    last_hour: Profit
+    last_day: Profit
+    in_flight: int
+    wallets: list[WalletStatus]
+    limits: list[LimitStatus]
+    endpoints: list[EndpointStatus]
+    websocket_live: bool
+    routes: list[RouteStatus]
+    rivals: list[RivalStatus]  # in the last hour, the largest first
+    run_counts: dict[str, int]
+    meanings: dict[str, str]  # of each status and slowdown that is named here
+    runs: list[RunStatus]  # those being worked on, then the best-paying
+
+
+@dataclass(frozen=True, slots=True)
+class StatusRequest:
+    most_runs: int | None = None

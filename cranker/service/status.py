@@ -1,0 +1,121 @@
+"""Answers `cranker status` from memory, with no call and no read of the ledger."""
+
+import asyncio
+from itertools import islice
+
+from cranker.chain.secrets import scrub
+from cranker.engine.run import Run
+from cranker.ledger.losses import HOUR_S
+from cranker.ledger.rollup import DAY_S
+from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason
+from cranker.model.records import Route
+from cranker.model.snapshot import Snapshot
+from cranker.model.status import (
+    EndpointStatus,
+    LimitStatus,
+    RouteStatus,
+    RunStatus,
+    Status,
+    StatusRequest,
+    WalletStatus,
+)
+from cranker.service.parts import Parts
+from cranker.telemetry.verdict import verdict
+
+_TURNING = "turning"
+_RUNS_A_STEP = 200  # then a turn that is due may go out
+
+
+async def status_of(parts: Parts, request: StatusRequest) -> Status:
+    settings, snapshot, now = parts.settings, parts.snapshot(), parts.driver.now()
+    endpoints, last_hour = parts.node.endpoints, parts.profit.since(now - HOUR_S)
+    ok, summary = verdict(
+        snapshot,
+        parts.telemetry.why_unready(),
+        endpoints,
+        last_hour,
+        dry_run=settings.dry_run,
+        sponsoring=bool(settings.policy().sponsor),
+    )
+    meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
+    slowdowns = {run.slowdown for run in snapshot.active if run.slowdown}
+    return Status(
+        ok=ok,
+        summary=scrub(summary),
+        paused=parts.engine.paused,
+        dry_run=settings.dry_run,
+        halt=snapshot.halt,
+        last_hour=last_hour,
+        last_day=parts.profit.since(now - DAY_S),
+        in_flight=snapshot.in_flight,
+        wallets=_wallets(parts, snapshot),
+        limits=_limits(parts, snapshot),
+        endpoints=[
+            EndpointStatus(
+                each.label,
+                each.healthy,
+                None if each.latency_s is None else round(1000 * each.latency_s),
+                each.lag_slots,
+                scrub(each.problem),
+            )
+            for each in endpoints
+        ],
+        websocket_live=parts.subscriptions.live,
+        routes=_routes(parts, snapshot),
+        rivals=parts.rivalry.rivals(now),
+        run_counts={_name(reason): count for reason, count in snapshot.runs.items()},
+        meanings={cause.value: SLOWDOWN_MEANING[cause] for cause in slowdowns} | meanings,
+        runs=await _runs(list(parts.engine.runs), request.most_runs),
+    )
+
+
+def _name(reason: Reason | None) -> str:
+    return reason.value if reason else _TURNING
+
+
+async def _runs(runs: list[Run], most: int | None) -> list[RunStatus]:
+    await asyncio.sleep(0)
+    runs.sort(key=lambda run: run.head.turn_reward, reverse=True)
+    runs.sort(key=lambda run: 0 if run.reason is None else 1 if run.active else 2)
+    rows: list[RunStatus] = []
+    for run in islice(runs, most):
+        head = run.head
+        address = str(run.key.address)
+        rows.append(
+            RunStatus(address, _name(run.reason), head.turns, head.turn_reward, run.slowdown)
+        )
+        if len(rows) % _RUNS_A_STEP == 0:
+            await asyncio.sleep(0)
+    return rows
+
+
+def _wallets(parts: Parts, snapshot: Snapshot) -> list[WalletStatus]:
+    return [
+        WalletStatus(str(wallet), view.balance_lamports, view.low, view.fuses, view.fuse_lamports)
+        if (view := snapshot.wallets.get(wallet))
+        else WalletStatus(str(wallet), None, False, 0, 0)
+        for wallet in parts.wallets
+    ]
+
+
+def _limits(parts: Parts, snapshot: Snapshot) -> list[LimitStatus]:
+    settings = parts.settings
+    limits = [
+        ("MAX_LOSS_PER_HOUR", settings.max_loss_per_hour, snapshot.hourly_headroom_lamports),
+        ("MAX_LOSS", settings.max_loss, snapshot.total_headroom_lamports),
+    ]
+    if budget := settings.sponsor_budget_per_hour:
+        limits.append(("SPONSOR_BUDGET_PER_HOUR", budget, snapshot.sponsor_headroom_lamports))
+    return [LimitStatus(f"CRANKER_{name}", limit, max(0, room)) for name, limit, room in limits]
+
+
+def _routes(parts: Parts, snapshot: Snapshot) -> list[RouteStatus]:
+    direct = "ready" if parts.direct.usable else "not connected"
+    states = {
+        Route.DIRECT: direct if parts.settings.direct else "off",
+        Route.PLAIN: "ready",
+        Route.BUNDLE: "ready" if parts.settings.bundle_url else "off",
+    }
+    if snapshot.runs.get(None):
+        states[snapshot.route] = "in use"
+    return [RouteStatus(route.value, state) for route, state in states.items()]

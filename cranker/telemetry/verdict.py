@@ -1,0 +1,64 @@
+"""The first line of `cranker status`: whether all is well and, if not, what to do."""
+
+from collections.abc import Sequence
+
+from cranker.chain.replies import EndpointView
+from cranker.model.reasons import MEANING, Reason
+from cranker.model.snapshot import Snapshot
+from cranker.model.status import Profit
+from cranker.model.words import plural
+
+_CHECK = "Run `cranker check`."
+_NOTABLE_LAMPORTS = 500_000  # above an idle hour's calls, and the lost races of an ordinary start
+_HALT_CURES = {
+    Reason.HOURLY_LOSS_LIMIT: " Wait, or raise it and run `cranker reload`.",
+    Reason.TOTAL_LOSS_LIMIT: " Find the cause in `cranker report` first; then `cranker reload`.",
+    Reason.LEDGER: " The log's ledger_unwritable line says why.",
+}
+# Why runs that might pay go unturned, the most telling first.
+_RUN_CURES = {
+    Reason.STALLED: "Run `cranker check`, and try another provider.",
+    Reason.OUTBID: "Raise CRANKER_MAX_PRICE if it is set, or use a nearer endpoint.",
+    Reason.PRICE_FLOOR: "Wait, or raise CRANKER_MAX_PRICE if it is set.",
+    Reason.SPONSOR_BUDGET: "Wait, or raise it and run `cranker reload`.",
+    Reason.BACKED_OFF: "Wait; `cranker report --by run` shows the losses.",
+    Reason.TOO_COSTLY: "Let it be rehearsed: see CRANKER_REHEARSAL and CRANKER_REHEARSAL_MEMORY.",
+}
+
+
+def verdict(
+    snapshot: Snapshot,
+    why_unready: Sequence[str],
+    endpoints: Sequence[EndpointView],
+    last_hour: Profit,
+    *,
+    dry_run: bool,
+    sponsoring: bool = False,
+) -> tuple[bool, str]:
+    runs, halt = snapshot.runs, snapshot.halt
+    if halt is Reason.PAUSED:
+        return False, "Paused: nothing is sent. Run `cranker resume` to go on."
+    if halt:
+        return False, f"Not sending: {MEANING[halt]}.{_HALT_CURES.get(halt, '')}"
+    if why_unready:
+        return False, f"Not ready: {why_unready[0]}. If this lasts, run `cranker check`."
+    if dry_run:
+        would = plural(runs.get(Reason.DRY_RUN, 0), "run")
+        return True, f"All is well: this is a dry run, so nothing is sent. It would turn {would}."
+    turning = runs.get(None, 0)
+    for reason, cure in _RUN_CURES.items():
+        if runs.get(reason) and not turning:
+            count = plural(runs[reason], "run")
+            return False, f"Not earning: {count} {reason.value} ({MEANING[reason]}). {cure}"
+    if sick := next((each for each in endpoints if not each.healthy), None):
+        return False, f"Endpoint {sick.label} is down ({sick.problem}). {_CHECK}"
+    if low := next((wallet for wallet, view in snapshot.wallets.items() if view.low), None):
+        return False, f"Wallet {low} cannot pay a fee. Fund it."
+    if turning and not sponsoring and last_hour.profit_after_calls_lamports < -_NOTABLE_LAMPORTS:
+        cure = "See `cranker report --by run`; raise CRANKER_MIN_PROFIT, or run `cranker pause`."
+        return False, f"Losing money: the last hour cost more than it earned. {cure}"
+    if turning:
+        return True, f"All is well: turning {plural(turning, 'run')}."
+    if runs.get(Reason.PLANNING) or runs.get(Reason.QUEUED):
+        return True, "All is well: working out the next turns."
+    return True, "All is well, but idle: no run is worth turning."

@@ -1,0 +1,82 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from cranker.model.actions import Book, RunChanged
+from cranker.model.events import HeadsRead, Winner, WinnersSampled
+from cranker.model.reasons import Reason
+from cranker.model.records import Outcome, RunKey
+from cranker.model.snapshot import Snapshot, WalletView
+from cranker.model.status import Profit, RivalStatus
+from cranker.telemetry.rivalry import Rivalry
+from cranker.telemetry.verdict import verdict
+from tests.ledger.samples import address
+
+RUN, BIG, SMALL = RunKey(address(1), 0), address(2), address(3)
+CALM = Snapshot({None: 2}, None, {}, 0, 0, 1, 1, 0, None, 0.4, 0.0, 1, 0, None)
+
+
+def read(turns):
+    head = SimpleNamespace(turns=turns, opened_slot=0, turn_reward=20_000)
+    return HeadsRead(turns, {RUN.address: head})
+
+
+def booked(outcome, first_turn, count):
+    order = SimpleNamespace(
+        run=RUN, first_turn=first_turn, turn_count=count, end_turn=first_turn + count
+    )
+    signed = SimpleNamespace(order=order)
+    return Book(SimpleNamespace(signed=signed, outcome=outcome, fee_lamports=6_000))
+
+
+def watched(*facts):
+    rivalry = Rivalry()
+    for now, fact in enumerate((RunChanged(RUN, None), read(100), *facts)):
+        rivalry.saw(fact, now)
+    return rivalry
+
+
+def test_what_rivals_took_is_shared_out_by_the_sample_and_forgotten_in_an_hour():
+    winners = Winner(BIG, 1, 3, 2_000, tipped=True), Winner(SMALL, 1, 1, 500)
+    rivalry = watched(
+        read(200),
+        booked(Outcome.WON, 100, 20),
+        booked(Outcome.LOST, 120, 1),
+        WinnersSampled(RUN, winners),
+    )
+    assert rivalry.rivals(60) == [
+        RivalStatus(str(BIG), 60, 0.6, 2_000, "bundle", 1_200_000, 4_500),
+        RivalStatus(str(SMALL), 20, 0.2, 500, None, 400_000, 1_500),
+    ]
+    assert rivalry.rivals(3_800) == []
+
+
+def test_our_own_turns_are_no_rivals_even_when_booked_late():
+    rivalry = watched(read(110))
+    assert rivalry.rivals(3) == []
+    assert [(rival.address, rival.turns) for rival in rivalry.rivals(30)] == [(None, 10)]
+    rivalry.saw(booked(Outcome.WON, 100, 10), 31)
+    assert rivalry.rivals(32) == []
+
+
+def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
+    pause = RunChanged(RUN, Reason.PAUSED), read(150), RunChanged(RUN, None)
+    assert [rival.turns for rival in watched(*pause, read(160), read(165)).rivals(60)] == [5]
+
+
+@pytest.mark.parametrize(
+    ("changes", "profit", "ok", "words"),
+    [
+        ({}, 5, True, "turning 2 runs"),
+        ({"runs": {None: 1, Reason.OUTBID: 3}}, 5, True, "turning 1 run"),
+        ({"runs": {Reason.BELOW_FEE: 9}}, -20_000, True, "idle"),
+        ({"runs": {Reason.OUTBID: 3}}, 0, False, "CRANKER_MAX_PRICE"),
+        ({"halt": Reason.HOURLY_LOSS_LIMIT}, 0, False, "cranker reload"),
+        ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, f"{BIG} cannot pay"),
+        ({}, -1_000_000, False, "Losing money"),
+    ],
+)
+def test_the_first_line_says_what_to_do(changes, profit, ok, words):
+    said = verdict(replace(CALM, **changes), [], [], Profit(profit, profit), dry_run=False)
+    assert said[0] is ok and words in said[1]
