@@ -39,7 +39,8 @@ class Sizer:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._node, self._settings = node, settings
         self._downloads = Downloads(node, settings.program_id)
-        self._simulator = Simulator(node, self._downloads, lambda: reads.ANY_PAYER)
+        self._simulator = Simulator(node, self._downloads, lambda: self._payer)
+        self._payer = reads.ANY_PAYER
         self._simulations = 0
         self._surveys: dict[Pubkey, Survey] = {}
         self._turns: dict[Pubkey, Trial] = {}  # the latest found, by model
@@ -75,6 +76,7 @@ class Sizer:
 
     async def _attempt(self, survey: Survey, run: RunKey, head: RunHead, sections: Choice) -> Trial:
         self._simulations += 1
+        self._payer = head.opener  # no key is opened, so none of our wallets is known
         return await self._simulator.attempt(survey, run, head, 0, sections)
 
     async def _fee_lamports(self, trial: Trial, head: RunHead) -> int:
