@@ -15,7 +15,7 @@ from cranker.model.reasons import Reason, Unfused
 from cranker.model.records import Order
 
 _FUNDED_AT_ONCE = 6  # one for the line, and spares for the gaps that come before it cools
-_KEPT_FEES = 2  # stay in the wallet and the limit: for the line's first turn, and for a sweep
+_KEPT_FLOATS = 2  # stay in the wallet and the limit: for the line's first turn, and for a sweep
 _LIFETIME_SLOTS = 160  # of a blockhash, with a margin
 
 
@@ -51,7 +51,7 @@ class Funder:
         if fuse := fuses.ready(wallet, least, slot):
             return fuse
         route = self._link.routes.single
-        if now < self._link.routes.next_send_at(route):
+        if now < self._link.routes[route].next_send_at:
             return None
         # Funding is so small that the highest price costs next to nothing.
         price = ladder.ceiling_microlamports
@@ -65,11 +65,9 @@ class Funder:
         transfers = [(f.address, fuses.rent_lamports + target - f.lamports) for f in short]
         refusal = None
         for count in range(len(transfers), 0, -1):
-            if (
-                draft := self._orders.funding(run, wallet, transfers[:count], price, route)
-            ) is None:
+            if (draft := self._orders.funding(run, transfers[:count], price, route)) is None:
                 return None
-            refusal = self._orders.admit([draft], now, _KEPT_FEES * target)
+            refusal = self._orders.admit([draft], now, _KEPT_FLOATS * target)
             if refusal is None:
                 self._results.expect(draft.order)
                 for fuse in short[:count]:

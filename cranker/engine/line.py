@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 
 from cranker.engine.flight import Flight, State
 from cranker.engine.fuses import Fuse, float_for
-from cranker.engine.pricing import Terms, rung_microlamports
+from cranker.engine.pricing import Terms, fall_microlamports, rung_microlamports
 from cranker.model.reasons import Unfused
 from cranker.model.records import Shape
 
@@ -101,10 +101,16 @@ class Line:
         """A timer that fires a little late must not slow the sends after it."""
         self.sent_at = max(self.sent_at + spacing_s, now - spacing_s * _TIMER_SLACK)
 
-    def add(self, flight: Flight, fall_microlamports: int) -> None:
+    def staged(self, read_slot: int) -> bool:
+        return read_slot + 1 < self.opens_slot
+
+    def add(self, flight: Flight) -> None:
+        limit, refills = self.ladder.shape.compute_limit, len(flight.order.transfers) > 1
         self.flights.append(flight)
         self.next_turn = flight.order.end_turn
-        self.price_microlamports -= fall_microlamports
+        self.price_microlamports -= fall_microlamports(
+            self.price_microlamports, limit, refills=refills
+        )
         self.keeping_lamports += flight.order.kept_lamports
 
     def advance(self, head_turn: int) -> Flight | None:

@@ -6,6 +6,7 @@ from cranker.engine.bundles import Bundles
 from cranker.engine.copies import Copies
 from cranker.engine.flight import Flight
 from cranker.engine.floor import Floor
+from cranker.engine.line import Line
 from cranker.engine.pacing import Pace, depth_for
 from cranker.engine.routing import Routes
 from cranker.engine.run import Run
@@ -32,7 +33,7 @@ class Link:
     @property
     def per_slot(self) -> float:
         """The single transactions that one wallet can land in a slot."""
-        return self.pace.per_slot(self.routes.interval_s(self.routes.single))
+        return self.pace.per_slot(self.routes[self.routes.single].interval_s)
 
     @property
     def depth(self) -> int:
@@ -47,14 +48,17 @@ class Link:
         if queued and self.routes.single is Route.DIRECT:
             return 1  # QUIC sends again whatever is lost
         count = max(self._copies[queued].count, _RACING_COPIES * racing)
-        if interval_s := self.routes.interval_s(self.routes.single):
+        if interval_s := self.routes[self.routes.single].interval_s:
             full_speed_s = self.pace.slot_s / self.pace.wallet.per_slot
             each_s = full_speed_s if queued else self.pace.spacing_s(queued=False)
             count = min(count, max(1, round(each_s / interval_s)))
         return count
 
+    def route_of(self, line: Line) -> Route:
+        return Route.BUNDLE if line.bundled else self.routes.single
+
     def send_lamports(self, route: Route) -> int:
-        return self.routes.calls_per_send(route) * self.call_lamports
+        return self.routes[route].calls_per_send * self.call_lamports
 
     def sent(self, send: Send | Resend, reward_lamports: int, now: float) -> None:
         route = send.route if isinstance(send, Resend) else send.drafts[0].order.route
@@ -75,14 +79,12 @@ class Link:
             turns = line.flights[0].order.turn_count if line.flights else 1
             self._worth = turns - terms.fee_at(price) / max(terms.reward_lamports, 1)
         rehearsed, slot_s = runs[0].plan.rehearsed, self.pace.slot_s
-        ceilings = {}
+        ceilings, bundle_size = {}, self.bundles.size if rehearsed else 1
         for route in Route:
-            interval_s = self.routes.interval_s(route)
+            interval_s = self.routes[route].interval_s
             per_slot = self.pace.per_slot(interval_s) if rehearsed else len(runs)
             if route is Route.BUNDLE and interval_s:
-                per_slot = min(len(runs), slot_s / interval_s) * (
-                    self.bundles.size if rehearsed else 1
-                )
+                per_slot = min(len(runs), slot_s / interval_s) * bundle_size
             ceilings[route] = per_slot * self._worth
         self.routes.worked(slots, ceilings)
 

@@ -18,7 +18,7 @@ from cranker.engine.packing import (
 from cranker.engine.policy import Policy
 from cranker.engine.run import Run
 from cranker.model.reasons import Reason, Unfused
-from cranker.model.records import Footprint, Route, Shape
+from cranker.model.records import Footprint, Route
 
 _SHAPED_PACKS = 200  # that one shape is made to fit, so that it lasts a ladder
 _RIVAL_RESTART_SLOTS = 1.0  # of profit: a restart may let a rival back in
@@ -40,10 +40,10 @@ def make_offer(
     upcoming = packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
     packs = [next(upcoming)]
     shape = shape_for(packs, footprint, run.head.account_bytes)
-    if not bundled and _continues(run, shape):
-        assert run.line
-        shape = replace(run.line.ladder.shape, transfers=0)
-    elif run.share or run.line:
+    line = run.line
+    if line and not (bundled or line.bundled or line.spent) and covers(line.ladder.shape, shape):
+        shape = line.ladder.shape
+    elif run.share or line:
         packs += islice(upcoming, _SHAPED_PACKS)
         shape = shape_for(packs, footprint, run.head.account_bytes)
 
@@ -51,9 +51,8 @@ def make_offer(
     fee = fees.current(replace(shape, transfers=int(policy.fuses)), run.slot, now)
     if fee is None:
         return Reason.PLANNING
-    terms = pricing.Terms(
-        run.head.turn_reward, fee + MIN_TIP_LAMPORTS * bundled, shape.compute_limit
-    )
+    fee += MIN_TIP_LAMPORTS * bundled
+    terms = pricing.Terms(run.head.turn_reward, fee, shape.compute_limit)
     ceiling = pricing.ceiling_for(terms, policy, sponsored=run.sponsored)
     floor = 0 if bundled else pricing.floor_for(terms, ceiling, link.floor.windows)
     bid = _bid(run, floor, ceiling, bundled=bundled)
@@ -76,14 +75,6 @@ def make_offer(
     elif not has_room_for_transfers(packs):
         unfused = Unfused.NO_ROOM
     return Offer(packs, Ladder(shape, terms, top, bid, ceiling, unfused))
-
-
-def _continues(run: Run, needed: Shape) -> bool:
-    """Whether the run's ladder has a rung left, in a shape that suffices."""
-    line = run.line
-    return (
-        line is not None and not (line.bundled or line.spent) and covers(line.ladder.shape, needed)
-    )
 
 
 def _bid(run: Run, floor: int, ceiling: int, *, bundled: bool) -> int | Reason:

@@ -17,6 +17,8 @@ from cranker.model.actions import Draft
 from cranker.model.reasons import Reason
 from cranker.model.records import NO_RUN, Order, Route, Shape
 
+Transfers = Sequence[tuple[Pubkey, int]]
+
 _FUNDING = Shape(2_000, 32 * 1024, turns=False)
 
 
@@ -57,23 +59,13 @@ class Orders:
             drafts[-1] = replace(drafts[-1], order=replace(drafts[-1].order, tip_lamports=tip))
         return drafts
 
-    def funding(
-        self,
-        run: Run,
-        wallet: Pubkey,
-        transfers: Sequence[tuple[Pubkey, int]],
-        price: int,
-        route: Route,
-    ) -> Draft | None:
-        order = replace(
-            self._blank(run, wallet, price, route),
-            run=NO_RUN,
-            model=NO_RUN.address,
-            opener=NO_RUN.address,
-            first_turn=0,
-            transfers=tuple(transfers),
-        )
-        return self._priced(Draft(order, replace(_FUNDING, transfers=len(transfers)), ()))
+    def funding(self, run: Run, transfers: Transfers, price: int, route: Route) -> Draft | None:
+        assert run.wallet
+        order = self._blank(run, run.wallet, price, route)
+        nobody = NO_RUN.address
+        order = replace(order, run=NO_RUN, model=nobody, opener=nobody, first_turn=0)
+        draft = Draft(replace(order, transfers=tuple(transfers)), _FUNDING, ())
+        return self._priced(draft, len(transfers))
 
     def settle(self, run: Run, shape: Shape, price: int) -> Draft | None:
         order = self._blank(run, self._wallets.richest, price, Route.PLAIN)
@@ -85,10 +77,7 @@ class Orders:
         if reason := self._risk.refusal(orders, now, spare_lamports):
             return reason
         spent = sum(o.cost_lamports + sum(n for _, n in o.transfers) for o in orders if not o.fuse)
-        short = (
-            spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports
-        )
-        if short:
+        if spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports:
             return Reason.WALLET_LOW
         self._risk.sent_at = now
         return None
@@ -106,43 +95,35 @@ class Orders:
             sponsored=run.sponsored,
         )
 
-    def _priced(self, draft: Draft) -> Draft | None:
-        if (fee := self._fees.last(draft.shape)) is None:
+    def _priced(self, draft: Draft, transfers: int = 0) -> Draft | None:
+        shape = replace(draft.shape, transfers=transfers)
+        if (fee := self._fees.last(shape)) is None:
             return None
-        fee += priority_fee_lamports(draft.order.price_microlamports, draft.shape.compute_limit)
-        return replace(draft, order=replace(draft.order, fee_lamports=fee))
+        fee += priority_fee_lamports(draft.order.price_microlamports, shape.compute_limit)
+        return Draft(replace(draft.order, fee_lamports=fee), shape, draft.weights)
 
     def _with_transfers(self, draft: Draft, run: Run, line: Line) -> Draft | None:
         """The profit first brings its own fuse to the right float, then one other, then is paid."""
         assert line.fuse
-        fuses = self._fuses
-        target = line.ladder.float_lamports(run.failures)
-        expected = fuses.float_lamports(line.fuse) + line.keeping_lamports
-        own = max(line.ladder.float_lamports(1), min(target, expected))
+        fuses, reward = self._fuses, draft.order.reward_lamports
+        held = fuses.float_lamports(line.fuse)
+        least, target = line.ladder.float_lamports(1), line.ladder.float_lamports(run.failures)
+        own = max(least, min(target, held + line.keeping_lamports))
         if line.ending or not run.plan.rehearsed:
             own = target  # a rival may get in
         elif line.backlogged and run.rivals.last_slot < run.slot:
-            own = line.ladder.float_lamports(
-                1
-            )  # no turn will be stale, and a gap would cost it all
-        kept = own - expected
+            own = least  # no turn will be stale, and a gap would cost it all
+        kept = own - held - line.keeping_lamports
+
         short = fuses.short(line.wallet, target - line.ladder.slack_lamports, run.slot)
         # A new fuse needs its rent, which is more than a turn pays.
-        other = short[0] if short and short[0].lamports >= fuses.rent_lamports else None
-        priced = other and self._priced(replace(draft, shape=replace(draft.shape, transfers=2)))
-        most_fee = min(
-            fuses.float_lamports(line.fuse), draft.order.reward_lamports - max(0, kept) - 1
-        )
-        if not priced or priced.order.fee_lamports > most_fee:
-            other, priced = (
-                None,
-                self._priced(replace(draft, shape=replace(draft.shape, transfers=1))),
-            )
+        refilled = [fuse for fuse in short[:1] if fuse.lamports >= fuses.rent_lamports]
+        priced = self._priced(draft, 1 + len(refilled))
+        if not priced or priced.order.fee_lamports > min(held, reward - max(0, kept) - 1):
+            refilled, priced = [], self._priced(draft, 1)
         if priced is None:
             return None
-        left = max(0, priced.order.reward_lamports - priced.order.fee_lamports - kept)
-        refills = (
-            ((other.address, min(left, target - fuses.float_lamports(other))),) if other else ()
-        )
+        left = max(0, reward - priced.order.fee_lamports - kept)
+        refills = [(f.address, min(left, target - fuses.float_lamports(f))) for f in refilled]
         paid = line.wallet, left - sum(lamports for _, lamports in refills)
         return replace(priced, order=replace(priced.order, transfers=(*refills, paid)))

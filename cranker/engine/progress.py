@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mean, mode
 
 from solders.pubkey import Pubkey
 
 from cranker.engine.floor import rank_at
 from cranker.engine.funding import Funder
 from cranker.engine.fuses import Fuses
-from cranker.engine.line import Ladder, Line
+from cranker.engine.line import Line
 from cranker.engine.link import Link
 from cranker.engine.pacing import WINDOW_SLOTS, window_of
 from cranker.engine.run import Run
@@ -36,26 +37,24 @@ class Progress:
         self.slot = slot
         link.pace.read(slot, now)
         runs = [run for run in active if run.slot == slot]
-        lines = [(run, run.line) for run in runs if run.line]
-        for run, line in lines:
+        lines = {run: run.line for run in runs if run.line}
+        for run, line in lines.items():
             self._advance(run, line, now)
         sent_before = now - link.pace.overdue_s
-        moved = any(line.passed for _, line in lines)
+        moved = any(line.passed for line in lines.values())
         if moved and slots == 1:
             self._measure_capacity(lines, sent_before)
-        waiting = [
-            (run, line)
-            for run, line in lines
-            if run.line is line and not line.passed and line.waiting(sent_before)
-            if slot >= line.opens_slot
-        ]
-        for run, line in waiting:
-            self._stall(run, line, now, behind_our_own=moved)
+        waiting = []
+        for run, line in lines.items():
+            still = run.line is line and not line.passed and slot >= line.opens_slot
+            if still and line.waiting(sent_before):
+                waiting.append(line)
+                self._stall(run, line, now, behind_our_own=moved)
         if not moved:
-            self._nothing_landed(runs, [line for _, line in waiting], sent_before)
+            self._nothing_landed(runs, waiting, sent_before)
         for run in runs:
             self._hand_over(run)
-            self._judge_speed(run, next((line for each, line in lines if each is run), None))
+            self._judge_speed(run, lines.get(run))
         if sending := [run for run in runs if run.share]:
             link.worked(min(slots, _MAX_SLOTS_APART), sending)
 
@@ -69,15 +68,15 @@ class Progress:
         if line.broken(run.head.turns, self.fuses.float_lamports(line.fuse) if line.fuse else None):
             run.end_line(broken=True)
 
-    def _measure_capacity(self, lines: Sequence[tuple[Run, Line]], sent_before: float) -> None:
-        if any(line.bundled for _, line in lines):
+    def _measure_capacity(self, lines: dict[Run, Line], sent_before: float) -> None:
+        if any(line.bundled for line in lines.values()):
             return
         landed: Counter[Pubkey] = Counter()
-        for _, line in lines:
+        for line in lines.values():
             landed[line.wallet] += line.passed
         # One that waits may have been lost. With a second behind it, that would have been a gap.
-        full = any(run.line is line and line.waiting(sent_before, 2) for run, line in lines)
-        full = full and not any(run.rivals.contested(run.slot) for run, _ in lines)
+        full = any(run.line is line and line.waiting(sent_before, 2) for run, line in lines.items())
+        full = full and not any(run.rivals.contested(run.slot) for run in lines)
         self.link.pace.wallet.sample(max(landed.values()), full=full)
         self.link.pace.block.sample(landed.total(), full=full)
 
@@ -95,14 +94,9 @@ class Progress:
         ):
             run.end_line()
 
-    def _nothing_landed(
-        self, runs: Sequence[Run], lines: Sequence[Line], sent_before: float
-    ) -> None:
-        stuck: list[tuple[Ladder, int]] = [
-            (line.ladder, line.flights[0].order.price_microlamports)
-            for line in lines
-            if not line.bundled
-        ]
+    def _nothing_landed(self, runs: list[Run], lines: list[Line], sent_before: float) -> None:
+        singles = (line for line in lines if not line.bundled)
+        stuck = [(line.ladder, line.flights[0].order.price_microlamports) for line in singles]
         if not stuck:
             funding = (self.funder.overdue(run.wallet, sent_before) for run in runs if run.share)
             stuck = [(ladder, ladder.ceiling_microlamports) for ladder in funding if ladder]
@@ -125,20 +119,14 @@ class Progress:
     def _judge_speed(self, run: Run, line: Line | None) -> None:
         """Name what most often held a run back, if it has been well below the chain's limit."""
         if run.reason is not None:
-            run.holdups.clear()
-            run.recent_transactions = 0
+            run.recent.clear()
             return
-        run.holdups[self._holdup(run, line)] += 1
-        run.recent_transactions += line.passed if line else 0
-        if run.holdups.total() < _JUDGED_READS:
+        run.recent.append((self._holdup(run, line), line.passed if line else 0))
+        if len(run.recent) < _JUDGED_READS:
             return
-        slow = (
-            run.recent_transactions < _SLOW_SHARE * _JUDGED_READS * self.link.pace.wallet.per_slot
-        )
-        named = (cause for cause, _ in run.holdups.most_common() if cause)
-        cause = next(named, Slowdown.GAPS) if slow else None
-        run.holdups.clear()
-        run.recent_transactions = 0
+        slow = mean(n for _, n in run.recent) < _SLOW_SHARE * self.link.pace.wallet.per_slot
+        cause = mode([c for c, _ in run.recent if c] or [Slowdown.GAPS]) if slow else None
+        run.recent.clear()
         if cause is not run.slowdown:
             run.slowdown = cause
             self.actions.append(RunSlowed(run.key, cause))

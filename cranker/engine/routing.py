@@ -18,7 +18,7 @@ _TIMER_SLACK_S = 0.003  # a timer that fires late must not slow the sends after 
 
 
 @dataclass(slots=True)
-class _Record:
+class RouteRecord:
     memory_slots: int
     usable: bool = False
     interval_s: float = 0.0
@@ -39,7 +39,7 @@ class Routes:
     """Scores are profit a slot, as a share of a reward, so runs of any reward compare."""
 
     def __init__(self, bundle_interval_s: float | None) -> None:
-        self._records = {route: _Record(_FIRST_MEMORY_SLOTS[route]) for route in Route}
+        self._records = {route: RouteRecord(_FIRST_MEMORY_SLOTS[route]) for route in Route}
         self.learn(RouteChanged(Route.PLAIN, 0.0))
         self.learn(RouteChanged(Route.BUNDLE, bundle_interval_s or 0, bool(bundle_interval_s), 0))
         self._chosen = Route.DIRECT  # it costs no calls, so it is tried first
@@ -60,14 +60,8 @@ class Routes:
         """The route for what is no bundle."""
         return Route.PLAIN if self.current is Route.BUNDLE else self.current
 
-    def interval_s(self, route: Route) -> float:
-        return self._records[route].interval_s
-
-    def calls_per_send(self, route: Route) -> int:
-        return self._records[route].calls_per_send
-
-    def next_send_at(self, route: Route) -> float:
-        return self._records[route].next_send_at
+    def __getitem__(self, route: Route) -> RouteRecord:
+        return self._records[route]
 
     def sent(self, route: Route, sends: int, now: float) -> None:
         record = self._records[route]

@@ -1,6 +1,6 @@
 """All that the engine knows of one run."""
 
-from collections import Counter, deque
+from collections import deque
 from math import inf
 
 from solders.pubkey import Pubkey
@@ -30,9 +30,8 @@ class Run:
         self.refusal: Reason | None = Reason.PLANNING  # from the head alone
         self.reason: Reason | None = Reason.PLANNING  # as last announced
         self.slowdown: Slowdown | None = None  # the same
-        self.holdups: Counter[Slowdown | None] = Counter()  # what limited it, by reads
+        self.recent: list[tuple[Slowdown | None, int]] = []  # by read: what limited it, what landed
         self.holdup: Slowdown | None = None  # what kept back its latest send
-        self.recent_transactions = 0  # landed in those reads
         self.active = False  # watched at every slot, planned and, if all is well, turned
         self.read_at: float | None = None  # None until it has been read while active
         self.active_reads = 0

@@ -50,7 +50,7 @@ class Scheduler:
         in_all = depth_for(link.pace.block.per_slot, link.pace.delay_slots) + per_wallet
         if link.routes.current is Route.BUNDLE:
             per_wallet = link.bundles.size
-        elif interval_s := link.routes.interval_s(link.routes.single):
+        elif interval_s := link.routes[link.routes.single].interval_s:
             sendable = depth_for(link.pace.slot_s / interval_s, link.pace.delay_slots)
             in_all = min(in_all, max(per_wallet, sendable))
         # A new ladder would outrank what is left of another, and keep it waiting.
@@ -98,14 +98,14 @@ class Scheduler:
         routes, route = self.link.routes, self.link.routes.single
         while (line := run.line) and (flight := line.spare()):
             at = max(
-                flight.sent_at + _COPY_SLOTS * self.link.pace.slot_s, routes.next_send_at(route)
+                flight.sent_at + _COPY_SLOTS * self.link.pace.slot_s, routes[route].next_send_at
             )
-            if routes.interval_s(route) and max(at, now) + routes.interval_s(route) > new_turn_at:
+            if routes[route].interval_s and max(at, now) + routes[route].interval_s > new_turn_at:
                 break
             if at > now:
                 return at
             flight.spare_copies, flight.sent_at = flight.spare_copies - 1, now
-            staged = run.slot + 1 < line.opens_slot
+            staged = line.staged(run.slot)
             copy = Resend((flight.order,), 0.0, route, spare=True, next_leader_only=staged)
             self.link.sent(copy, run.head.turn_reward, now)
             self.actions.append(copy)

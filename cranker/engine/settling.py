@@ -64,7 +64,7 @@ class Settler:
         return {self._current.run.key.address} if self._current and not self._order else set()
 
     def step(self, now: float) -> Send | Resend | None:
-        if now < self._link.routes.next_send_at(Route.PLAIN):
+        if now < self._link.routes[Route.PLAIN].next_send_at:
             return None
         if self._order and self._order.nonce in self._results:
             if now - self._sent_at < _RESEND_S:

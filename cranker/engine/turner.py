@@ -16,7 +16,6 @@ from cranker.engine.offers import Offer, make_offer
 from cranker.engine.orders import Orders
 from cranker.engine.pacing import WINDOW_SLOTS, window_of
 from cranker.engine.policy import Policy
-from cranker.engine.pricing import fall_microlamports
 from cranker.engine.rests import Backoffs
 from cranker.engine.results import Results
 from cranker.engine.run import Run
@@ -138,10 +137,8 @@ class Turner:
             target = ladder.float_lamports(run.failures)
             surplus = self.fuses.float_lamports(line.fuse) - target
             # A large float would pay for a whole line's failures, so it is collected first.
-            collecting = (
-                surplus >= ladder.terms.reward_lamports and run.head.turns <= line.first_turn
-            )
-            return 1 if collecting else run.share
+            large = surplus >= ladder.terms.reward_lamports
+            return 1 if large and run.head.turns <= line.first_turn else run.share
         depth = wallet_depth(
             ladder.terms.margin_at(ladder.top_microlamports),
             ladder.top_fee_lamports,
@@ -153,7 +150,7 @@ class Turner:
 
     def _start(self, run: Run, wallet: Pubkey, offer: Offer, turn: int, now: float) -> Step:
         routes, ladder = self.link.routes, offer.ladder
-        if (until := routes.next_send_at(routes.current)) > now:
+        if (until := routes[routes.current].next_send_at) > now:
             return Wait(until)
         slots_left = WINDOW_SLOTS - (run.slot + 1) % WINDOW_SLOTS
         if self._stages(run) and slots_left < _STAGING_SLOTS:
@@ -199,11 +196,10 @@ class Turner:
         return not line.fuse or self.fuses.float_lamports(line.fuse) >= fee
 
     def _queues(self, run: Run, line: Line, position: int, now: float) -> bool:
-        staged = run.slot + 1 < line.opens_slot
         # A rival with a backlog takes any room that we leave, which costs more than a rare gap.
         surely = run.failures == 1 or run.rivals.turns_per_slot < self.link.pace.wallet.per_slot
         since_s = now - (run.read_at or now)
-        return staged or self.link.pace.queues(position, since_s, surely=surely)
+        return line.staged(run.slot) or self.link.pace.queues(position, since_s, surely=surely)
 
     def _spacing_s(self, run: Run, line: Line, position: int, now: float) -> float:
         pace = self.link.pace
@@ -212,11 +208,8 @@ class Turner:
             spacing_s = min(spacing_s, pace.slot_s / (_CHASE_SPEED * run.rivals.turns_per_slot))
         return spacing_s
 
-    def _route(self, line: Line) -> Route:
-        return Route.BUNDLE if line.bundled else self.link.routes.single
-
     def _not_before(self, run: Run, line: Line, position: int, now: float) -> float:
-        link, route = self.link, self._route(line)
+        link, route = self.link, self.link.route_of(line)
         if not line.bundled:
             spaced_at = line.sent_at + self._spacing_s(run, line, position, now)
         elif position == 0:
@@ -225,11 +218,11 @@ class Turner:
             spaced_at = inf
         else:
             times = line.flights[0].sent_at, run.read_at or now, link.pace.slot_s
-            spaced_at = link.bundles.follow_at(*times, link.routes.interval_s(route))
-        return max(spaced_at, link.routes.next_send_at(route))
+            spaced_at = link.bundles.follow_at(*times, link.routes[route].interval_s)
+        return max(spaced_at, link.routes[route].next_send_at)
 
     def _send(self, run: Run, line: Line, offer: Offer, now: float) -> Step:
-        route = self._route(line)
+        route = self.link.route_of(line)
         if not line.fuse and not self.wallets.may_sign(line.wallet, len(line.flights)):
             return Wait()
         size = min(run.share, self.link.bundles.size) if line.bundled else 1
@@ -251,28 +244,21 @@ class Turner:
             for fuse, _ in order.transfers[:-1]:
                 self.fuses.refilling(fuse, run.slot)
             self.results.expect(order, (run, line, flight))
-            fall = fall_microlamports(
-                order.price_microlamports,
-                line.ladder.shape.compute_limit,
-                refills=len(order.transfers) > 1,
-            )
-            line.add(flight, fall)
+            line.add(flight)
         if flights[0].order.end_turn + self.link.depth in run.plan.turns:
             line.end_on_a_full_slot(self.link.pace.wallet.per_slot)
         run.rivals.offered(line.ladder.bid_microlamports)
         gap_s, copies = self._note_sent(run, line, flights, position, now)
-        return Send(tuple(drafts), gap_s, copies, run.slot + 1 < line.opens_slot)
+        return Send(tuple(drafts), gap_s, copies, line.staged(run.slot))
 
     def _resend(self, run: Run, line: Line, position: int, flight: Flight, now: float) -> Step:
         if (until := self._not_before(run, line, position, now)) > now:
             return Wait(until)
         orders = flight.bundle or (flight.order,)
-        flights = (
-            [each for each in line.flights if each.order in orders] if flight.bundle else [flight]
-        )
+        flights = [f for f in line.flights if f is flight or f.order in flight.bundle]
         gap_s, copies = self._note_sent(run, line, flights, position, now)
-        staged = run.slot + 1 < line.opens_slot
-        return Resend(orders, gap_s, self._route(line), copies, next_leader_only=staged)
+        route = self.link.route_of(line)
+        return Resend(orders, gap_s, route, copies, next_leader_only=line.staged(run.slot))
 
     def _note_sent(
         self, run: Run, line: Line, flights: list[Flight], position: int, now: float
