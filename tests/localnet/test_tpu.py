@@ -69,9 +69,11 @@ async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
     host, number = port.address.split(":")
     address = TpuAddress(IPv4Address(host), int(number))
     connection = await quic.connect(address, quic.client_configuration(Keypair()), staked=True)
-    port.sendto = lambda *_: None
-    backlog = [bytes([turn]) * 900 for turn in range(48)]
+    port.sendto = lambda *_: None  # so the window fills, and the rest wait
+    backlog = [bytes([turn]) * 900 for turn in range(120)]
     connection.send(backlog)
+    await until(lambda: len(arrived) >= 48, timeout_s=10)
+    del port.sendto
     await until(lambda: len(arrived) == len(backlog), timeout_s=10)
     connection.end()
     port._socket.close()
