@@ -1,14 +1,299 @@
+"""What signed transactions hold of the loss limits, and when their results count."""
+
+from dataclasses import replace
+
+import pytest
+
+from cranker.engine.limits import HOUR_S, LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.risk import Risk
 from cranker.model.events import Audited
-from cranker.model.records import Recovered
-from tests.ledger.samples import NOON, WALLET, signed
-from tests.ledger.test_fuse_books import FULL, FUNDING, FUSE
+from cranker.model.reasons import Reason
+from cranker.model.records import Booking, Correction, LossHistory, Outcome, Recovered
+from tests.engine.makers import address, order, signed
+
+WALLET, OTHER, FUSE, SPARE = map(address, ("wallet", "other", "fuse", "spare"))
+HOURLY, TOTAL, BUDGET = 100_000, 150_000, 30_000
+FEE, PROFIT = 5_000, 15_000
+NOW = 10_000.0
+POLICY = Policy(
+    max_loss_per_hour_lamports=HOURLY,
+    max_loss_lamports=TOTAL,
+    sponsor_budget_per_hour_lamports=BUDGET,
+)
 
 
-def test_a_sweep_that_is_left_in_the_journal_widens_no_limit():
-    sweep = signed(1, **FUNDING | {"transfers": ((FUSE, -FULL),)})
-    risk = Risk(Policy(max_loss_lamports=150_000), [WALLET], Recovered())
-    risk.hold(sweep.order)
-    risk.audit(Audited(WALLET, 100, 10**9), {FUSE: 5_000}, NOON)
-    assert risk.own.total_room_lamports() == 150_000 - sweep.order.fee_lamports
+@pytest.fixture
+def risk():
+    return Risk(POLICY, [WALLET, OTHER], Recovered())
+
+
+def fused(kept=0, **fields):
+    """A fuse's turn, which pays all its profit but `kept` to the wallet."""
+    return order(**{"fuse": FUSE, "transfers": ((WALLET, PROFIT - kept),)} | fields)
+
+
+def funding(lamports):
+    return order(turn_count=0, reward_lamports=0, transfers=((FUSE, lamports),))
+
+
+def booking(sent, outcome, slot):
+    fee = sent.fee_lamports * (slot is not None)
+    reward = sent.reward_lamports * (outcome is Outcome.WON)
+    return Booking(signed(sent), outcome, slot, fee, 0, reward, NOW)
+
+
+def book(risk, sent, outcome, slot=None):
+    risk.hold(sent)
+    risk.book(booked := booking(sent, outcome, slot), NOW)
+    return booked
+
+
+def audit(risk, slot, floats=None, wallet=WALLET, **found):
+    return risk.audit(Audited(wallet, slot, 10**9, **found), floats or {}, NOW)
+
+
+def lost_and_held(risk):
+    lost = HOURLY - risk.unlost_lamports(sponsored=False, now=NOW)
+    return lost, risk.own.held_lamports
+
+
+@pytest.mark.parametrize(
+    ("float_lamports", "turns", "others", "held"),
+    [
+        (None, 10, [], 10 * FEE),
+        (0, 10, [], 0),
+        (7_000, 10, [], 7_000),
+        (7_000, 1, [], FEE),
+        (7_000, 0, [], 0),
+        (7_000, 10, [funding(3_000)], 10_000),
+        (7_000, 10, [funding(3_000), funding(1)], 10_001),
+        (7_000, 3, [funding(10**6)], 3 * FEE),
+        (7_000, 10, [funding(-7_000)], 7_000),
+        (7_000, 10, [fused(fuse=SPARE, transfers=((FUSE, 4_000), (WALLET, 11_000)))], 11_000),
+        (7_000, 10, [fused(kept=1)], 7_001),
+        (7_000, 10, [fused(kept=-2_000)], 7_000),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1], ids=["refills last", "refills first"])
+def test_a_fuse_holds_the_lesser_of_its_fees_and_its_float_plus_refills(
+    risk, float_lamports, turns, others, held, step
+):
+    if float_lamports is not None:
+        audit(risk, 1, {FUSE: float_lamports})
+    orders = ([fused()] * turns + others)[::step]
+    for each in orders:
+        risk.hold(each)
+    assert risk.held_lamports(FUSE) == held
+    assert risk.own.held_lamports == held + FEE * sum(each.payer != FUSE for each in others)
+    for each in orders:
+        risk.release(each)
+    assert risk.own.held_lamports == 0
+
+
+def test_a_refill_that_expires_is_no_longer_held(risk):
+    audit(risk, 1, {FUSE: 0})
+    risk.hold(fused())
+    book(risk, funding(3_000), Outcome.EXPIRED)
+    assert lost_and_held(risk) == (0, 0)
+
+
+def test_a_sweep_that_is_left_in_the_journal_widens_no_limit(risk):
+    risk.hold(funding(-895_880))
+    audit(risk, 100, {FUSE: 5_000})
+    assert risk.own.total_room_lamports() == TOTAL - FEE
+
+
+@pytest.mark.parametrize(("seen", "held"), [(0, 10_000), (9_999, 10_000), (12_000, 12_000)])
+def test_a_gift_to_a_fuse_raises_its_hold_and_only_an_audit_lowers_it(risk, seen, held):
+    audit(risk, 1, {FUSE: 7_000})
+    for each in [funding(3_000), *[fused(), fused(fuse=SPARE)] * 4]:
+        risk.hold(each)
+    risk.see_floats({SPARE: 1, FUSE: seen})
+    assert (risk.held_lamports(FUSE), risk.held_lamports(SPARE)) == (held, 4 * FEE)
+    audit(risk, 2, {FUSE: 1_000})
+    assert risk.held_lamports(FUSE) == 4_000
+
+
+def test_sponsored_and_own_orders_hold_different_limits(risk):
+    risk.hold(order(tip_lamports=1_000))
+    risk.hold(order(sponsored=True))
+    assert (risk.own.held_lamports, risk.sponsored.held_lamports) == (6_000, FEE)
+    assert risk.held_lamports(WALLET) == 11_000
+    book(risk, order(nonce=1, sponsored=True), Outcome.LOST, 5)
+    audit(risk, 5)
+    assert risk.unlost_lamports(sponsored=True, now=NOW) == BUDGET - FEE
+    assert risk.unlost_lamports(sponsored=True, now=NOW + HOUR_S + 1) == BUDGET
+    assert lost_and_held(risk) == (0, 6_000)
+
+
+def test_a_result_counts_only_once_an_audit_of_its_wallet_has_reached_its_slot(risk):
+    lost = book(risk, order(), Outcome.LOST, 10)
+    assert (audit(risk, 9), audit(risk, 10, wallet=OTHER)) == ([], [])
+    assert (lost_and_held(risk), risk.awaits_audit) == ((0, FEE), True)
+    assert audit(risk, 10) == [lost]
+    assert (lost_and_held(risk), risk.awaits_audit) == ((FEE, 0), False)
+
+
+@pytest.mark.parametrize(
+    ("sent", "outcome", "slot", "lost"),
+    [
+        (order(), Outcome.EXPIRED, None, 0),
+        (order(), Outcome.UNKNOWN, None, FEE),
+        (fused(), Outcome.UNKNOWN, None, 0),
+        (order(wallet=address("no longer ours")), Outcome.LOST, 10, FEE),
+    ],
+)
+def test_a_result_that_no_audit_will_see_counts_at_once(risk, sent, outcome, slot, lost):
+    book(risk, sent, outcome, slot)
+    assert lost_and_held(risk) == (lost, 0)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "slot", "lost"),
+    [(Outcome.LOST, 9, 0), (Outcome.LOST, 10, FEE), (Outcome.UNKNOWN, None, FEE)],
+)
+def test_a_win_makes_up_only_for_a_loss_in_an_earlier_slot(risk, outcome, slot, lost):
+    book(risk, order(nonce=1), Outcome.WON, 10)
+    book(risk, order(nonce=2), outcome, slot)
+    audit(risk, 10)
+    assert lost_and_held(risk) == (lost, 0)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "audited_slot", "float_lamports", "held"),
+    [
+        (Outcome.LOST, 11, 2_000, 7_000),
+        (Outcome.LOST, 10, 7_000, 7_000),
+        (Outcome.WON, 11, 7_000, 7_000),
+    ],
+)
+def test_a_fuses_loss_stays_held_while_it_waits_for_another_wallets_audit(
+    risk, outcome, audited_slot, float_lamports, held
+):
+    book(risk, order(nonce=1, wallet=OTHER), Outcome.WON, 10)
+    book(risk, fused(nonce=2), outcome, 11)
+    risk.hold(fused())
+    audit(risk, audited_slot, {FUSE: float_lamports})
+    assert risk.held_lamports(FUSE) == held
+
+
+@pytest.mark.parametrize("counted", [False, True])
+@pytest.mark.parametrize("sponsored", [False, True])
+def test_a_correction_counts_once(risk, counted, sponsored):
+    before = book(risk, order(sponsored=sponsored), Outcome.LOST, 10)
+    audit(risk, 10 if counted else 9)
+    audit(risk, 11, corrections=(Correction(before, replace(before, fee_lamports=9_000)),))
+    room = risk.unlost_lamports(sponsored=sponsored, now=NOW)
+    assert room == (BUDGET if sponsored else HOURLY) - 9_000
+
+
+def corrected(before_lamports, after_lamports):
+    won = booking(order(), Outcome.WON, 1)
+    pair = (replace(won, reward_lamports=n) for n in (before_lamports, after_lamports))
+    return {"corrections": (Correction(*pair),)}
+
+
+@pytest.mark.parametrize(
+    ("found", "lost", "unpaid"),
+    [
+        ({}, 0, False),
+        ({"short_lamports": 300}, 300, False),
+        ({"unpaid_lamports": 20_000, "short_lamports": 300}, 20_300, True),
+        (corrected(20_000, 0), 20_000, True),
+        (corrected(20_000, 19_000), 1_000, False),
+        (corrected(0, 0), 0, False),
+    ],
+)
+def test_a_shortfall_is_a_loss_and_an_unpaid_reward_is_remembered(risk, found, lost, unpaid):
+    audit(risk, 10, **found)
+    audit(risk, 11)
+    assert lost_and_held(risk) == (lost, 0)
+    assert risk.unpaid is unpaid
+
+
+@pytest.mark.parametrize(
+    ("sent", "awaits"),
+    [(order(), True), (order(wallet=OTHER), False), (fused(), False), (funding(1), False)],
+)
+def test_only_a_wallets_own_turns_make_it_wait_for_an_audit(risk, sent, awaits):
+    book(risk, sent, Outcome.WON, 10)
+    assert risk.awaits_audit_of_turns(WALLET) is awaits
+
+
+@pytest.mark.parametrize(
+    ("below_peak", "costs", "sponsored", "spare", "reason"),
+    [
+        (0, [HOURLY], False, (), None),
+        (0, [HOURLY, 1], False, (), Reason.HOURLY_LOSS_LIMIT),
+        (0, [HOURLY], False, (1,), Reason.HOURLY_LOSS_LIMIT),
+        (TOTAL - FEE, [FEE], False, (), None),
+        (TOTAL - FEE, [FEE + 1], False, (), Reason.TOTAL_LOSS_LIMIT),
+        (TOTAL, [0], False, (1,), Reason.TOTAL_LOSS_LIMIT),
+        (TOTAL + 1, [BUDGET], True, (), None),
+        (0, [BUDGET + 1], True, (), Reason.SPONSOR_BUDGET),
+        (0, [0], True, (BUDGET + 1,), Reason.SPONSOR_BUDGET),
+    ],
+)
+def test_a_refusal_names_the_limit_and_holds_nothing(below_peak, costs, sponsored, spare, reason):
+    risk = Risk(POLICY, [WALLET], Recovered(own=LossHistory(below_peak)))
+    orders = [order(fee_lamports=cost, sponsored=sponsored) for cost in costs]
+    assert risk.refusal(orders, NOW, *spare) is reason
+    assert risk.held_lamports(WALLET) == 0
+
+
+def test_a_refill_is_refused_if_the_turns_that_it_could_pay_for_break_another_limit(risk):
+    audit(risk, 1, {FUSE: 0})
+    risk.hold(fused(sponsored=True, fee_lamports=10**6))
+    assert risk.refusal([funding(BUDGET)], NOW) is None
+    assert risk.refusal([funding(BUDGET + 1)], NOW) is Reason.SPONSOR_BUDGET
+
+
+@pytest.mark.parametrize(
+    ("since_send_s", "unaudited", "cost", "exhausted"),
+    [
+        (3, False, HOURLY - FEE, False),
+        (3, False, HOURLY - FEE + 1, True),
+        (2.9, False, HOURLY, False),
+        (2.9, False, HOURLY + 1, True),
+        (3, True, HOURLY, False),
+    ],
+)
+def test_a_limit_is_not_exhausted_by_what_will_soon_be_released(
+    risk, since_send_s, unaudited, cost, exhausted
+):
+    risk.hold(order())
+    risk.sent_at = NOW - since_send_s
+    if unaudited:
+        risk.book(booking(order(), Outcome.WON, 10), NOW)
+    reason = risk.exhausted(cost, sponsored=False, now=NOW)
+    assert reason is (Reason.HOURLY_LOSS_LIMIT if exhausted else None)
+    assert risk.exhausted(BUDGET + 1, sponsored=True, now=NOW) is Reason.SPONSOR_BUDGET
+
+
+@pytest.mark.parametrize(("sponsored", "limit"), [(False, HOURLY), (True, BUDGET)])
+def test_an_audit_is_wanted_once_more_is_held_than_is_left(risk, sponsored, limit):
+    risk.hold(order(fee_lamports=limit // 2, sponsored=sponsored))
+    assert not risk.cramped(NOW)
+    risk.hold(order(fee_lamports=1, sponsored=sponsored))
+    assert risk.cramped(NOW)
+
+
+@pytest.mark.parametrize(
+    ("results", "now", "fall"),
+    [
+        ([], 0, 0),
+        ([(0, -1)], HOUR_S, 1),
+        ([(0, -1)], HOUR_S + 1, 0),
+        ([(0, -10), (1, 4)], 2, 6),
+        ([(0, -10), (1, 40)], 2, 0),
+        ([(0, -10), (1, 40), (2, -7)], 3, 7),
+        ([(0, -10), (5, -3), (6, 5), (7, -1)], 8, 9),
+        ([(0, -10), (5, -3), (6, 5), (7, -1)], HOUR_S + 1, 1),
+        ([(0, -10), (5, -3), (6, -2)], HOUR_S + 1, 5),
+    ],
+)
+def test_the_hourly_limit_measures_from_the_highest_point_of_the_last_hour(results, now, fall):
+    limit = LossLimit(HOURLY, TOTAL, LossHistory(70, tuple(results)))
+    assert limit.hourly_room_lamports(now) == HOURLY - fall
+    assert limit.total_room_lamports() == TOTAL - 70
