@@ -154,15 +154,14 @@ def test_a_long_stall_voids_what_earlier_leaders_took(floor, reads, rank, needs)
 
 
 def test_a_floor_that_returns_at_once_is_kept_twice_as_long(floor):
-    slot, kept_slots = 100, []
-    for free_slots in (63, 1, 1, 1, 1, 64, 1, 1):
-        turn_away(floor, needed_at := slot)
-        while floor.demanding:
-            floor.landed(slot := slot + 1, 3_300)
-        kept_slots.append(slot - needed_at - 1)
-        slot += free_slots
-    longest = pytest.approx(1_024, abs=3)  # then it ends with a leader's window
-    assert kept_slots == [64, 128, 256, 512, longest, longest, 64, 128]
+    slot = 100
+    returns = [(0, 64), (63, 128), (1, 256), (1, 512), (1, 1_024), (1, 1_024), (64, 64), (1, 128)]
+    for free_slots, kept_slots in returns:
+        turn_away(floor, slot := slot + free_slots)
+        floor.landed(slot := slot + kept_slots, 3_300)
+        assert floor.demanding
+        floor.landed(slot := slot + 1, 3_300)
+        assert not floor.demanding
 
 
 def test_only_the_latest_leaders_are_remembered(floor):
