@@ -1,1 +1,1 @@
-"""Solana, with no word of curta."""
+"""Solana clients and keys. Nothing here depends on the Curta protocol."""

@@ -10,7 +10,7 @@ from cranker.chain.secrets import hide, hide_url
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Access:
-    """Making one hides its secrets from all output."""
+    """A provider's connection details. Creating one registers its secrets for redaction."""
 
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -18,7 +18,7 @@ _SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"
 def budget_instructions(
     compute_limit: int, loaded_bytes: int, price_microlamports: int
 ) -> list[Instruction]:
-    """Always three, so that the instructions after them have fixed indexes."""
+    """The compute-budget instructions: always three, so later ones have fixed indexes."""
     return [
         set_compute_unit_limit(compute_limit),
         set_compute_unit_price(price_microlamports),

@@ -26,7 +26,7 @@ _API_PATH = "/api/v1"
 
 
 class BundleEngine:
-    """Neither call waits for the rate limit, which both count against: they raise RateLimited."""
+    """A block engine's client. Both calls share one rate limit, and raise RateLimited past it."""
 
     def __init__(
         self,

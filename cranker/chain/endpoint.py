@@ -1,4 +1,4 @@
-"""One RPC endpoint: makes single attempts, and remembers what they showed."""
+"""One RPC endpoint: single requests without retries, and its measured health."""
 
 import asyncio
 import math

@@ -36,7 +36,7 @@ class WrongCluster(Unavailable):
 
 
 class RpcError(ChainError):
-    """The node's considered answer is an error. `data` is whatever came with it."""
+    """The node answered with a JSON-RPC error. `data` is the error's own data field."""
 
     def __init__(self, message: str, code: int = 0, data: object = None) -> None:
         super().__init__(message)

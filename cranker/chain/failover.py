@@ -1,4 +1,4 @@
-"""One read, carried over as many endpoints as it takes before its deadline."""
+"""Failover: tries one read on endpoint after endpoint until its deadline."""
 
 import asyncio
 import math

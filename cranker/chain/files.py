@@ -10,7 +10,7 @@ logging.getLogger("bs4.dammit").disabled = True  # it warns of what we report as
 
 
 class UnreadableFile(Exception):
-    """The message says why, and quotes neither the file's name nor its content."""
+    """A file cannot be read. The message quotes neither its name nor its content."""
 
 
 def read_small_text(path: Path, max_bytes: int) -> str:

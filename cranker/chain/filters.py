@@ -1,4 +1,4 @@
-"""Account filters, as scans and subscriptions both spell them."""
+"""Account filters, in the form that both scans and subscriptions take."""
 
 from base64 import b64encode
 from collections.abc import Sequence

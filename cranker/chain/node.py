@@ -1,4 +1,4 @@
-"""A Solana cluster's JSON-RPC, with all its endpoints behind one face."""
+"""The JSON-RPC client for a Solana cluster, over all its configured endpoints."""
 
 import asyncio
 from base64 import b64encode
@@ -64,7 +64,7 @@ _AT_CONFIRMED = RpcContextConfig(CommitmentLevel.Confirmed)
 
 
 class Node:
-    """Every call either answers within its deadline or raises a ChainError.
+    """A cluster's RPC methods. Each answers within its deadline or raises a ChainError.
 
     `genesis` pins the cluster. Without it, the first of the URLs that answers decides.
     """
@@ -196,7 +196,7 @@ class Node:
         return await self._read(request_for(body, parsing.blockhash, binding=True))
 
     async def fee_for(self, message: Message | MessageV0) -> int:
-        """The message must carry a recent blockhash."""
+        """The node's fee for a message, which must carry a recent blockhash."""
         body = requests.GetFeeForMessage(message, CommitmentLevel.Processed)  # type: ignore[type-var]
         return await self._read(request_for(body, parsing.fee))
 
@@ -274,7 +274,7 @@ class Node:
         return await self._read(request, SLOW)
 
     async def block(self, slot: int) -> Sequence[Included]:
-        """Megabytes on a public cluster. The slot must be confirmed."""
+        """A confirmed slot's block, which is megabytes on a public cluster."""
         options = {
             "commitment": "confirmed",
             "encoding": "base64",

@@ -13,7 +13,7 @@ _WAKING_S = 0.5  # connections that died meanwhile are found out only by using t
 
 
 class Pauses:
-    """Use with `with`, on the event loop."""
+    """Detects pauses of this process. Enter it with `with`, on the event loop."""
 
     def __enter__(self) -> Self:
         self._beat_at = monotonic()

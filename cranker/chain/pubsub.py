@@ -1,4 +1,4 @@
-"""Websocket subscriptions that outlive their connections. What they bring is only ever a hint."""
+"""Websocket subscriptions that reconnect by themselves. Notifications are only hints."""
 
 import asyncio
 import math

@@ -202,7 +202,7 @@ class Connection(QuicConnectionProtocol):
 async def connect(
     address: TpuAddress, configuration: QuicConfiguration, *, staked: bool = False
 ) -> Connection:
-    """Raises Unavailable. The socket is its own, and hears from that address alone."""
+    """Open a connection on a socket that hears only this address, or raise Unavailable."""
     peer = (str(address.host), address.port)
     try:
         _, connection = await asyncio.get_running_loop().create_datagram_endpoint(

@@ -35,7 +35,7 @@ def paced_interval_s(rate: float) -> float:
 
 
 class Starts:
-    """When recent requests began."""
+    """The start times of recent requests."""
 
     def __init__(self) -> None:
         self._times: list[float] = []

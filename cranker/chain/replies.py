@@ -1,4 +1,4 @@
-"""What a node can tell us, as typed values."""
+"""A node's replies, as typed values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What slot an endpoint should be at by now, and whether it moves at all.
+"""Estimates of an endpoint's current slot, and of whether it still advances.
 
 Nothing here reads a clock. Times are monotonic seconds.
 """
@@ -49,7 +49,7 @@ class SlotClock:
 
 
 class Motion:
-    """A node moves for as long as it names slots that it has not named lately."""
+    """Detects a stuck node: one that reports only slots that it has lately reported."""
 
     def __init__(self) -> None:
         self._named: deque[int] = deque(maxlen=_KINDS_OF_SLOT)

@@ -1,4 +1,4 @@
-"""Says when a call that is made again and again keeps failing, and when it works again."""
+"""Logs when a repeated call keeps failing, and when it recovers."""
 
 from time import monotonic
 
@@ -14,7 +14,7 @@ _TROUBLE_LIFE_S = 15.0
 
 
 class Streak:
-    """An endpoint can be healthy and yet refuse one method, which nothing else would report."""
+    """Consecutive failures of one call. A healthy endpoint may still refuse one method."""
 
     def __init__(self, job: str) -> None:
         self._job = job

@@ -90,7 +90,7 @@ def read_wallets(path: Path) -> Wallets:
 
 
 def write_key(path: Path, key: Keypair) -> Path:
-    """Saves it as the Solana tools do, for its owner alone. In a folder its address names it."""
+    """Save a key as the Solana tools do, owner-only. In a folder, its address is its name."""
     try:
         file = path / f"{key.pubkey()}.json" if path.is_dir() else path
         with open(file, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:

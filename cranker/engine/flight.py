@@ -1,4 +1,4 @@
-"""A transaction, from the decision to send it until it is booked."""
+"""A flight: one transaction, from the decision to send it until it is booked."""
 
 from dataclasses import dataclass
 from enum import Enum, auto

@@ -35,7 +35,7 @@ def price_at(rank: int, compute_limit: int) -> int:
 
 
 class Window(NamedTuple):
-    """What one leader showed. Both ranks are equal if it took what we offered."""
+    """The rank offered in one leader's slots, and the rank needed: equal if ours landed."""
 
     offered_rank: int
     needed_rank: int

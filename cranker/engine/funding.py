@@ -1,4 +1,4 @@
-"""Finding a line its fuse, and having the wallet fund some when none is ready."""
+"""Assigns a fuse to a line, and has the wallet fund fuses when none is ready."""
 
 from dataclasses import dataclass
 

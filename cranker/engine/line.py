@@ -41,7 +41,7 @@ class Ladder:
 
 
 class Line:
-    """It is never mended: at any break the run starts a new one from its head."""
+    """A run's chain of transactions in flight. After a break, a new one starts from the head."""
 
     def __init__(
         self, wallet: Pubkey, fuse: Fuse | None, ladder: Ladder, first_turn: int, *, bundled: bool

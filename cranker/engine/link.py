@@ -1,4 +1,4 @@
-"""What is known of the way to the leaders. All runs share it."""
+"""Measurements of the path to the leaders, shared by all runs."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What to offer for a run's next turns: their packing, their ladder, or why they do not pay."""
+"""Chooses the packing and the price ladder of a run's next turns, or finds them unprofitable."""
 
 from dataclasses import dataclass, replace
 from itertools import islice

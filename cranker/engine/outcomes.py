@@ -1,4 +1,4 @@
-"""Why a turn failed. The error code cannot say: who took the turn, and when, does."""
+"""Classifies a failed turn by who took it and when, which its error code does not show."""
 
 from dataclasses import dataclass
 

@@ -18,7 +18,7 @@ _TRANSFER_COST_UNITS = 500  # a write lock and an instruction's data
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What one transaction earns, and costs at a price of zero."""
+    """One transaction's reward, its fee at a price of zero, and its compute limit."""
 
     reward_lamports: int
     fee_lamports: int
@@ -57,7 +57,10 @@ def floor_for(terms: Terms, ceiling: int, windows: Sequence[Window]) -> int:
 
 
 def bid_for(floor: int, ceiling: int, above_rival: int) -> int | Reason:
-    """`above_rival` is zero unless a rival's turns meet ours at the leader, where rank decides."""
+    """The lowest price that lands and beats the rival, or the reason why none is allowed.
+
+    `above_rival` is zero unless a rival's turns meet ours at the leader, where rank decides.
+    """
     if ceiling < 0:
         return Reason.BELOW_FEE
     return Reason.OUTBID if above_rival > ceiling else max(floor, above_rival)

@@ -1,4 +1,4 @@
-"""What a slot's read of the heads says of each line, of the leader's capacity, and of stalls."""
+"""Updates each line, the leader's capacity and the stall count from a slot's read of the heads."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""How long a run or an opener is left alone, and how much of our money it may have at risk."""
+"""Back-offs: how long a run or an opener is skipped, and how much may be risked on it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -39,7 +39,7 @@ def rest_s(reason: Reason, strikes: int) -> float:
 
 
 class Backoffs:
-    """We risk on a run or an opener what it has lately earned us, and a stake of a few fees."""
+    """Limits the money at risk on a run or an opener to its recent profit plus a few fees."""
 
     def __init__(self, recovered: Iterable[Backoff]) -> None:
         self._all: dict[Key, Backoff] = {(b.address, b.opened_slot): b for b in recovered}

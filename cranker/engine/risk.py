@@ -1,4 +1,4 @@
-"""What may still be lost: the loss limits, less the most that signed transactions could cost.
+"""The room left in the loss limits, after holding the most that signed transactions could cost.
 
 A result counts only once an audit of the balances has borne it out, so rewards that are booked but
 never paid cannot widen a limit. Until then, a wallet's order holds its whole cost. A fuse holds the

@@ -1,4 +1,4 @@
-"""What others do on one run: how fast they turn it, and at what price."""
+"""Measurements of the rivals on one run: their speed and their price."""
 
 from collections.abc import Sequence
 from math import ceil, inf

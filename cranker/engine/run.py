@@ -1,4 +1,4 @@
-"""All that the engine knows of one run."""
+"""The engine's state for one run."""
 
 from collections import deque
 from math import inf

@@ -31,7 +31,7 @@ class _Debt:
 
 
 class Settler:
-    """One at a time, since a settle write-locks the model that every turn reads."""
+    """Settles one run at a time, since a settle write-locks the model that every turn reads."""
 
     def __init__(
         self, policy: Policy, fees: Fees, link: Link, orders: Orders, results: Results

@@ -47,7 +47,7 @@ Step = Send | Resend | Wait | Reason
 
 @dataclass(slots=True)
 class Turner:
-    """A Send or Resend that it returns is already noted in the run and held against the limits."""
+    """Chooses a run's next send, records it in the run and holds its cost against the limits."""
 
     policy: Policy
     fees: Fees

@@ -1,4 +1,4 @@
-"""What a turn's fate says of the link, of the rivals, and of the run itself."""
+"""Updates the link, the rivals and the run's back-off from each turn's outcome."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ _FULL_SHARE = 0.85  # of the usual slot; small turns make that one or two more t
 
 @dataclass(slots=True)
 class Verdicts:
-    """Statuses repeat until they are confirmed, so each is acted on as a flight changes state."""
+    """Acts on a status once, when its flight changes state: statuses repeat until confirmed."""
 
     link: Link
     backoffs: Backoffs

@@ -48,7 +48,7 @@ class Wallets:
         self._doubted = False
 
     def may_sign(self, wallet: Pubkey, in_flight: int) -> bool:
-        """Whether a wallet may sign another turn. Until its fee is borne out, it signs few."""
+        """Whether a wallet may sign another turn. It signs few until an audit confirms its fees."""
         if wallet in self._proven:
             return True
         self._doubted = True

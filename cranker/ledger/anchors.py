@@ -1,4 +1,7 @@
-"""What an audit reads and writes. Each function runs inside the writer's transaction."""
+"""The audit's queries. An anchor is a wallet's last audited slot, with its balances then.
+
+Each function runs inside the writer's transaction.
+"""
 
 import sqlite3
 from collections import Counter
@@ -39,7 +42,7 @@ class Transfer:
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """What the books say that a wallet and its fuses hold at the end of some slots."""
+    """The balances of a wallet and its fuses after some slots, according to the books."""
 
     slots: range  # those since the anchor; empty if the anchor is not behind their end
     balances: Counter[Pubkey]
@@ -48,7 +51,7 @@ class Expectation:
 
 
 def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | None:
-    """None if the wallet has no anchor yet, or one whose slot cannot be true."""
+    """The expected balances at a slot. None without an anchor, or if its slot is impossible."""
     anchor = db.execute("SELECT * FROM anchors WHERE wallet = ?", (bytes(wallet),)).fetchone()
     if anchor is None or int(anchor["slot"]) > slot + _MOST_LAG_SLOTS:
         return None

@@ -29,7 +29,7 @@ _CATCH_UP_S = 30.0
 
 
 class Journalled(Protocol):
-    """Whoever follows the journal's transactions, and has them booked."""
+    """The follower of journalled transactions, as far as an audit needs it."""
 
     async def caught_up(self, slot: int, *, dormant_too: bool = False) -> None: ...
 
@@ -38,7 +38,7 @@ class Journalled(Protocol):
 
 @dataclass(slots=True)
 class _Watch:
-    """What this process has seen of one wallet."""
+    """One wallet's audit state in this process."""
 
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
     first_slot: int | None = None

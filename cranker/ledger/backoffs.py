@@ -26,7 +26,7 @@ def remember(db: sqlite3.Connection, backoff: Backoff) -> None:
 
 
 def recall(db: sqlite3.Connection) -> tuple[Backoff, ...]:
-    """The least lately changed first."""
+    """The stored back-offs, least recently changed first."""
     return tuple(
         Backoff(
             Pubkey(row["address"]),

@@ -10,7 +10,7 @@ from cranker.ledger import database
 
 
 def back_up(path: Path, target: Path) -> None:
-    """`target` appears only once it has passed the test for damage that a start makes."""
+    """Copy the ledger. `target` appears only once the copy has passed the integrity check."""
     descriptor, name = tempfile.mkstemp(".draft", f"{target.name}.", target.parent)
     os.close(descriptor)
     draft = Path(name)

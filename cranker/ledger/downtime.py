@@ -13,7 +13,7 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 @dataclass(frozen=True, slots=True)
 class Boot:
-    """One run of the machine, throughout which its monotonic clock can be trusted."""
+    """One boot of the machine, during which its monotonic clock is continuous."""
 
     name: str | None  # None where the system gives none
     began_at: float  # Unix seconds, by the clock of this process

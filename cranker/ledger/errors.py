@@ -1,4 +1,4 @@
-"""What goes wrong with a ledger, in words that name the cure."""
+"""The ledger's errors. Each message says how to fix the problem."""
 
 import errno
 import sqlite3

@@ -1,4 +1,4 @@
-"""One search of history for why a wallet or its fuses differ from the books. It writes nothing."""
+"""Searches transaction history for the cause of a balance's difference from the books."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -40,7 +40,7 @@ class Inquiry:
         patient: bool,
         found: Callable[[Signature, Status], None],
     ) -> None:
-        """`found` has a journalled transaction booked."""
+        """`found` is called to book a journalled transaction that history shows."""
         self.differences = differences  # as far as they are still unexplained
         self.transfers: list[Transfer] = []
         self.corrections: list[Correction] = []

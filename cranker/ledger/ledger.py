@@ -1,4 +1,4 @@
-"""The books as the daemon sees them."""
+"""The daemon's asynchronous interface to the journal and the books."""
 
 import asyncio
 import sqlite3
@@ -28,7 +28,7 @@ CLOSE_DEADLINE_S = 3.0
 
 
 class Ledger:
-    """Use with `async with`, which locks the state folder and fills in `recovered`.
+    """The open ledger. `async with` locks the state folder and fills in `recovered`.
 
     Everything is written in the order of the calls. `emit` is called on the event loop.
     """

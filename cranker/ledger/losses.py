@@ -1,4 +1,4 @@
-"""What the loss limits must remember, kept up to date with every booking."""
+"""The stored history of gains and losses, from which a start restores the loss limits."""
 
 import sqlite3
 

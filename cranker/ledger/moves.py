@@ -1,4 +1,4 @@
-"""What a transaction of ours moved: by the books, and by the chain."""
+"""The balance changes of one of our transactions, as booked and as the chain records them."""
 
 from collections import Counter
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Who caused a fall in a balance that no history explains: our transactions, or somebody else."""
+"""Attributes an unexplained fall in a balance to our transactions, or to a withdrawal."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _DUST_PARTS = 20
 
 @dataclass(slots=True)
 class Exposure:
-    """Our transactions that landed in some slots, or may have, as far as they can hide a loss."""
+    """Bounds on the unbooked loss that our transactions could have caused in some slots."""
 
     wallet: Pubkey
     payers: set[Pubkey] = field(default_factory=set)

@@ -1,4 +1,4 @@
-"""What the engine asks for. Telemetry sees the same ones."""
+"""Actions: the engine's instructions to the parts that do its I/O. Telemetry also reads them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -107,7 +107,7 @@ class Book:
 
 @dataclass(frozen=True, slots=True)
 class Remember:
-    """Keep this for the next start, in place of any earlier one of its run or opener."""
+    """Store a back-off for the next start, replacing any earlier one of its run or opener."""
 
     backoff: Backoff
 
@@ -131,7 +131,7 @@ class RunSlowed:
 
 @dataclass(frozen=True, slots=True)
 class WalletSigns:
-    """The first time that a wallet signs turns itself for this cause."""
+    """A notice that a wallet signs turns without a fuse. Given once for each cause."""
 
     wallet: Pubkey
     cause: Unfused

@@ -1,4 +1,4 @@
-"""Facts that the engine is told. Telemetry sees the same ones."""
+"""Events: the facts that are reported to the engine. Telemetry also reads them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -98,7 +98,7 @@ class WinnersSampled:
 
 @dataclass(frozen=True, slots=True)
 class FloorSampled:
-    """What it takes to get into a block."""
+    """A sample of the lowest price and rank that got into a block."""
 
     price_microlamports: int  # the lowest that recent blocks took, typically
     slot: int = 0  # the one that was asked about
@@ -107,7 +107,7 @@ class FloorSampled:
 
 @dataclass(frozen=True, slots=True)
 class RouteChanged:
-    """What a route now allows and costs."""
+    """A route's current send interval, availability and cost in calls."""
 
     route: Route
     interval_s: float  # the least time between two sends
@@ -146,7 +146,7 @@ class Landing:
 
 @dataclass(frozen=True, slots=True)
 class StatusesRead:
-    """Where our transactions stood at one slot."""
+    """The statuses of our transactions at one slot."""
 
     slot: int
     landings: tuple[Landing, ...]
@@ -180,7 +180,7 @@ class Audited:
 
 @dataclass(frozen=True, slots=True)
 class ReserveQuoted:
-    """What a wallet must keep to stay exempt from rent."""
+    """The rent-exempt minimum balance of a wallet."""
 
     lamports: int
 

@@ -9,7 +9,7 @@ from solders.signature import Signature
 
 
 class RunKey(NamedTuple):
-    """A closed run's address may be used again, so the opening slot is part of its name."""
+    """A run's identity: its address, which may be used again once closed, and its opening slot."""
 
     address: Pubkey
     opened_slot: int
@@ -63,7 +63,7 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """What a transaction requests, which is what its fee and rank depend on."""
+    """The resources that a transaction requests, which set its fee and rank."""
 
     compute_limit: int
     loaded_bytes: int
@@ -108,7 +108,7 @@ class Order:
 
     @property
     def kept_lamports(self) -> int:
-        """What its fuse gains if it wins; negative if it also collects a surplus."""
+        """The rise in its fuse's balance if it wins; negative if it also collects a surplus."""
         passed_on = sum(lamports for _, lamports in self.transfers)
         return self.reward_lamports - self.cost_lamports - passed_on if self.fuse else 0
 
@@ -147,7 +147,7 @@ class Booking:
 
     @property
     def counted_lamports(self) -> int:
-        """Profit as the loss limits count it: what no node can vouch for is lost.
+        """Profit as the loss limits count it: a wallet's `unknown` outcome is all lost.
 
         A fuse may have signed hundreds that never ran, so there its audited balance decides.
         Taking money out is no loss, and nor is its fee.
@@ -169,7 +169,7 @@ class Correction:
 
 @dataclass(frozen=True, slots=True)
 class LossHistory:
-    """What a loss limit must remember across a restart."""
+    """The recent results and the fall from the peak, which restore a loss limit at a start."""
 
     below_peak_lamports: int = 0
     last_hour: tuple[tuple[float, int], ...] = ()  # (Unix seconds, counted lamports), oldest first
@@ -177,7 +177,7 @@ class LossHistory:
 
 @dataclass(frozen=True, slots=True)
 class Backoff:
-    """What a run or an opener has lately earned or cost us, and how long it is left alone."""
+    """A run's or an opener's recent profit or loss, and the time until which it is skipped."""
 
     address: Pubkey
     opened_slot: int | None  # None for an opener
@@ -189,7 +189,7 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class Recovered:
-    """What the ledger hands to a starting daemon."""
+    """The state that a starting daemon restores from the ledger."""
 
     unsettled: tuple[Signed, ...] = ()
     own: LossHistory = LossHistory()

@@ -1,1 +1,1 @@
-"""What a run's next turns need: by rehearsal in worker processes, or else by probing the node."""
+"""Plans a run's next turns, by rehearsal in worker processes or else by probing the node."""

@@ -20,7 +20,7 @@ _TRIES = 5
 
 
 class CannotCompare(Exception):
-    """The message says why."""
+    """The turn cannot be both rehearsed and simulated. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What the daemon and a worker say to each other: pickles behind their length, one reply each."""
+"""The messages between the daemon and a worker: length-prefixed pickles, one reply each."""
 
 import pickle
 import struct
@@ -75,7 +75,7 @@ class Copied:
 
 @dataclass(frozen=True, slots=True)
 class RunCopy:
-    """What a run's turns read besides weights, as the chain held it."""
+    """The accounts that a run's turns read besides weights, copied from the chain."""
 
     slot: int
     head: RunHead
@@ -112,7 +112,7 @@ class Advanced:
 
 @dataclass(frozen=True, slots=True)
 class Crashed:
-    """A worker's last words, in place of a reply."""
+    """The error that a dying worker sends in place of a reply."""
 
     reason: str
 

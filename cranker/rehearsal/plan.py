@@ -1,4 +1,4 @@
-"""One generation of a run's plan: what the engine wants, and what it has been told."""
+"""One generation of a run's plan: the turns that the engine asked for, and those sent to it."""
 
 import asyncio
 import math

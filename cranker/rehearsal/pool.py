@@ -1,4 +1,4 @@
-"""Which worker holds which models and runs, within the cores and the memory that we may use."""
+"""The worker pool: places models and runs on workers, within the allowed cores and memory."""
 
 import asyncio
 import os
@@ -75,7 +75,7 @@ def _spare_cores() -> int:
 
 
 class Pool:
-    """Workers start when a run needs one, and end with their last model, which frees it all."""
+    """Starts workers when runs need them, and ends each with its last model to free its memory."""
 
     def __init__(
         self, loader: Loader, memory_bytes: int, on_crash: Callable[[Subject, RunKey | None], None]

@@ -21,7 +21,7 @@ class WorkerDied(Exception):
 
 
 class Worker:
-    """Requests may be made before it has started. Each caller waits for one at a time."""
+    """A handle on a worker process. Requests may precede its start, one at a time per caller."""
 
     def __init__(self, on_death: Callable[["Worker", Request | None, str], None]) -> None:
         """`on_death` gets the request that the worker was busy with, and the reason."""

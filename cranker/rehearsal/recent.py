@@ -1,4 +1,4 @@
-"""Memory of models and runs, which strangers can make without end."""
+"""A bounded cache for notes on models and runs, since anyone can create more of those."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -12,7 +12,7 @@ _GUESSES_A_CONTEXT = 4
 
 
 class Trail(NamedTuple):
-    """What a run's latest turns read."""
+    """The sections that a run's latest turns read."""
 
     last: Choice = ()
     streak: int = 0  # turns in a row that read `last`

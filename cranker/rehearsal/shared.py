@@ -18,7 +18,7 @@ from cranker.rehearsal.trust import Trust
 
 @dataclass(slots=True)
 class ModelNotes:
-    """What the runs of one model learn for each other."""
+    """Findings about one model, shared by all its runs."""
 
     guesser: Guesser
     calibration: Calibration | None = None
@@ -27,7 +27,7 @@ class ModelNotes:
 
 @dataclass(slots=True)
 class RunNotes:
-    """What must outlast a generation, and a pause in turning the run."""
+    """Findings about one run, kept across plan generations and pauses."""
 
     allowance: Allowance | None = None
     rehearsed: tuple[int, int] | None = None  # the generation, and the program's deployed slot
@@ -35,7 +35,7 @@ class RunNotes:
 
 @dataclass(frozen=True, slots=True)
 class Shared:
-    """What all jobs use."""
+    """The services that every planning job uses."""
 
     downloads: Downloads
     simulator: Simulator

@@ -1,4 +1,4 @@
-"""Trying a turn on the node."""
+"""Simulates a turn on the node."""
 
 import asyncio
 import time
@@ -34,7 +34,7 @@ _PAYER_FAILURES = frozenset(
 
 
 class NoPayer(Exception):
-    """A simulation spends nothing, but the node wants a payer that could."""
+    """No account can pay the fee, which the node requires even of a simulation."""
 
 
 class Simulator:

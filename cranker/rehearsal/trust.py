@@ -1,4 +1,4 @@
-"""Where rehearsal may still be believed, under the current version of the program.
+"""Tracks the models on which rehearsal has proved unreliable, for each program version.
 
 Anyone can publish a model or open a run, so faults are charged as narrowly as they can be. A run
 falls back to probing for its own faults. A model does so only while no blameless run vouches for

@@ -18,7 +18,7 @@ _LONGEST_LIFE_BLOCKS = 300  # of a blockhash: twice what clusters give
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
-    """What is not found did not land from `first_slot` to `slot`. Nothing is said of earlier."""
+    """Statuses, and their reach: one not found did not land from `first_slot` to `slot`."""
 
     first_slot: int
     slot: int

@@ -1,4 +1,4 @@
-"""What the node must tell us before we can sign: a recent blockhash, and the fee."""
+"""Fetches the recent blockhash and the fee quotes that signing needs."""
 
 from collections.abc import Callable
 from time import monotonic

@@ -1,4 +1,4 @@
-"""Run heads out of what a node returns."""
+"""Decodes run heads from the accounts that a node returns."""
 
 from solders.pubkey import Pubkey
 
@@ -7,7 +7,7 @@ from cranker.curta import DecodeError, RunHead, decode_run_head
 
 
 def head_of(account: Account | None, program_id: Pubkey) -> RunHead | None:
-    """None for anything but a run: a closed run's address may hold any account, or none."""
+    """The run's head, or None: a closed run's address may hold any account, or none."""
     if account is None:
         return None
     try:

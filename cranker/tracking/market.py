@@ -1,4 +1,4 @@
-"""What others pay: the winners of a run's latest turns, and what it takes to get into a block."""
+"""Samples the prices of rivals' winning turns, and the lowest rank that blocks take."""
 
 import asyncio
 import math

@@ -20,7 +20,7 @@ _FORK_SLOTS = 8  # two leaders' worth; after a deeper fork, the next scan finds 
 
 
 class Tracker:
-    """Run accounts are not subscribed to: older nodes would send all of one at every turn."""
+    """Polls heads. A subscription would have older nodes send the whole run at every turn."""
 
     def __init__(
         self,
