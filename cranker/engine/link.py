@@ -15,7 +15,7 @@ from cranker.model.events import FloorSampled
 from cranker.model.records import Order, Route
 
 _SHARED_COPIES = 2  # that a gap among one kind of turn gives the other kind
-_RACING_COPIES = 3  # since a gap then costs a whole large float
+_RACING_COPIES = 5  # since a gap then costs a whole large float
 _GAP_SLOTS = 2  # of profit that a gap costs: the rest of its slot, and the new start
 
 

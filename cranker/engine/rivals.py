@@ -21,6 +21,7 @@ class Rivals:
         self.last_slot = -(2**32)  # when one last took a turn
         self.outbidding = False  # we are paying more than the rival
         self.answered = False  # and it has gone higher still
+        self.backlogged = False  # it has been seen to fill slot after slot
         self.overshot = False  # a line that began ahead of it came too early
         self._taken: dict[int, dict[int, float]] = {}  # by slot: turns, and the weight of each
         self._price_microlamports: int | None = None
@@ -70,6 +71,7 @@ class Rivals:
     def lead_turns(self, slot: int, per_slot: int) -> int:
         """Where to start, past the head. A rival that fills every slot has this one's turns too."""
         last, before = (len(self._taken.get(slot - age, ())) for age in (0, 1))
+        self.backlogged |= last == before >= per_slot
         return last if last == before >= per_slot and not self.overshot else 0
 
     @property

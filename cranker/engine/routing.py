@@ -11,6 +11,7 @@ _WARM_UP_SLOTS = 3  # in which a backlog builds; they are not scored
 _TRIAL_SLOTS = 8  # two leaders, since one may be full or take no bundles
 _JUDGED_SLOTS = 24
 _BETTER = 1.1  # a change of route costs a slot, so it must promise this much
+_BETTER_THAN_DIRECT = 1.5  # the others cost calls or tips, so chance alone must not choose them
 _HOPE = 0.6  # of its ceiling, is what an untried route of single sends is expected to earn
 _FIRST_MEMORY_SLOTS = {Route.DIRECT: 30, Route.PLAIN: 300, Route.BUNDLE: 30}  # by a trial's cost
 _MAX_MEMORY_SLOTS = 5_000
@@ -102,7 +103,8 @@ class Routes:
         others = [r for r, record in self._records.items() if record.usable and r != self.current]
         expected = {route: self._expected(route, ceilings[route]) for route in others}
         best = max(others, key=expected.__getitem__, default=None)
-        if best and expected[best] > max(0, _BETTER * score):
+        better = _BETTER_THAN_DIRECT if self.current is Route.DIRECT else _BETTER
+        if best and expected[best] > max(0, better * score):
             self._switch(best, score)
         elif self._slot - trial.since_slot > _MAX_MEMORY_SLOTS // 10:
             self._records[self.current].memory_slots = _FIRST_MEMORY_SLOTS[self.current]

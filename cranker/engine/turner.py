@@ -197,7 +197,7 @@ class Turner:
 
     def _queues(self, run: Run, line: Line, position: int, now: float) -> bool:
         # A rival with a backlog takes any room that we leave, which costs more than a rare gap.
-        surely = run.failures == 1 or run.rivals.turns_per_slot < self.link.pace.wallet.per_slot
+        surely = run.failures == 1 or not run.rivals.backlogged
         since_s = now - (run.read_at or now)
         return line.staged(run.slot) or self.link.pace.queues(position, since_s, surely=surely)
 
