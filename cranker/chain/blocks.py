@@ -10,13 +10,12 @@ from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 from solders.transaction import VersionedTransaction
 
-from cranker.chain.budget import MAX_COMPUTE_UNITS
 from cranker.chain.errors import BadReply
+from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 
 NOT_CONFIRMED_YET = (-32004, -32014)  # a node's error codes for a block that is too new
 
 _VOTE_PROGRAM_ID = Pubkey.from_string("Vote111111111111111111111111111111111111111")
-_MAX_LOADED_BYTES = 64 * 2**20
 _SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"
 
 
@@ -75,7 +74,7 @@ def rank_of(message: Message | MessageV0 | MessageV1) -> int | None:
         + 300 * max(0, writable)
         + sum(len(data) for _, data in calls) // 4
         + units
-        + 8 * -(-min(loaded_bytes, _MAX_LOADED_BYTES) // 32_768)
+        + 8 * -(-min(loaded_bytes, MAX_LOADED_BYTES) // 32_768)
     )
     return (priority_lamports + 2_500 * signatures) * 1_000_000 // (cost + 1)
 
@@ -91,4 +90,4 @@ def _requested(calls: Sequence[tuple[Pubkey, bytes]]) -> tuple[int, int, int]:
     usual_units = sum(3_000 if program in built_in else 200_000 for program, _ in calls)
     units = min(asked.get(_SET_LIMIT, usual_units), MAX_COMPUTE_UNITS)
     priority_lamports = -(-asked.get(_SET_PRICE, 0) * units // 1_000_000)
-    return units, asked.get(_SET_LOADED_BYTES, _MAX_LOADED_BYTES), priority_lamports
+    return units, asked.get(_SET_LOADED_BYTES, MAX_LOADED_BYTES), priority_lamports

@@ -7,8 +7,8 @@ from solders.compute_budget import set_compute_unit_limit, set_compute_unit_pric
 from solders.instruction import Instruction
 
 from cranker.chain.replies import LandedInstruction
+from cranker.model.constants import MAX_COMPUTE_UNITS
 
-MAX_COMPUTE_UNITS = 1_400_000
 BUDGET_INSTRUCTIONS = 3
 
 _DEFAULT_UNITS_PER_INSTRUCTION = 200_000

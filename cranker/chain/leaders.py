@@ -11,8 +11,6 @@ import msgspec
 
 from cranker.chain.errors import BadReply
 
-WINDOW_SLOTS = 4  # that one leader has in a row
-
 
 class TpuAddress(NamedTuple):
     """Validators announce only IPv4."""

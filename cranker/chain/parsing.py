@@ -12,7 +12,7 @@ from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from cranker.chain import shapes
-from cranker.chain.budget import MAX_COMPUTE_UNITS, requested_budget
+from cranker.chain.budget import requested_budget
 from cranker.chain.errors import BadReply, Behind
 from cranker.chain.replies import (
     Account,
@@ -29,6 +29,7 @@ from cranker.chain.replies import (
 from cranker.chain.secrets import scrub
 from cranker.chain.shapes import InContext
 from cranker.chain.slots import AHEAD_SLOTS
+from cranker.model.constants import MAX_COMPUTE_UNITS
 
 T = TypeVar("T")
 

@@ -10,16 +10,14 @@ import msgspec
 
 from cranker.chain.files import UnreadableFile, read_small_text
 from cranker.curta.accounts import (
-    MAX_ACCOUNT_BYTES,
+    MAX_SECTION_BYTES,
     MAX_SECTIONS,
-    WEIGHTS_HEADER_BYTES,
     ModelConfig,
 )
 
 MANIFEST = "model.json"
 
 _MAX_MANIFEST_BYTES = 65_536
-_MAX_SECTION_BYTES = MAX_ACCOUNT_BYTES - WEIGHTS_HEADER_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +79,6 @@ def _section_file(folder: Path, name: str) -> Path:
         raise ValueError(f"the section {name} lies outside {folder}; copy it in")
     if not file.is_file():
         raise ValueError(f"the section {file} is missing")
-    if not 1 <= (size := file.stat().st_size) <= _MAX_SECTION_BYTES:
-        raise ValueError(f"a section has 1 to {_MAX_SECTION_BYTES:,} bytes; {file} has {size:,}")
+    if not 1 <= (size := file.stat().st_size) <= MAX_SECTION_BYTES:
+        raise ValueError(f"a section has 1 to {MAX_SECTION_BYTES:,} bytes; {file} has {size:,}")
     return file

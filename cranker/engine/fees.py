@@ -3,11 +3,10 @@
 from math import inf
 
 from cranker.model.actions import QuoteFee
+from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.events import FeeQuoted
 from cranker.model.records import Shape
 
-MAX_COMPUTE_UNITS = 1_400_000
-MAX_LOADED_BYTES = 64 * 2**20
 MIN_TIP_LAMPORTS = 1_000
 
 # No turn can cost less than the first. A change of fee rules shows in the second.

@@ -8,7 +8,7 @@ bid us up against ourselves.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cranker.engine.pacing import WINDOW_SLOTS
+from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.events import FloorSampled
 from cranker.model.reasons import Reason
 

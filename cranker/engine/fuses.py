@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.pacing import WINDOW_SLOTS
+from cranker.model.constants import WINDOW_SLOTS
 
 # Only the current and the next leader hold what a fuse signed, and each then empties its queue.
 _COOLING_SLOTS = 2 * WINDOW_SLOTS

@@ -2,9 +2,8 @@
 
 from collections import deque
 
+from cranker.model.constants import HOUR_S
 from cranker.model.records import LossHistory
-
-HOUR_S = 3600.0
 
 
 class LossLimit:

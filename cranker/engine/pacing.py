@@ -9,7 +9,7 @@ from collections import deque
 from math import ceil, inf
 from statistics import median_high
 
-WINDOW_SLOTS = 4  # that one leader makes in a row
+from cranker.model.constants import WINDOW_SLOTS
 
 _FIRST_SLOT_S = 0.4  # replaced after two reads
 _FIRST_PER_SLOT = 8  # transactions: the full turns that the lowest account limit takes

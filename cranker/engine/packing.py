@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cranker.curta import CONFIG_BYTES, MODEL_BYTES
-from cranker.engine.fees import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
+from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.records import Footprint, PlannedTurn, Shape
 
 Pack = tuple[PlannedTurn, ...]

@@ -12,9 +12,10 @@ from cranker.engine.funding import Funder
 from cranker.engine.fuses import Fuses
 from cranker.engine.line import Line
 from cranker.engine.link import Link
-from cranker.engine.pacing import WINDOW_SLOTS, window_of
+from cranker.engine.pacing import window_of
 from cranker.engine.run import Run
 from cranker.model.actions import Action, RunSlowed, SampleFloor
+from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.reasons import Slowdown
 
 _JUDGED_READS = 20

@@ -14,13 +14,14 @@ from cranker.engine.line import Ladder, Line
 from cranker.engine.link import Link
 from cranker.engine.offers import Offer, make_offer
 from cranker.engine.orders import Orders
-from cranker.engine.pacing import WINDOW_SLOTS, window_of
+from cranker.engine.pacing import window_of
 from cranker.engine.policy import Policy
 from cranker.engine.rests import Backoffs
 from cranker.engine.results import Results
 from cranker.engine.run import Run
 from cranker.engine.wallets import Wallets
 from cranker.model.actions import Action, Resend, Send, WalletSigns
+from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.events import PlanEnd
 from cranker.model.reasons import Reason, Unfused
 from cranker.model.records import Route

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.fees import LARGEST, MAX_COMPUTE_UNITS, priority_fee_lamports
+from cranker.engine.fees import LARGEST, priority_fee_lamports
 from cranker.engine.packing import MAX_PACK_TURNS, covers
 from cranker.engine.policy import Policy
 from cranker.inspection.shapes import shape_of
 from cranker.model import events
 from cranker.model.actions import Action, RunChanged
+from cranker.model.constants import HOUR_S, MAX_COMPUTE_UNITS
 from cranker.model.reasons import Reason
 from cranker.model.records import RunKey, Shape
 
@@ -27,7 +28,6 @@ CAUTIOUS_FEES_PER_UNTAKEN_TURN = 1.2
 DIRECT_CALLS_PER_TURN = 0.3
 FEWEST_RPC_CALLS_PER_TURN, MOST_RPC_CALLS_PER_TURN = 3, 5
 
-_HOUR_S = 3600
 _IDLE_CALLS_PER_HOUR = 216  # besides scans: balances, fee quotes, and checks of the cluster
 _REMEMBERED_WINNERS = 512
 _WOULD_TURN = (Reason.DRY_RUN, Reason.QUEUED)
@@ -156,13 +156,13 @@ class Forecast:
         now = min(now, self._stopped_at)
         if (watched_s := now - self._began_at) < UNTAKEN_AFTER_S:
             return None
-        hours = watched_s / _HOUR_S
+        hours = watched_s / HOUR_S
         waiting, new = self._waiting(now, since_slot=-1), self._waiting(now, self._first_slot)
         prices = [winner.price_microlamports for winner in self._winners]
         race_price = median_low(prices) if prices else 0
         cautious = CAUTIOUS_WIN_SHARE * self._races_lamports(race_price, CAUTIOUS_FEES_PER_RACE_WON)
         hopeful = self._races_lamports(0, 1)
-        idle_calls = _IDLE_CALLS_PER_HOUR + _HOUR_S / self._scan_interval_s
+        idle_calls = _IDLE_CALLS_PER_HOUR + HOUR_S / self._scan_interval_s
         cautious_turns = CAUTIOUS_WIN_SHARE * self._paying_turns + new.rehearsed_turns
         hourly_calls = Span(
             round(idle_calls + MOST_RPC_CALLS_PER_TURN * cautious_turns / hours),

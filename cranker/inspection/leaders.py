@@ -10,9 +10,10 @@ from solders.keypair import Keypair
 
 from cranker.chain import quic
 from cranker.chain.errors import ChainError, Unavailable
-from cranker.chain.leaders import WINDOW_SLOTS, TpuAddress
+from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.model.constants import WINDOW_SLOTS
 from cranker.sending.routes.directory import Directory
 from cranker.settings import Settings
 

@@ -8,9 +8,9 @@ from functools import partial
 
 from cranker.ledger.ledger import Ledger
 from cranker.ledger.rollup import add_calls
+from cranker.model.constants import MINUTE_S
 
 _WRITE_INTERVAL_S = 10.0  # the most that a crash can leave uncounted
-_MINUTE_S = 60
 
 
 class CallMeter:
@@ -21,7 +21,7 @@ class CallMeter:
         self._costs: Counter[tuple[int, str]] = Counter()
 
     def count(self, method: str) -> None:
-        key = int(self._ledger.clock() // _MINUTE_S) * _MINUTE_S, method
+        key = int(self._ledger.clock() // MINUTE_S) * MINUTE_S, method
         lamports = self._price_lamports()
         self._calls[key] += 1
         self._costs[key] += lamports
@@ -42,4 +42,4 @@ def _add(
     calls: Counter[tuple[int, str]], costs: Counter[tuple[int, str]], db: sqlite3.Connection
 ) -> None:
     for (start, method), count in calls.items():
-        add_calls(db, start, _MINUTE_S, method, count, costs[start, method])
+        add_calls(db, start, MINUTE_S, method, count, costs[start, method])

@@ -3,9 +3,8 @@
 import sqlite3
 
 from cranker.ledger.rows import fit
+from cranker.model.constants import HOUR_S
 from cranker.model.records import LossHistory
-
-HOUR_S = 3600
 
 
 def count(db: sqlite3.Connection, sponsored: bool, at: float, lamports: int) -> None:

@@ -5,15 +5,15 @@ from collections import Counter
 
 from cranker.ledger.rollup import DAY_S
 from cranker.model.actions import Action, Book
+from cranker.model.constants import MINUTE_S
 from cranker.model.events import Audited, Event
 from cranker.model.status import Profit
 
-_MINUTE_S = 60
 # A rolled-up hour counts whole if it ends within the period, as it does in a report.
-_PROFITS = f"""SELECT CAST(at / {_MINUTE_S} AS INTEGER), total(reward - fee - tip) FROM (
+_PROFITS = f"""SELECT CAST(at / {MINUTE_S} AS INTEGER), total(reward - fee - tip) FROM (
     SELECT booked_at AS at, reward, fee, tip FROM bookings WHERE booked_at >= :since UNION ALL
     SELECT last_at, reward, fee, tip FROM hours WHERE hour >= :since / 3600 - 1) GROUP BY 1"""
-_CALLS = f"""SELECT (start + seconds - 1) / {_MINUTE_S}, total(cost) FROM calls
+_CALLS = f"""SELECT (start + seconds - 1) / {MINUTE_S}, total(cost) FROM calls
     WHERE start + seconds > :since GROUP BY 1"""
 
 
@@ -41,15 +41,15 @@ class RecentProfit:
 
     def since(self, start: float) -> Profit:
         profit, calls = (
-            sum(lamports for minute, lamports in minutes.items() if minute >= start // _MINUTE_S)
+            sum(lamports for minute, lamports in minutes.items() if minute >= start // MINUTE_S)
             for minutes in (self._profits, self._call_costs)
         )
         return Profit(profit, profit - calls)
 
 
 def _add(minutes: Counter[int], at: float, lamports: int) -> None:
-    minute = int(at // _MINUTE_S)
+    minute = int(at // MINUTE_S)
     if minute not in minutes:
-        for old in [each for each in minutes if each < minute - DAY_S // _MINUTE_S]:
+        for old in [each for each in minutes if each < minute - DAY_S // MINUTE_S]:
             del minutes[old]
     minutes[minute] += lamports

@@ -16,9 +16,9 @@ from solders.pubkey import Pubkey
 from cranker.ledger import database
 from cranker.ledger.anchors import TransferKind, unsettled
 from cranker.ledger.errors import explain
-from cranker.ledger.losses import HOUR_S
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
 from cranker.ledger.rows import fit
+from cranker.model.constants import HOUR_S
 from cranker.model.records import NO_RUN, Outcome
 
 OLDER_RUNS = "older runs"  # the group of what is no longer kept by run or by opener

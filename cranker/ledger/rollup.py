@@ -4,8 +4,8 @@ import sqlite3
 from dataclasses import dataclass
 
 from cranker.ledger import backoffs, entries, losses
-from cranker.ledger.losses import HOUR_S
 from cranker.ledger.rows import fit, marks
+from cranker.model.constants import HOUR_S
 
 DAY_S = 24 * HOUR_S
 STEP_ROWS = 100  # a journal entry may have to wait behind one step

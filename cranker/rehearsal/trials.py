@@ -13,7 +13,7 @@ from solders.system_program import TransferParams, transfer
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, error_name, turn_instruction
-from cranker.engine.fees import MAX_COMPUTE_UNITS
+from cranker.model.constants import MAX_COMPUTE_UNITS
 from cranker.model.records import Footprint
 from cranker.rehearsal.search import Choice
 

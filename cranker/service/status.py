@@ -5,8 +5,8 @@ from itertools import islice
 
 from cranker.chain.secrets import scrub
 from cranker.engine.run import Run
-from cranker.ledger.losses import HOUR_S
 from cranker.ledger.rollup import DAY_S
+from cranker.model.constants import HOUR_S
 from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason
 from cranker.model.records import Route
 from cranker.model.snapshot import Snapshot

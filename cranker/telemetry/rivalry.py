@@ -12,13 +12,13 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
 from cranker.model.actions import Action, Book, RunChanged
+from cranker.model.constants import MINUTE_S
 from cranker.model.events import Event, HeadsRead, Scanned, Winner, WinnersSampled
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Outcome, Route, RunKey
 from cranker.model.status import RivalStatus
 
 _WINDOW_S = 3600.0
-_MINUTE_S = 60
 _BOOKING_S = 3.0  # a turn is another's if we have not booked it this long after it passed
 _MAX_RUNS = 256  # the oldest that is no longer wanted is forgotten first
 _SAMPLES_A_RUN = 64
@@ -45,9 +45,9 @@ class _Race:
     winners: deque[Winner] = field(default_factory=lambda: deque(maxlen=_SAMPLES_A_RUN))
 
     def tally(self, now: float) -> _Tally:
-        while self.minutes and (oldest := next(iter(self.minutes))) * _MINUTE_S < now - _WINDOW_S:
+        while self.minutes and (oldest := next(iter(self.minutes))) * MINUTE_S < now - _WINDOW_S:
             del self.minutes[oldest]
-        return self.minutes[int(now // _MINUTE_S)]
+        return self.minutes[int(now // MINUTE_S)]
 
     def see(self, head: RunHead, now: float) -> None:
         self.reward_lamports = head.turn_reward

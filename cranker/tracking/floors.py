@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from cranker.chain.blocks import Included
-from cranker.chain.budget import MAX_COMPUTE_UNITS
+from cranker.model.constants import MAX_COMPUTE_UNITS
 
 # No call gives the block limit. No cluster's is below this, and fuller blocks show a higher one.
 _LEAST_BLOCK_LIMIT = 48_000_000

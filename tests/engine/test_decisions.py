@@ -11,13 +11,14 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, RunState
-from cranker.engine.fees import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES, priority_fee_lamports
+from cranker.engine.fees import priority_fee_lamports
 from cranker.engine.outcomes import Circumstances, classify
 from cranker.engine.packing import MAX_PACK_TURNS, packs_from, shape_for
 from cranker.engine.plan import Plan
 from cranker.engine.policy import Policy, Selection, Shard
 from cranker.engine.pricing import rung_microlamports
 from cranker.model.actions import Doubt, Draft
+from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.events import PlanEnd, Planned
 from cranker.model.reasons import MEANING, Reason
 from cranker.model.records import Footprint, Outcome, PlannedTurn, RunKey

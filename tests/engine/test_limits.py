@@ -1,9 +1,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cranker.engine.limits import HOUR_S, LossLimit
+from cranker.engine.limits import LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.risk import Risk
+from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited, Stopping
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, LossHistory, Outcome, Recovered

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from cranker.engine.limits import HOUR_S, LossLimit
+from cranker.engine.limits import LossLimit
 from cranker.engine.policy import Policy
 from cranker.engine.risk import Risk
+from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Correction, LossHistory, Outcome, Recovered

@@ -11,7 +11,7 @@ from solders.pubkey import Pubkey
 
 from cranker.curta import instructions as build
 from cranker.curta.accounts import (
-    MAX_ACCOUNT_BYTES,
+    MAX_SECTION_BYTES,
     MAX_SECTIONS,
     MODEL_BYTES,
     WEIGHTS_HEADER_BYTES,
@@ -21,7 +21,6 @@ from cranker.curta.accounts import (
 )
 from cranker.curta.client.drafts import Draft, creation
 
-MAX_SECTION_BYTES = MAX_ACCOUNT_BYTES - WEIGHTS_HEADER_BYTES
 CHUNK_BYTES = 800
 BITMAP_OFFSET = 64
 

@@ -11,11 +11,12 @@ from solders.keypair import Keypair
 
 from cranker.chain import quic
 from cranker.chain.errors import ChainError, RpcError, Unavailable
-from cranker.chain.leaders import WINDOW_SLOTS, TpuAddress
+from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
 from cranker.chain.refusals import METHOD_NOT_FOUND
 from cranker.chain.waking import Alarm
 from cranker.model.backoff import backoff_s
+from cranker.model.constants import WINDOW_SLOTS
 from cranker.sending.routes.directory import NO_SCHEDULE, Directory
 from cranker.sending.routes.slots import SlotClock, target_slots
 

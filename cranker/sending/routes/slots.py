@@ -2,7 +2,7 @@
 
 import math
 
-from cranker.chain.leaders import WINDOW_SLOTS
+from cranker.model.constants import WINDOW_SLOTS
 
 _TRUSTED_SLOTS = 3  # for so long, a lower slot is taken to come from a node that lags
 _GUESSED_SLOTS = 16  # leaders who skip their windows announce nothing
