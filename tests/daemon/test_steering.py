@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 from solders.keypair import Keypair
 
 from tests.daemon.scene import SINGLE
@@ -44,7 +45,7 @@ async def test_limits_lists_and_prices_are_reloaded_whole_or_not_at_all(scene, n
     other_key = daemon.folder / "other.json"
     other_key.write_text(json.dumps(list(bytes(Keypair()))))
     other_key.chmod(0o600)
-    for bad in ({"max_loss": "much"}, {"dry_run": "on"}, {"keypair": other_key}):
+    for bad in ({"max_loss": "much"}, {"dry_run": "on"}, {"keypair": other_key}, {"payout": model}):
         daemon.variables = variables | bad
         line = await refusal(daemon, 2, "reload")
         assert f"CRANKER_{next(iter(bad)).upper()}" in line and "stay in force" in line
@@ -102,6 +103,41 @@ async def test_endpoints_are_swapped_in_mid_run_unless_they_cannot_serve(scene, 
     assert await scene.calls(endpoint=0) == old_calls
     await net.cancel_run(run)
     await scene.close_books()
+
+
+@pytest.mark.localnet(account_limit=4_500_000)  # room for a whole bundle
+async def test_a_block_engine_is_taken_up_and_given_up_by_reloads(scene, net):
+    await net.set_faults(drop_sends=1.0, bundle_rate=10)
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await daemon.ready()
+    daemon.variables |= {"bundle_url": net.bundle_url, "bundle_rate": 10}
+    await succeeded(daemon, "reload")
+    await scene.wins(10)
+    assert await scene.count("bundles_landed")
+
+    del daemon.variables["bundle_url"]
+    await succeeded(daemon, "reload")
+    await net.set_faults(drop_sends=0.0)
+    await scene.wins(15)
+    bundles = await daemon.metric("cranker_rpc_calls_total", method="sendBundle")
+    await scene.wins(5)
+    assert await daemon.metric("cranker_rpc_calls_total", method="sendBundle") == bundles > 0
+    await net.cancel_run(run)
+    await scene.close_books()
+
+
+async def test_a_known_run_is_sponsored_and_settled_after_a_reload(scene, net):
+    run = await net.open_run(SINGLE, max_tokens=1, reward=100)
+    daemon = await scene.start()
+    await scene.skips(below_fee=1)
+    model = (await net.run_head(run)).model
+    daemon.variables |= {"sponsor_models": model, "sponsor_budget_per_hour": 1_000_000}
+    await succeeded(daemon, "reload")
+    await scene.completes(run)
+    daemon.variables |= {"settle_models": model, "settle_grace": 0}
+    await succeeded(daemon, "reload")
+    await daemon.until(lambda: daemon.events("run_settled"))
 
 
 async def test_a_dry_run_works_beside_a_daemon_and_leaves_it_alone(scene, net):
