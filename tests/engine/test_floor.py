@@ -196,3 +196,12 @@ def test_the_price_falls_by_a_rung_and_by_what_a_refill_costs_in_rank(price, lim
 
 def test_a_ladder_for_turns_that_lose_money_values_a_restart_at_a_fifth_of_a_fee():
     assert top_for(Terms(1, 5_000, 1_000_000), 0, 10_000, 10, 10**6) == 200
+
+
+def test_a_rank_is_rounded_down_and_a_price_up():
+    assert (rank_at(1, LIMIT), price_at(FREE + 1, LIMIT)) == (FREE, 2)
+
+
+def test_a_leader_that_was_offered_a_rank_does_not_show_that_it_needs_it():
+    windows = [Window(FREE, FREE), Window(FREE, 4_000), Window(4_000, 4_000)]
+    assert share_taking(0, windows) == 0.5

@@ -298,3 +298,9 @@ def test_the_hourly_limit_measures_from_the_highest_point_of_the_last_hour(resul
     limit = LossLimit(HOURLY, TOTAL, LossHistory(70, tuple(results)))
     assert limit.hourly_room_lamports(now) == HOURLY - fall
     assert limit.total_room_lamports() == TOTAL - 70
+
+
+def test_a_loss_leaves_less_room_to_hold_until_its_hour_has_passed(risk):
+    audit(risk, 1, short_lamports=1)
+    risk.hold(order(fee_lamports=HOURLY // 2))
+    assert (risk.cramped(NOW), risk.cramped(NOW + HOUR_S + 1)) == (True, False)

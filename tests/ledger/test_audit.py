@@ -279,3 +279,20 @@ async def test_one_wrong_reply_is_never_recorded(ledger, auditor, tmp_path, slot
     audited = await auditor.check(WALLET, slot, balance, read_again=lambda: asyncio.sleep(0, true))
     assert audited == true
     assert read_report(tmp_path).total.unexplained_lamports == 0
+
+
+async def test_a_deposit_is_stored_with_its_signature_and_slot(ledger, auditor, chain):
+    chain.land(1, 400, slot=105)
+    await auditor.check(WALLET, 110, chain.balance)
+    query = "SELECT signature, slot FROM transfers"
+    stored = await ledger.transact(lambda db: [tuple(row) for row in db.execute(query)])
+    assert stored == [(bytes(signature(1)), 105)]
+
+
+async def test_history_is_not_paged_past_the_anchor(auditor, chain):
+    for number in range(1_001):
+        chain.land(number, 0, slot=100)
+    chain.land(2_000, 0)
+    chain.land(2_001, 400)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert (audited.transferred_lamports, chain.pages) == (400, 1)

@@ -158,3 +158,11 @@ async def test_a_restart_gives_back_the_latest_back_offs_that_end_last(tmp_path)
         await roll_up(ledger, Retention(backoffs=2))
     async with open_ledger(tmp_path) as ledger:
         assert ledger.recovered.backoffs == (bait, opener)
+
+
+async def test_what_fuses_held_before_the_books_covered_them_is_a_deposit(books):
+    await books.ledger.transact(lambda db: db.execute("UPDATE anchors SET fuses = NULL").close())
+    books.chain.balances[SPARE] += 777
+    audited = await books.check(110)
+    assert (audited.transferred_lamports, audited.unexplained_lamports) == (777, 0)
+    assert books.chain.pages == 0
