@@ -101,7 +101,9 @@ class Link:
         self._copies[flight.queued].gap(*self._costs_lamports(flight.order))
         if not flight.queued:
             was_rough = self.pace.rough
-            self.pace.exposed_gap(widen=self.copies(queued=False) <= before)
+            # Wide spacing never builds a backlog. The direct route can stage one instead.
+            helpless = self.copies(queued=False) <= before and self.routes.single is Route.PLAIN
+            self.pace.exposed_gap(widen=helpless)
             if self.pace.rough and not was_rough:
                 self.routes.reconsider()
         # A link that loses one kind loses the other too, which need not be paid for twice.
