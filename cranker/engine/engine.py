@@ -5,13 +5,12 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.fees import LARGEST, SMALLEST, Fees
 from cranker.engine.funding import Funder
 from cranker.engine.fuses import Fuses
 from cranker.engine.link import Link
 from cranker.engine.orders import Orders
-from cranker.engine.policy import Policy
 from cranker.engine.progress import Progress
+from cranker.engine.quotes import Fees
 from cranker.engine.rests import Backoffs
 from cranker.engine.results import Results
 from cranker.engine.risk import Risk
@@ -23,6 +22,8 @@ from cranker.engine.verdicts import Verdicts
 from cranker.engine.wallets import Wallets
 from cranker.model import events
 from cranker.model.actions import Action, HaltChanged, Remember, WantAudit, Watch
+from cranker.model.fees import LARGEST, SMALLEST
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Recovered, Route
 from cranker.model.snapshot import RunView, Snapshot, WalletView
@@ -56,9 +57,8 @@ class Engine:
         self._settler = Settler(policy, fees, link, orders, results)
         runs = self._runs = Runs(policy, fees, backoffs, self._settler, actions)
         self._progress = Progress(link, fuses, funder, actions)
-        turner = Turner(
-            policy, fees, link, wallets, fuses, backoffs, orders, funder, results, actions
-        )
+        money = wallets, fuses, backoffs, orders, funder, results
+        turner = Turner(policy, fees, link, *money, actions)
         self._scheduler = Scheduler(runs, turner, link, wallets, risk, backoffs, fees, actions)
         for signed in recovered.unsettled:
             results.expect(signed.order)
@@ -168,7 +168,8 @@ class Engine:
                 if run := runs.get(event.run):
                     run.rivals.sampled(event.winners)
             case events.FloorSampled():
-                link.floor_sampled(event)
+                if link.floor.sampled(event):
+                    link.routes.reconsider()
             case events.RouteChanged():
                 link.routes.learn(event)
             case events.Withdrawn(nonces):

@@ -73,11 +73,8 @@ class Fuses:
 
     def short(self, wallet: Pubkey, float_lamports: int, slot: int) -> list[Fuse]:
         """The idle fuses with less than this float and no refill on its way, fullest first."""
-        short = (
-            fuse
-            for fuse in self._idle(wallet, slot)
-            if self.float_lamports(fuse) < float_lamports and slot > fuse.refill_slot
-        )
+        unattended = (f for f in self._idle(wallet, slot) if slot > f.refill_slot)
+        short = (fuse for fuse in unattended if self.float_lamports(fuse) < float_lamports)
         return sorted(short, key=lambda fuse: -fuse.lamports)
 
     def refilling(self, address: Pubkey, slot: int, slots: int = _REFILL_SLOTS) -> None:

@@ -108,9 +108,8 @@ class Line:
         limit, refills = self.ladder.shape.compute_limit, len(flight.order.transfers) > 1
         self.flights.append(flight)
         self.next_turn = flight.order.end_turn
-        self.price_microlamports -= fall_microlamports(
-            self.price_microlamports, limit, refills=refills
-        )
+        fall = fall_microlamports(self.price_microlamports, limit, refills=refills)
+        self.price_microlamports -= fall
         self.keeping_lamports += flight.order.kept_lamports
 
     def advance(self, head_turn: int) -> Flight | None:

@@ -11,7 +11,6 @@ from cranker.engine.pacing import Pace, depth_for
 from cranker.engine.routing import Routes
 from cranker.engine.run import Run
 from cranker.model.actions import Resend, Send
-from cranker.model.events import FloorSampled
 from cranker.model.records import Order, Route
 
 _SHARED_COPIES = 2  # that a gap among one kind of turn gives the other kind
@@ -87,10 +86,6 @@ class Link:
                 per_slot = min(len(runs), slot_s / interval_s) * bundle_size
             ceilings[route] = per_slot * self._worth
         self.routes.worked(slots, ceilings)
-
-    def floor_sampled(self, sample: FloorSampled) -> None:
-        if self.floor.sampled(sample):
-            self.routes.reconsider()
 
     def won(self, flight: Flight) -> None:
         self._copies[flight.queued].won(*self._costs_lamports(flight.order))

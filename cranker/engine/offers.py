@@ -4,19 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from cranker.engine import pricing
-from cranker.engine.fees import MIN_TIP_LAMPORTS, Fees
 from cranker.engine.line import Ladder
 from cranker.engine.link import Link
-from cranker.engine.packing import (
-    MAX_PACK_TURNS,
-    Pack,
-    covers,
-    has_room_for_transfers,
-    packs_from,
-    shape_for,
-)
-from cranker.engine.policy import Policy
+from cranker.engine.quotes import Fees
 from cranker.engine.run import Run
+from cranker.model import packing
+from cranker.model.fees import MIN_TIP_LAMPORTS
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason, Unfused
 from cranker.model.records import Footprint, Route
 
@@ -27,7 +21,7 @@ _NO_END = 2**32
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    packs: list[Pack]  # the first is next; a bundle takes several
+    packs: list[packing.Pack]  # the first is next; a bundle takes several
     ladder: Ladder  # on which a line would start now
 
 
@@ -36,16 +30,17 @@ def make_offer(
 ) -> Offer | Reason:
     bundled = link.routes.current is Route.BUNDLE
     # A rival that takes one turn of a pack fails all of it.
-    most = 1 if run.rivals.contested(run.slot) else MAX_PACK_TURNS
-    upcoming = packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
+    most = 1 if run.rivals.contested(run.slot) else packing.MAX_PACK_TURNS
+    upcoming = packing.packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
     packs = [next(upcoming)]
-    shape = shape_for(packs, footprint, run.head.account_bytes)
+    shape = packing.shape_for(packs, footprint, run.head.account_bytes)
     line = run.line
-    if line and not (bundled or line.bundled or line.spent) and covers(line.ladder.shape, shape):
+    going_on = line and not (bundled or line.bundled or line.spent)
+    if line and going_on and packing.covers(line.ladder.shape, shape):
         shape = line.ladder.shape
     elif run.share or line:
         packs += islice(upcoming, _SHAPED_PACKS)
-        shape = shape_for(packs, footprint, run.head.account_bytes)
+        shape = packing.shape_for(packs, footprint, run.head.account_bytes)
 
     # Whoever signs, the fee is that of a fuse's transaction, or less by one write lock.
     fee = fees.current(replace(shape, transfers=int(policy.fuses)), run.slot, now)
@@ -72,7 +67,7 @@ def make_offer(
         unfused = Unfused.OFF
     elif terms.margin_at(top) < 0:
         unfused = Unfused.LOSS
-    elif not has_room_for_transfers(packs):
+    elif not packing.has_room_for_transfers(packs):
         unfused = Unfused.NO_ROOM
     return Offer(packs, Ladder(shape, terms, top, bid, ceiling, unfused))
 

@@ -6,14 +6,15 @@ from itertools import count
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.fees import MIN_TIP_LAMPORTS, Fees, priority_fee_lamports
 from cranker.engine.fuses import Fuses
 from cranker.engine.line import Line
-from cranker.engine.packing import Pack
+from cranker.engine.quotes import Fees
 from cranker.engine.risk import Risk
 from cranker.engine.run import Run
 from cranker.engine.wallets import Wallets
 from cranker.model.actions import Draft
+from cranker.model.fees import MIN_TIP_LAMPORTS, priority_fee_lamports
+from cranker.model.packing import Pack
 from cranker.model.reasons import Reason
 from cranker.model.records import NO_RUN, Order, Route, Shape
 

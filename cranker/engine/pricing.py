@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt
 
-from cranker.engine.fees import price_for, priority_fee_lamports
 from cranker.engine.floor import Window, best_rank, price_at, rank_at
-from cranker.engine.policy import Policy
+from cranker.model.fees import price_for, priority_fee_lamports
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 
 _SPONSORED_CEILING_MICROLAMPORTS = 10_000

@@ -90,9 +90,8 @@ class Progress:
         line.stall(sent_before)
         first = line.flights[0]
         anticipated = first.order.first_turn > line.first_turn
-        if line.bundled and self.link.bundles.stalled(
-            len(first.bundle), line.stalled_reads, anticipated=anticipated
-        ):
+        size, reads = len(first.bundle), line.stalled_reads
+        if line.bundled and self.link.bundles.stalled(size, reads, anticipated=anticipated):
             run.end_line()
 
     def _nothing_landed(self, runs: list[Run], lines: list[Line], sent_before: float) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from solders.pubkey import Pubkey
 
 from cranker.engine.limits import LossLimit
-from cranker.engine.policy import Policy
 from cranker.model.events import Audited
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Order, Outcome, Recovered
 
@@ -86,7 +86,8 @@ class Risk:
                 self._limit(order.sponsored).count(change, now)
         # In the chain's order, wins first within a slot: any other could understate a fall.
         waiting = sorted(self._unaudited.values(), key=lambda b: (b[0], -b[1].counted_lamports))
-        borne_out = [b for slot, b in waiting if slot <= audit.slot and _of(b, audit.wallet)]
+        reached = (booking for slot, booking in waiting if slot <= audit.slot)
+        borne_out = [booking for booking in reached if booking.signed.order.wallet == audit.wallet]
         for slot, booking in waiting:
             order = booking.signed.order
             if slot > self._audited_slots.get(order.wallet, -1):
@@ -173,10 +174,6 @@ class Risk:
         order = booking.signed.order
         self.release(order)
         self._limit(order.sponsored).count(booking.counted_lamports, now)
-
-
-def _of(booking: Booking, wallet: Pubkey) -> bool:
-    return booking.signed.order.wallet == wallet
 
 
 def _shows_unpaid(audit: Audited) -> bool:

@@ -52,7 +52,7 @@ class Run:
         self.verdict_slot = -1  # in this slot no line starts until the last one's failure is known
         self.flights: dict[int, Flight] = {}  # all that are not yet booked, by nonce
         self._reads = deque([(slot, head.turns)], maxlen=_REMEMBERED_READS)
-        self._win_slots: dict[int, int] = {}
+        self.win_slots: dict[int, int] = {}
 
     @property
     def worth(self) -> tuple[bool, int]:
@@ -75,7 +75,7 @@ class Run:
     def free_turn(self) -> int:
         """The first that is not known to be taken. Statuses can run ahead of the head."""
         turn = self.head.turns
-        while turn in self._win_slots:
+        while turn in self.win_slots:
             turn += 1
         return turn
 
@@ -89,8 +89,8 @@ class Run:
             self.moved_turns or head.budget_deposited != before.budget_deposited
         ):
             self.rest_until = -inf
-        if self.moved_turns < 0 or self._win_slots.get(head.turns, inf) <= slot:
-            self._win_slots = {t: s for t, s in self._win_slots.items() if t < head.turns}
+        if self.moved_turns < 0 or self.win_slots.get(head.turns, inf) <= slot:
+            self.win_slots = {t: s for t, s in self.win_slots.items() if t < head.turns}
             self.end_line()
         if self.moved_turns < 0 or self.plan.stranded(head):
             self.plan.restart(Doubt.MOVED)
@@ -134,12 +134,9 @@ class Run:
     def won(self, flight: Flight, slot: int) -> None:
         self.fruitless_reads = self.setbacks = 0
         for turn in range(flight.order.first_turn, flight.order.end_turn):
-            self._win_slots[turn] = slot
-        while len(self._win_slots) > _REMEMBERED_WINS:
-            del self._win_slots[next(iter(self._win_slots))]
-
-    def is_ours(self, turn: int) -> bool:
-        return turn in self._win_slots
+            self.win_slots[turn] = slot
+        while len(self.win_slots) > _REMEMBERED_WINS:
+            del self.win_slots[next(iter(self.win_slots))]
 
     def circumstances(self, turn: int, slot: int) -> Circumstances:
         before = after = None
@@ -151,11 +148,11 @@ class Run:
         if after is None and self.stopped:
             after = self.head.turns
         stopped = self.stopped and after == self.head.turns
-        if self._win_slots.get(turn - 1, slot) < slot:
+        if self.win_slots.get(turn - 1, slot) < slot:
             before = max(before or 0, turn)
-        if after is None and self._win_slots.get(turn + 1, inf) <= slot:
+        if after is None and self.win_slots.get(turn + 1, inf) <= slot:
             after = turn + 2
-        our_win_slot = self._win_slots.get(turn)
+        our_win_slot = self.win_slots.get(turn)
         return Circumstances(before, after, stopped, our_win_slot, self.rivals.contested(self.slot))
 
     def _pending(self) -> list[Flight]:
@@ -165,7 +162,7 @@ class Run:
     def _note_passed(self, from_turn: int, slots: int) -> None:
         """Turns that none of our transactions named were surely a rival's."""
         passed = set(range(from_turn, self.head.turns)[-_REMEMBERED_WINS:])
-        theirs = passed - self._win_slots.keys()
+        theirs = passed - self.win_slots.keys()
         for flight in self.flights.values():
             order = flight.order
             if order.first_turn < self.head.turns and order.end_turn > from_turn:

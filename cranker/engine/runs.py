@@ -7,13 +7,14 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.fees import SMALLEST, Fees
-from cranker.engine.policy import Policy
+from cranker.engine.quotes import Fees
 from cranker.engine.rests import Backoffs
 from cranker.engine.run import Run
 from cranker.engine.settling import Settler
 from cranker.model.actions import Action, Doubt, DropPlan, RunChanged
 from cranker.model.events import Scanned
+from cranker.model.fees import SMALLEST
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import RunKey
 

@@ -7,9 +7,9 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine.depth import Claim, share_out
-from cranker.engine.fees import LARGEST, Fees
 from cranker.engine.link import Link
 from cranker.engine.pacing import depth_for
+from cranker.engine.quotes import Fees
 from cranker.engine.rests import RESTS_S, Backoffs
 from cranker.engine.risk import Risk
 from cranker.engine.run import Run
@@ -17,6 +17,7 @@ from cranker.engine.runs import Runs
 from cranker.engine.turner import Turner, Wait
 from cranker.engine.wallets import Wallets
 from cranker.model.actions import Action, Resend, SampleWinners
+from cranker.model.fees import LARGEST
 from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import Route
 
@@ -95,12 +96,11 @@ class Scheduler:
 
     def _send_copies(self, run: Run, now: float, new_turn_at: float) -> float:
         """Copies take only the sends that no new turn is waiting for."""
-        routes, route = self.link.routes, self.link.routes.single
+        route, spread_s = self.link.routes.single, _COPY_SLOTS * self.link.pace.slot_s
+        route_state = self.link.routes[route]
         while (line := run.line) and (flight := line.spare()):
-            at = max(
-                flight.sent_at + _COPY_SLOTS * self.link.pace.slot_s, routes[route].next_send_at
-            )
-            if routes[route].interval_s and max(at, now) + routes[route].interval_s > new_turn_at:
+            at = max(flight.sent_at + spread_s, route_state.next_send_at)
+            if route_state.interval_s and max(at, now) + route_state.interval_s > new_turn_at:
                 break
             if at > now:
                 return at
@@ -117,9 +117,8 @@ class Scheduler:
             lead_turns = _MIN_PLAN_TURNS + 2 * in_flight_turns
             if want := run.plan.request(run.key, run.head, run.slot, lead_turns):
                 self.actions.append(want)
-        if run.rivals.wants_sample(
-            now, _DRY_RUN_SAMPLE_S if self.runs.policy.dry_run else _SAMPLE_S
-        ):
+        every_s = _DRY_RUN_SAMPLE_S if self.runs.policy.dry_run else _SAMPLE_S
+        if run.rivals.wants_sample(now, every_s):
             self.actions.append(SampleWinners(run.key))
 
     def _hopeless(self, run: Run) -> Reason | None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunState
-from cranker.engine.fees import Fees
 from cranker.engine.floor import price_at
 from cranker.engine.link import Link
 from cranker.engine.orders import Orders
-from cranker.engine.policy import Policy
+from cranker.engine.quotes import Fees
 from cranker.engine.results import Results
 from cranker.engine.run import Run
 from cranker.model.actions import Resend, Send
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
+from cranker.model.policy import Policy
 from cranker.model.records import Order, Route, RunKey, Shape
 
 # The runtime's own default for one instruction; `settle` only moves lamports.

@@ -6,7 +6,6 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker.engine.depth import wallet_depth
-from cranker.engine.fees import Fees
 from cranker.engine.flight import Flight, State
 from cranker.engine.funding import Funder
 from cranker.engine.fuses import Fuse, Fuses
@@ -15,7 +14,7 @@ from cranker.engine.link import Link
 from cranker.engine.offers import Offer, make_offer
 from cranker.engine.orders import Orders
 from cranker.engine.pacing import window_of
-from cranker.engine.policy import Policy
+from cranker.engine.quotes import Fees
 from cranker.engine.rests import Backoffs
 from cranker.engine.results import Results
 from cranker.engine.run import Run
@@ -23,6 +22,7 @@ from cranker.engine.wallets import Wallets
 from cranker.model.actions import Action, Resend, Send, WalletSigns
 from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.events import PlanEnd
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason, Unfused
 from cranker.model.records import Route
 

@@ -63,9 +63,8 @@ class Verdicts:
         if run.line is line and flight in line.flights:
             run.end_line(broken=True)
         run.verdict_slot = -1
-        run.rivals.overshot |= (
-            outcome is Outcome.EARLY and flight.order.first_turn == line.first_turn
-        )
+        led = flight.order.first_turn == line.first_turn
+        run.rivals.overshot |= led and outcome is Outcome.EARLY
         # In a full slot it is the leader that lets a small turn's room go to the wrong one.
         full = line.passed >= _FULL_SHARE * self.link.pace.wallet.per_slot
         if outcome is Outcome.EARLY and not (line.blamed or full):
@@ -77,7 +76,7 @@ class Verdicts:
             flight.landed_slot, flight.state = None, State.DUE  # its fork died
         passed = flight.pending and flight.passed_slot is not None and flight.passed_slot <= slot
         turn = flight.order.first_turn
-        if passed and turn < run.head.turns and not run.is_ours(turn):
+        if passed and turn < run.head.turns and turn not in run.win_slots:
             self._beaten(run, flight)
             if line.bundled and run.line is line:
                 run.end_line()  # the rest of its bundle cannot land without it

@@ -7,10 +7,10 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.node import Node
 from cranker.curta import DecodeError, Run, RunHead, decode_run
-from cranker.engine.fees import SMALLEST
 from cranker.inspection import reads
 from cranker.inspection.forecast import turns_left
 from cranker.inspection.shapes import Sizer
+from cranker.model.fees import SMALLEST
 from cranker.model.reasons import Reason
 from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 

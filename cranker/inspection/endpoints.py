@@ -19,9 +19,9 @@ from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.secrets import endpoint_labels
-from cranker.engine.fees import SMALLEST
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.model.fees import SMALLEST
 from cranker.sending.messages import quote_message
 from cranker.settings import Settings
 

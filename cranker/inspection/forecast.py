@@ -10,13 +10,13 @@ from typing import NamedTuple
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
-from cranker.engine.fees import LARGEST, priority_fee_lamports
-from cranker.engine.packing import MAX_PACK_TURNS, covers
-from cranker.engine.policy import Policy
 from cranker.inspection.shapes import shape_of
 from cranker.model import events
 from cranker.model.actions import Action, RunChanged
 from cranker.model.constants import HOUR_S, MAX_COMPUTE_UNITS
+from cranker.model.fees import LARGEST, priority_fee_lamports
+from cranker.model.packing import MAX_PACK_TURNS, covers
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import RunKey, Shape
 

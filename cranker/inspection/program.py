@@ -7,11 +7,11 @@ from solders.pubkey import Pubkey
 from cranker import curta
 from cranker.chain.errors import ChainError
 from cranker.chain.node import MAX_ADDRESSES, Node
-from cranker.engine.fees import price_for
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.inspection.forecast import turns_left
 from cranker.model.constants import MAX_COMPUTE_UNITS
+from cranker.model.fees import price_for
 from cranker.model.words import plural
 from cranker.rehearsal.compare import CannotCompare, Comparison, compare_next_turn
 from cranker.rehearsal.trials import UNPAID, Trial

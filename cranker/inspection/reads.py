@@ -7,7 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker import curta
 from cranker.chain.node import Node
-from cranker.engine.fees import LARGEST
+from cranker.model.fees import LARGEST
 from cranker.model.records import Shape
 from cranker.sending.messages import quote_message
 from cranker.settings import Settings

@@ -1,1 +1,1 @@
-"""The frozen events, actions and records that the parts exchange."""
+"""The frozen values that the parts exchange, and the pure rules that several of them need."""

@@ -14,7 +14,7 @@ from cranker.chain.access import Access, websocket_url
 from cranker.chain.rates import paced_interval_s
 from cranker.chain.replies import CallMade
 from cranker.chain.wallets import WalletError, load_wallets, staked_identity
-from cranker.engine.policy import Policy, Selection, Shard
+from cranker.model.policy import Policy, Selection, Shard
 from cranker.settings import values
 from cranker.settings.proxies import proxy_for
 

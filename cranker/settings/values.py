@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import ByteSize, SecretStr
 from solders.pubkey import Pubkey
 
-from cranker.engine.policy import Shard
+from cranker.model.policy import Shard
 
 MAX_ENDPOINTS = 8
 MAX_WHOLE = 10**18

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cranker.engine.policy import Policy
+from cranker.model.policy import Policy
 from cranker.telemetry.gauges import gauge_by
 
 

@@ -8,13 +8,13 @@ from solders.pubkey import Pubkey
 
 from cranker.cli.dry_run import summary
 from cranker.curta import RunState, decode_run_head
-from cranker.engine.fees import LARGEST
-from cranker.engine.policy import Policy
 from cranker.inspection.forecast import UNTAKEN_AFTER_S, Forecast, turns_left
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import run_account
 from cranker.model import events
 from cranker.model.actions import RunChanged
+from cranker.model.fees import LARGEST
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Footprint, PlannedTurn, RunKey, Shape
 from tests.support.daemon import Daemon

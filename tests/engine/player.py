@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from cranker.chain.fuses import FUSES_PER_WALLET
 from cranker.engine.engine import Engine
-from cranker.engine.policy import Policy
 from cranker.model import actions, events
+from cranker.model.policy import Policy
 from cranker.model.records import (
     NO_RUN,
     Correction,

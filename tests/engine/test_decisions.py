@@ -11,15 +11,15 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, RunState
-from cranker.engine.fees import priority_fee_lamports
 from cranker.engine.outcomes import Circumstances, classify
-from cranker.engine.packing import MAX_PACK_TURNS, packs_from, shape_for
 from cranker.engine.plan import Plan
-from cranker.engine.policy import Policy, Selection, Shard
 from cranker.engine.pricing import rung_microlamports
 from cranker.model.actions import Doubt, Draft
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.events import PlanEnd, Planned
+from cranker.model.fees import priority_fee_lamports
+from cranker.model.packing import MAX_PACK_TURNS, packs_from, shape_for
+from cranker.model.policy import Policy, Selection, Shard
 from cranker.model.reasons import MEANING, Reason
 from cranker.model.records import Footprint, Outcome, PlannedTurn, RunKey
 from cranker.sending.messages import order_message

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cranker.engine.policy import Selection
 from cranker.model.events import Audited
+from cranker.model.policy import Selection
 from cranker.model.reasons import Reason, Unfused
 from tests.engine.makers import address
 from tests.engine.player import Cranker

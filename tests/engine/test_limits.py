@@ -2,10 +2,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cranker.engine.limits import LossLimit
-from cranker.engine.policy import Policy
 from cranker.engine.risk import Risk
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited, Stopping
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, LossHistory, Outcome, Recovered
 from tests.engine.makers import address, order, signed

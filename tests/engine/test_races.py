@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from cranker.engine.policy import Selection
+from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
 from tests.engine.player import Cranker

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from cranker.engine.limits import LossLimit
-from cranker.engine.policy import Policy
 from cranker.engine.risk import Risk
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Correction, LossHistory, Outcome, Recovered
 from tests.engine.makers import address, order, signed

@@ -7,9 +7,9 @@ from cranker.engine.depth import Claim, share_out, wallet_depth
 from cranker.engine.floor import Window, best_rank, price_at, rank_at, share_taking
 from cranker.engine.fuses import float_for
 from cranker.engine.pacing import Capacity, depth_for, window_of
-from cranker.engine.policy import Policy
 from cranker.engine.pricing import Terms, bid_for, ceiling_for, floor_for, top_for
 from cranker.engine.rests import rest_s
+from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
 

@@ -12,7 +12,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain import secrets
 from cranker.cli.exits import settings_or_exit, wallets_or_exit
-from cranker.engine.policy import Policy, Selection, Shard
+from cranker.model.policy import Policy, Selection, Shard
 from cranker.settings import (
     SettingsError,
     load_state_dir,

@@ -10,8 +10,8 @@ from solders.pubkey import Pubkey
 from structlog.testing import capture_logs
 
 from cranker.chain.replies import EndpointView
-from cranker.engine.policy import Policy
 from cranker.model.events import Scanned
+from cranker.model.policy import Policy
 from cranker.model.snapshot import Snapshot, WalletView
 from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics

@@ -1,34 +1,18 @@
-"""What a transaction costs: the node's quote for its shape, plus the price that we offer."""
+"""The node's fee quotes for each shape of transaction, and when they can be trusted."""
 
 from math import inf
 
 from cranker.model.actions import QuoteFee
-from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.events import FeeQuoted
+from cranker.model.fees import LARGEST, SMALLEST
 from cranker.model.records import Shape
 
-MIN_TIP_LAMPORTS = 1_000
-
-# No turn can cost less than the first. A change of fee rules shows in the second.
-SMALLEST = Shape(1_000, 32 * 1024)
-LARGEST = Shape(MAX_COMPUTE_UNITS, MAX_LOADED_BYTES)
-
-_MICRO = 1_000_000
 _SURCHARGE_S = 300.0  # then the quote is tried again, with few transactions
 _BUSY_REQUOTE_S = 1.0
 _IDLE_REQUOTE_S = 120.0
 _TRUSTED_S = 3.0
 _EPOCH_MARGIN_SLOTS = 12
 _MAX_QUOTES = 256
-
-
-def priority_fee_lamports(price_microlamports: int, compute_limit: int) -> int:
-    return -(-price_microlamports * compute_limit // _MICRO)
-
-
-def price_for(lamports: int, compute_limit: int) -> int:
-    """The highest price whose priority fee is within `lamports`."""
-    return lamports * _MICRO // compute_limit
 
 
 class Fees:
