@@ -104,8 +104,7 @@ class Floor:
         # While some leaders still turn us away, it is likely that others would at a lower price.
         if slot - self._needed_slot > self._memory_slots and self.demanding:
             self._windows, self._forgot_slot = {}, slot
-        if len(self._windows) > _MAX_MEMORY_SLOTS // WINDOW_SLOTS:
-            del self._windows[min(self._windows)]
+        self._trim()
 
     def stalled(self, slot: int, offered_rank: int, most_rank: int, compute_limit: int) -> bool:
         """Nothing of ours landed in this slot. Says whether to sample its block."""
@@ -131,7 +130,7 @@ class Floor:
             return False
         rank = max(sample.rank, rank_at(sample.price_microlamports, self._compute_limit))
         if higher := rank > self._offered_rank:
-            self._need(sample.slot, int(rank * _MARGIN))
+            self._need(sample.slot, max(rank, min(self._most_rank, int(rank * _MARGIN))))
         self.unaffordable = self.stalled_reads > 0 and rank > self._most_rank
         return higher and not self.unaffordable
 
@@ -161,3 +160,8 @@ class Floor:
             self._windows.clear()  # lower needs have been tried, and were not enough
         self._windows[slot // WINDOW_SLOTS] = Window(self._offered_rank, rank)
         self._needed_slot = slot
+        self._trim()
+
+    def _trim(self) -> None:
+        if len(self._windows) > _MAX_MEMORY_SLOTS // WINDOW_SLOTS:
+            del self._windows[min(self._windows)]

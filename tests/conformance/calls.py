@@ -1,4 +1,4 @@
-"""The comparison's HTTP requests: all that the daemon makes, and the errors that it can meet."""
+"""The comparison's HTTP requests: what the daemon reads and sends, and the errors it can meet."""
 
 from solders.message import to_bytes_versioned
 from solders.signature import Signature

@@ -205,3 +205,14 @@ def test_a_rank_is_rounded_down_and_a_price_up():
 def test_a_leader_that_was_offered_a_rank_does_not_show_that_it_needs_it():
     windows = [Window(FREE, FREE), Window(FREE, 4_000), Window(4_000, 4_000)]
     assert share_taking(0, windows) == 0.5
+
+
+def test_a_floor_just_under_the_ceiling_is_paid_without_its_margin(floor):
+    assert turn_away(floor, 100, rank=MOST - 100)
+    assert best_rank(floor.windows, MOST, lambda rank: 1) == MOST
+
+
+def test_a_lasting_floor_that_cannot_be_paid_takes_bounded_memory(floor):
+    for slot in range(0, 8_000, 4):
+        turn_away(floor, slot, rank=40_000)
+    assert len(floor.windows) == 256
