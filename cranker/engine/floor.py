@@ -130,7 +130,8 @@ class Floor:
             return False
         rank = max(sample.rank, rank_at(sample.price_microlamports, self._compute_limit))
         if higher := rank > self._offered_rank:
-            self._need(sample.slot, max(rank, min(self._most_rank, int(rank * _MARGIN))))
+            need = int(rank * _MARGIN)
+            self._need(sample.slot, need if rank > self._most_rank else min(need, self._most_rank))
         self.unaffordable = self.stalled_reads > 0 and rank > self._most_rank
         return higher and not self.unaffordable
 
