@@ -41,7 +41,7 @@ def report(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     state_dir: StateDir = None,
 ) -> None:
-    """Show the books: turns, rewards, fees, and profit before and after RPC calls.
+    """Show the books: turns, rewards, fees and profit.
 
     Needs no network, and works while the daemon runs.
 
