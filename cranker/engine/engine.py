@@ -179,7 +179,7 @@ class Engine:
                     link.routes.pause(route, now + link.pace.slot_s)
             case events.SendRefused():
                 for nonce in event.nonces:
-                    self._results.refused(nonce)
+                    self._results.refused(nonce, throttled=event.throttled)
                 link.routes.refused(event, now)
             case events.StatusesRead():
                 self._actions += self._results.read(event, now)

@@ -8,6 +8,7 @@ from cranker.model.records import Order
 
 class State(Enum):
     DUE = auto()  # its bytes must go out (again): refused, overdue, or new to the next leader
+    THROTTLED = auto()  # the same, and no leader can have it yet, so it is not late
     SENT = auto()
     WON = auto()  # in a block, which is not yet confirmed
     FAILED = auto()  # the same; the run's head has yet to say why
@@ -31,4 +32,8 @@ class Flight:
 
     @property
     def pending(self) -> bool:
-        return self.state in (State.DUE, State.SENT)
+        return self.due or self.state is State.SENT
+
+    @property
+    def due(self) -> bool:
+        return self.state in (State.DUE, State.THROTTLED)

@@ -133,7 +133,8 @@ class Line:
 
     def waiting(self, sent_before: float, count: int = 1) -> bool:
         """Whether this many transactions have had the time to land, and have not."""
-        return len(self.flights) >= count and self.flights[count - 1].first_sent_at <= sent_before
+        out = len(self.flights) >= count and self.flights[0].state is not State.THROTTLED
+        return out and self.flights[count - 1].first_sent_at <= sent_before
 
     def stall(self, sent_before: float) -> None:
         """Nothing landed. Perhaps all were lost, so the first time they all go out again."""
@@ -151,7 +152,7 @@ class Line:
 
     def due(self) -> tuple[int, Flight] | None:
         """The first transaction that must go out again, and its position."""
-        return next((each for each in enumerate(self.flights) if each[1].state is State.DUE), None)
+        return next((each for each in enumerate(self.flights) if each[1].due), None)
 
     def spare(self) -> Flight | None:
         """The transaction whose next spare copy has waited longest."""

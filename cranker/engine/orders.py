@@ -75,7 +75,12 @@ class Orders:
     def admit(self, drafts: Sequence[Draft], now: float, spare_lamports: int = 0) -> Reason | None:
         """None if these may go, and leave `spare_lamports` in the limit and the wallet."""
         orders = [draft.order for draft in drafts]
-        if reason := self._risk.refusal(orders, now, spare_lamports):
+        reason = self._risk.refusal(orders, now, spare_lamports)
+        if orders[0].turn_count:
+            self._risk.refused_lamports[orders[0].sponsored] = orders[0].cost_lamports * bool(
+                reason
+            )
+        if reason:
             return reason
         spent = sum(o.cost_lamports + sum(n for _, n in o.transfers) for o in orders if not o.fuse)
         if spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports:

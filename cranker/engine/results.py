@@ -41,9 +41,9 @@ class Results:
         if order := self._forget(nonce):
             self._risk.release(order)
 
-    def refused(self, nonce: int) -> None:
+    def refused(self, nonce: int, *, throttled: bool) -> None:
         if (place := self._places.get(nonce)) and place[2].state is State.SENT:
-            place[2].state = State.DUE
+            place[2].state = State.THROTTLED if throttled else State.DUE
 
     def lapsed(self, lapsed: Lapsed, now: float) -> list[Book]:
         outcome = Outcome.EXPIRED if lapsed.proved else Outcome.UNKNOWN

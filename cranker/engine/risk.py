@@ -32,6 +32,7 @@ class Risk:
         self.sponsored = LossLimit(0, _NO_LIMIT, recovered.sponsored)
         self.adopt(policy)
         self.unpaid = False
+        self.refused_lamports = Counter[bool]()  # the last turn's cost, if refused; by sponsorship
         self.sent_at = 0.0  # when money was last committed
         self._wallets = wallets
         self._costs: Counter[tuple[Pubkey, bool]] = Counter()  # by payer, and whether sponsored
@@ -142,6 +143,7 @@ class Risk:
     def exhausted(self, cost_lamports: int, *, sponsored: bool, now: float) -> Reason | None:
         """The limit that has no room for this cost, unless results will soon release some."""
         limit = self._limit(sponsored)
+        cost_lamports = max(cost_lamports, self.refused_lamports[sponsored])
         resolving = self._unaudited or now - self.sent_at < _RESOLVING_S
         return self._shortage(limit, cost_lamports - limit.held_lamports * bool(resolving), now)
 

@@ -272,6 +272,8 @@ class Turner:
         at_once = 1 if queued else copies
         gap_s = 0.0 if line.bundled else self._spacing_s(run, line, position, now)
         for flight in flights:
+            if flight.state is State.THROTTLED:
+                flight.first_sent_at = now
             flight.state, flight.sent_at, flight.queued = State.SENT, now, queued
             flight.window = window_of(max(run.slot + 1, line.opens_slot))
             flight.spare_copies = copies - at_once

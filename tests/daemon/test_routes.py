@@ -52,10 +52,11 @@ async def test_a_limit_on_sends_is_learnt_from_refusals(scene, net):
     await net.set_faults(send_rate=10, retry_after_s=1)
     run = await scene.open_endless()
     await scene.start()
-    await scene.wins(60)
+    await scene.wins(90)
     await net.cancel_run(run)
 
     _, books = await scene.close_books()
+    assert max(entry.price for entry in books.entries if entry.run) < 2_000, "a 429 is no floor"
     assert await scene.count("rate_limited") <= books.turns_won / 3
     assert books.profit_lamports > 0
 
