@@ -21,8 +21,8 @@ class Copies:
 
     def gap(self, call_lamports: int, gap_lamports: int) -> None:
         """A turn was lost or overtaken."""
-        self.wins_per_gap = self._wins + _PRIOR_WINS
-        loss = self.wins_per_gap ** (-1 / self.count)
+        self.wins_per_gap = self._wins + _PRIOR_WINS / 2
+        loss = (self._wins + _PRIOR_WINS) ** (-1 / self.count)
         best = best_copies(loss, max(call_lamports, _LEAST_COST_LAMPORTS), gap_lamports)
         self.count = min(max(best, self.count), self.count + _MOST_ADDED)
         self._wins = self._spent_lamports = 0

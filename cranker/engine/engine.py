@@ -137,7 +137,7 @@ class Engine:
         )
 
     def _wallet_view(self, wallet: Pubkey) -> WalletView:
-        held = [fuse.lamports for fuse in self._fuses.of(wallet) if fuse.lamports]
+        held = [fuse.lamports for fuse in self._fuses.of[wallet] if fuse.lamports]
         low = wallet in self._wallets.low
         return WalletView(self._wallets.balances[wallet], low, sum(held), len(held))
 
@@ -196,7 +196,7 @@ class Engine:
                 self._stopping = runs.changed = True
 
     def _audited(self, audit: events.Audited, now: float) -> None:
-        balances = {f.address: audit.fuses.get(f.address, 0) for f in self._fuses.of(audit.wallet)}
+        balances = {f.address: audit.fuses.get(f.address, 0) for f in self._fuses.of[audit.wallet]}
         borne_out = self._risk.audit(audit, self._fuses.see(balances, audit.slot), now)
         excess_lamports = audit.short_lamports + sum(
             c.after.fee_lamports - c.before.fee_lamports

@@ -84,7 +84,7 @@ class Funder:
         if funding is None or funding.order.nonce not in self._results:
             return None
         first = funding.order.transfers[0][0]
-        waits = any(f.address == first and f.refill_slot >= 0 for f in self._fuses.of(wallet))
+        waits = any(f.address == first and f.refill_slot >= 0 for f in self._fuses.of[wallet])
         if not waits:
             del self._latest[wallet]
         return funding if waits else None

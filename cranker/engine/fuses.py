@@ -43,13 +43,10 @@ def float_for(top_lamports: int, least_lamports: int, reward_lamports: int, fail
 
 class Fuses:
     def __init__(self, addresses: Mapping[Pubkey, Sequence[Pubkey]]) -> None:
-        self._of = {wallet: list(map(Fuse, each)) for wallet, each in addresses.items()}
-        self._all = {fuse.address: fuse for fuses in self._of.values() for fuse in fuses}
+        self.of = {wallet: list(map(Fuse, each)) for wallet, each in addresses.items()}
+        self._all = {fuse.address: fuse for fuses in self.of.values() for fuse in fuses}
         self.rent_lamports = 0
         self.shared: set[Pubkey] = set()  # wallets whose fuses another process signs with
-
-    def of(self, wallet: Pubkey) -> Sequence[Fuse]:
-        return self._of.get(wallet, ())
 
     def float_lamports(self, fuse: Fuse) -> int:
         return max(0, fuse.lamports - self.rent_lamports)
@@ -82,7 +79,7 @@ class Fuses:
 
     def watched(self, wallet: Pubkey, slot: int) -> Iterator[Pubkey]:
         """Empty fuses are left to the audit, which reads them all."""
-        return (f.address for f in self.of(wallet) if f.lamports or f.refill_slot >= slot)
+        return (f.address for f in self.of[wallet] if f.lamports or f.refill_slot >= slot)
 
     def _idle(self, wallet: Pubkey, slot: int) -> Iterator[Fuse]:
-        return (f for f in self.of(wallet) if not f.in_use and slot >= f.cool_slot)
+        return (f for f in self.of[wallet] if not f.in_use and slot >= f.cool_slot)

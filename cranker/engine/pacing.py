@@ -56,7 +56,8 @@ class Capacity:
     def sample(self, landed: int, *, full: bool) -> None:
         """A slot is `full` if it left turns waiting. Any other shows only a lower bound."""
         if full:
-            self._full_slots.append(landed)
+            # One low sample may be a late leader, so the first must outvote the estimate.
+            self._full_slots.extend([self.per_slot] * self.rising + [landed])
             self.per_slot = median_high(self._full_slots)
         elif landed > self.per_slot:
             self._full_slots.clear()

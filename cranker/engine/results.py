@@ -51,11 +51,8 @@ class Results:
 
     def read(self, statuses: StatusesRead, now: float) -> list[Book]:
         landings = [each for each in statuses.landings if each.signed.order.nonce in self]
-        placed = [
-            (place, landing)
-            for landing in sorted(landings, key=lambda each: each.signed.order.first_turn)
-            if (place := self._places.get(landing.signed.order.nonce))
-        ]
+        landings.sort(key=lambda landing: landing.signed.order.first_turn)
+        placed = [(p, one) for one in landings if (p := self._places.get(one.signed.order.nonce))]
         # Wins first: a failure's outcome depends on them, and on the codes of early turns.
         for place, landing in placed:
             turn = landing.signed.order.first_turn
@@ -67,12 +64,10 @@ class Results:
             if not landing.succeeded:
                 self._verdicts.failed(*place, landing, self._outcome(landing), now)
         for nonce in statuses.missing:
-            if place := self._places.get(nonce):
-                self._verdicts.missing(*place, statuses.slot)
-        confirmed = sorted(
-            (landing for landing in landings if landing.confirmed),
-            key=lambda landing: (landing.slot, not landing.succeeded),
-        )
+            if absent := self._places.get(nonce):
+                self._verdicts.missing(*absent, statuses.slot)
+        confirmed = [landing for landing in landings if landing.confirmed]
+        confirmed.sort(key=lambda landing: (landing.slot, not landing.succeeded))
         return [b for c in confirmed for b in self._book(c.signed, self._outcome(c), c.slot, now)]
 
     def _circumstances(self, landing: Landing) -> Circumstances:
@@ -93,15 +88,9 @@ class Results:
         if self._forget(order.nonce) is None:
             return []
         won = outcome is Outcome.WON
-        booking = Booking(
-            signed,
-            outcome,
-            slot,
-            fee_lamports=0 if slot is None else order.fee_lamports,
-            tip_lamports=order.tip_lamports if won else 0,
-            reward_lamports=order.reward_lamports if won else 0,
-            booked_at=now,
-        )
+        fee = 0 if slot is None else order.fee_lamports
+        tip, reward = (order.tip_lamports, order.reward_lamports) if won else (0, 0)
+        booking = Booking(signed, outcome, slot, fee, tip, reward, now)
         self._risk.book(booking, now)
         return [Book(booking)]
 

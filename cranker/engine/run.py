@@ -85,9 +85,8 @@ class Run:
         self.head, self.slot = head, slot
         self.moved_turns = head.turns - before.turns
         self._reads.append((slot, head.turns))
-        if self.rest_reason in (Reason.WOULD_FAIL, Reason.UNDERFUNDED) and (
-            self.moved_turns or head.budget_deposited != before.budget_deposited
-        ):
+        changed = self.moved_turns or head.budget_deposited != before.budget_deposited
+        if changed and self.rest_reason in (Reason.WOULD_FAIL, Reason.UNDERFUNDED):
             self.rest_until = -inf
         if self.moved_turns < 0 or self.win_slots.get(head.turns, inf) <= slot:
             self.win_slots = {t: s for t, s in self.win_slots.items() if t < head.turns}

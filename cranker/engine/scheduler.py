@@ -47,8 +47,9 @@ class Scheduler:
         self._assign_wallets(runs, wanted)
         claims = [Claim(r.wallet or Pubkey.default(), wanted[r], r.failures > 1) for r in runs]
         per_wallet = max([link.depth, *wanted.values()])
-        # One more wallet's worth shows whether blocks would take more.
-        in_all = depth_for(link.pace.block.per_slot, link.pace.delay_slots) + per_wallet
+        # A wallet's worth more than a full block shows whether blocks would take more.
+        spare = per_wallet * (len(self.wallets.addresses) if link.pace.block.rising else 1)
+        in_all = depth_for(link.pace.block.per_slot, link.pace.delay_slots) + spare
         if link.routes.current is Route.BUNDLE:
             per_wallet = link.bundles.size
         elif interval_s := link.routes[link.routes.single].interval_s:
@@ -93,6 +94,7 @@ class Scheduler:
                 return step.until
             self.link.sent(step, run.head.turn_reward, now)
             self.actions.append(step)
+            run.holdup = None
 
     def _send_copies(self, run: Run, now: float, new_turn_at: float) -> float:
         """Copies take only the sends that no new turn is waiting for."""
@@ -144,7 +146,9 @@ class Scheduler:
     def _holdup(self, run: Run, reason: Reason) -> Slowdown | None:
         if reason is Reason.PLANNING:
             return Slowdown.PLANNING
-        if reason is not Reason.QUEUED or run.in_flight < run.share or self._on_trial(run):
+        fused = run.line is not None and run.line.fuse is not None
+        short = not fused and 0 < run.in_flight < run.share
+        if reason is not Reason.QUEUED or short or self._on_trial(run):
             return Slowdown.LIMITS
         return Slowdown.SHARED if len(self.runs.active) > 1 else None
 

@@ -140,14 +140,9 @@ class Turner:
             # A large float would pay for a whole line's failures, so it is collected first.
             large = surplus >= ladder.terms.reward_lamports
             return 1 if large and run.head.turns <= line.first_turn else run.share
-        depth = wallet_depth(
-            ladder.terms.margin_at(ladder.top_microlamports),
-            ladder.top_fee_lamports,
-            self.backoffs[run.key].net_lamports,
-            self.link.wins_per_gap,
-            racing_turns=run.failures - 1,
-        )
-        return min(run.share, depth)
+        margin, fee = ladder.terms.margin_at(ladder.top_microlamports), ladder.top_fee_lamports
+        net, racing = self.backoffs[run.key].net_lamports, run.failures - 1
+        return min(run.share, wallet_depth(margin, fee, net, self.link.wins_per_gap, racing))
 
     def _start(self, run: Run, wallet: Pubkey, offer: Offer, turn: int, now: float) -> Step:
         routes, ladder = self.link.routes, offer.ladder

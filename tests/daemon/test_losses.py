@@ -36,8 +36,11 @@ async def test_both_limits_hold_across_restarts_against_a_front_runner_on_forty_
     daemon = await scene.start(max_loss_per_hour=hourly, max_loss=total)
     await scene.at_least(1, loss)
     await scene.restart()
+    # Blown fuses hold a part of the limit until what they signed has expired.
+    await scene.at_least(hourly - 4 * BASE_FEE + 1, loss)
+    await scene.quiet()
     await scene.halts("hourly_loss_limit")
-    assert hourly - 4 * BASE_FEE < await loss() <= hourly
+    assert await loss() <= hourly
     assert (await daemon.get("/readyz"))[0] == 503
     await daemon.until(lambda: daemon.events("sending_halted"))
 
@@ -46,6 +49,8 @@ async def test_both_limits_hold_across_restarts_against_a_front_runner_on_forty_
     assert await loss() <= hourly
 
     await scene.restart(max_loss_per_hour="1 SOL")
+    await scene.at_least(total - 4 * BASE_FEE + 1, loss)
+    await scene.quiet()
     await scene.halts("total_loss_limit")
     await scene.close_books()
     assert hourly < await loss() <= total

@@ -28,6 +28,7 @@ _RIVAL_PRICE_MICROLAMPORTS = 2_000
 _AUTHOR_LAMPORTS = 10**6 * SOL  # the rent of any model, and runs for weeks
 _FRAME_S = 0.2
 _LONGEST_RACE_S = 25.0  # a slow machine sees unfinished runs, not a longer demo
+_SLOW_START_S = 20.0
 _LONGEST_CATCH_UP_SLOTS = 200  # beyond the life of a blockhash
 _CONFIRMATION_SLOTS = 2
 
@@ -125,11 +126,17 @@ class _Race:
             finished = [lane for lane in self.lanes if lane.finished]
             if forever:
                 await asyncio.gather(*(lane.open_next() for lane in finished))
-            elif len(finished) == len(self.lanes) or self.score.elapsed_s > self._longest_s:
+            elif len(finished) == len(self.lanes) or self._overdue:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FRAME_S):
                     await interrupted.wait()
+
+    @property
+    def _overdue(self) -> bool:
+        """On a machine so slow that nothing has been won yet, the race goes on a little longer."""
+        grace_s = 0.0 if self.score.rewards_lamports else _SLOW_START_S
+        return self.score.elapsed_s > self._longest_s + grace_s
 
     async def show(self) -> None:
         score = self.score
