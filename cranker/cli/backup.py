@@ -16,8 +16,8 @@ from cranker.ledger.errors import LedgerError, explain
 
 
 def backup(
-    target: Annotated[
-        Path,
+    name: Annotated[
+        str,  # a Path would drop the final slash that marks a folder
         typer.Argument(metavar="PATH", help="A new file, or a folder to put a dated one in."),
     ],
     state_dir: StateDir = None,
@@ -31,10 +31,12 @@ def backup(
       cranker backup books.sqlite3
       cranker backup /mnt/backups
     """
-    path = ledger_path(state_dir_or_exit(state_dir))
+    path, target = ledger_path(state_dir_or_exit(state_dir)), Path(name)
     try:
         if target.is_dir():
             target /= time.strftime("books-%Y%m%dT%H%M%SZ.sqlite3", time.gmtime())
+        elif name.endswith(("/", "/.")):
+            fail(f"there is no folder {target}; make it, or give a file's name", BAD_SETTING)
         if os.path.lexists(target):
             fail(f"{target} exists; give another name", BAD_SETTING)
         if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):

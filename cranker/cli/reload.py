@@ -26,7 +26,7 @@ def reload() -> None:
     try:
         changed = ask(daemons_folder(), "reload", list[str], read_afresh(), timeout_s=_TIMEOUT_S)
     except SettingsError as error:
-        fail(f"{error}; the old settings stay in force", BAD_SETTING)
+        fail(f"the old settings stay in force: {error}", BAD_SETTING)
     except Refused as error:
         fail(str(error), BAD_SETTING)
     except ControlError as error:

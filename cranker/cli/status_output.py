@@ -1,10 +1,13 @@
 """What `cranker status` prints for people."""
 
+import time
+
 from cranker.cli.printing import columns, sol
 from cranker.model.status import EndpointStatus, Status
 from cranker.telemetry.text import inert
 
 _RIVALS_SHOWN = 5
+_UNWATCHED = "  A resting run is not watched: its turns count later, mostly as unknown."
 
 
 def status_text(status: Status) -> str:
@@ -41,11 +44,12 @@ def _runs(status: Status) -> str:
 
 
 def _rivals(status: Status) -> str:
+    since = time.strftime("since %H:%M:%S UTC", time.gmtime(status.rivals_since))
     if not status.rivals:
-        return "No rival was seen on our runs in the last hour."
-    rows = [("Rivals, last hour", "Share", "Price", "Route", "Rewards taken", "Our lost fees")] + [
+        return f"No rival has been seen on our runs {since}.\n{_UNWATCHED}"
+    rows = [(f"Rivals {since}", "Share", "Price", "Route", "Rewards taken", "Our lost fees")] + [
         (
-            f"  {rival.address or 'not sampled'}",
+            f"  {rival.address or 'unknown'}",
             f"{rival.share:.0%}",
             "-" if rival.price_microlamports is None else f"{rival.price_microlamports:,}",
             rival.route or "-",
@@ -57,7 +61,8 @@ def _rivals(status: Status) -> str:
     lines = [columns(rows, "<>><>>")]
     if (hidden := len(status.rivals) - _RIVALS_SHOWN) > 0:
         lines.append(f"  ...and {hidden:,} more, which --json lists.")
-    return "\n".join([*lines, "  Amounts are lamports; prices are micro-lamports a compute unit."])
+    units = "  Amounts are lamports; prices are micro-lamports a compute unit."
+    return "\n".join([*lines, units, _UNWATCHED])
 
 
 def _wallets(status: Status) -> str:

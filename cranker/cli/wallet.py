@@ -148,7 +148,9 @@ def _proposal(payee: Pubkey, amounts: Sequence[tuple["Quote", int]], *, empty: b
         fee = terms.fee_lamports if lamports else 0
         kept = terms.balance_lamports - lamports - fee
         rows.append((f"  {terms.wallet}", sol(lamports), sol(fee), sol(kept)))
-    fuses = "\nWhat the fuses hold is swept first, and sent too.\n" * empty
+    fuses = (
+        "\nThe fuses are swept first. These amounts include what they hold, and that fee.\n" * empty
+    )
     return f"Withdraw to {payee}\n\n{columns(rows, '<>>>')}\n{fuses}"
 
 
@@ -196,11 +198,15 @@ def _finished(work: Coroutine[Any, Any, T]) -> T:
 
     from cranker.chain.errors import ChainError, WrongCluster
     from cranker.control.protocol import ControlError
-    from cranker.ledger.errors import LedgerError, OthersLedger
+    from cranker.ledger.errors import FolderInUse, LedgerError, OthersLedger
+    from cranker.telemetry.logs import configure_logs
     from cranker.treasury.transfers import TreasuryError
 
+    configure_logs("critical")  # a failure ends in one line of our own
     try:
         return uvloop.run(work)
+    except FolderInUse as error:
+        fail(f"{error.fact}; stop the daemon, then run this again")
     except OthersLedger as error:
         fail(str(error), BAD_SETTING)
     except WrongCluster as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cranker.ledger import schema
-from cranker.ledger.errors import LedgerError, damaged
+from cranker.ledger.errors import FolderInUse, LedgerError, damaged
 from cranker.ledger.rows import add_exact_arithmetic
 
 T = TypeVar("T")
@@ -32,10 +32,7 @@ def locked(state_dir: Path) -> Iterator[None]:
         except BlockingIOError:
             holder = os.pread(lock.fileno(), 16, 0)
             process = f" (process {int(holder)})" if holder.isdigit() else ""
-            raise LedgerError(
-                f"another cranker{process} is using {state_dir}; "
-                "stop it, or give this one its own CRANKER_STATE_DIR"
-            ) from None
+            raise FolderInUse(f"another cranker{process} is using {state_dir}") from None
         lock.truncate(0)
         lock.write(str(os.getpid()).encode())
         yield

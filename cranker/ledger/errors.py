@@ -13,6 +13,14 @@ class OthersLedger(LedgerError):
     """It belongs to another cluster or program, which no restart will change."""
 
 
+class FolderInUse(LedgerError):
+    """Another process holds the state folder's lock. `fact` says so, and gives no advice."""
+
+    def __init__(self, fact: str) -> None:
+        super().__init__(f"{fact}; stop it, or give this one its own CRANKER_STATE_DIR")
+        self.fact = fact
+
+
 def damaged(path: Path, detail: object) -> LedgerError:
     return LedgerError(
         f"the ledger {path} is corrupt ({detail}); stop the daemon and restore a backup, "

@@ -53,7 +53,7 @@ class RouteStatus:
 class RivalStatus:
     """Turns and amounts are shared out among rivals as a sample of their transactions suggests."""
 
-    address: str | None  # None for those who were not sampled
+    address: str | None  # None for turns that no sample was near
     turns: int
     share: float  # of all turns on the runs that we wanted
     price_microlamports: int | None  # the median
@@ -77,7 +77,8 @@ class Status:
     endpoints: list[EndpointStatus]
     websocket_live: bool
     routes: list[RouteStatus]
-    rivals: list[RivalStatus]  # in the last hour, the largest first
+    rivals: list[RivalStatus]  # the largest first
+    rivals_since: int  # Unix seconds: an hour ago, or the daemon's start if that is later
     run_counts: dict[str, int]
     meanings: dict[str, str]  # of each status and slowdown that is named here
     runs: list[RunStatus]  # those being worked on, then the best-paying

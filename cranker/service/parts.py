@@ -63,7 +63,7 @@ class Parts:
         self._observers = observers
         self.control = ControlServer(place.folder)
         self.place = place
-        self.profit, self.rivalry = RecentProfit(), Rivalry()
+        self.profit, self.rivalry = RecentProfit(), Rivalry(driver.now())
         self._watching = False
         self.wallets = [key.pubkey() for key in wallets]
         # Random, so that no two processes make the same nonce even on one state folder.

@@ -63,6 +63,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         websocket_live=parts.subscriptions.live,
         routes=_routes(parts, snapshot),
         rivals=parts.rivalry.rivals(now),
+        rivals_since=int(parts.rivalry.since(now)),
         run_counts={_name(reason): count for reason, count in snapshot.runs.items()},
         meanings={cause.value: SLOWDOWN_MEANING[cause] for cause in slowdowns} | meanings,
         runs=await _runs(list(parts.engine.runs), request.most_runs),

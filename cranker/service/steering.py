@@ -99,7 +99,7 @@ class Steering:
 def _refusal(problem: str) -> Refused:
     meaning = "the old settings stay in force"
     log.error("reload_refused", problem=problem, meaning=meaning)
-    return Refused(f"{problem}; {meaning}")
+    return Refused(f"{meaning}: {problem}")
 
 
 def _mark(file: Path) -> None:

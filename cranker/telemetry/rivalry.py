@@ -1,11 +1,13 @@
 """Who took turns on the runs that we wanted in the last hour, and what that cost us.
 
-Heads show how many turns others took. Who took them is known only from the engine's samples.
+Heads show how many turns others took. Who took them is known only from the engine's samples,
+each of which speaks for the slots near it.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from statistics import median_low
 
 from solders.pubkey import Pubkey
@@ -22,6 +24,9 @@ _WINDOW_S = 3600.0
 _BOOKING_S = 3.0  # a turn is another's if we have not booked it this long after it passed
 _MAX_RUNS = 256  # the oldest that is no longer wanted is forgotten first
 _SAMPLES_A_RUN = 64
+_NEAR_SLOTS = 100  # a dry run, which samples least often, leaves about this many between samples
+_POINTS = 32  # the most slots looked at between two reads of a head
+_PARTS_A_TURN = 10**6
 _WANTED = (None, Reason.DRY_RUN, Reason.OUTBID, Reason.PRICE_FLOOR, Reason.STALLED)
 _PASSING = (Reason.PLANNING, Reason.QUEUED, Reason.BACKED_OFF)
 
@@ -31,6 +36,19 @@ class _Tally:
     ours: int = 0
     theirs: int = 0
     lost_fees_lamports: int = 0
+    weights: Counter[Pubkey | None] = field(default_factory=Counter)  # of `theirs`; None is unknown
+    latest: dict[Pubkey, Winner] = field(default_factory=dict)  # a sample of each who has weight
+
+    def credit(self, turns: int, slots: range, winners: Sequence[Winner]) -> None:
+        """Spread turns evenly over their slots, and each slot's among those sampled near it."""
+        points = slots[:: ceil(len(slots) / _POINTS)]
+        for slot in points:
+            near: Counter[Pubkey | None] = Counter()
+            for winner in winners:
+                if abs(winner.slot - slot) <= _NEAR_SLOTS:
+                    near[winner.signer] += winner.turns
+                    self.latest[winner.signer] = winner
+            self.weights.update(_shared_out(turns * _PARTS_A_TURN // len(points), near))
 
 
 @dataclass(slots=True)
@@ -39,7 +57,9 @@ class _Race:
     reward_lamports: int = 0
     first_turn: int | None = None  # from which turns are counted
     judged_turn: int = 0  # up to which they have been
-    heads: deque[tuple[float, int]] = field(default_factory=deque)  # times, and unjudged turns
+    read_slot: int = 0
+    # Unjudged: when a head was read, its turns, and the slots since the read before.
+    heads: deque[tuple[float, int, range]] = field(default_factory=deque)
     wins: set[int] = field(default_factory=set)  # ours, among those
     minutes: defaultdict[int, _Tally] = field(default_factory=lambda: defaultdict(_Tally))
     winners: deque[Winner] = field(default_factory=lambda: deque(maxlen=_SAMPLES_A_RUN))
@@ -49,20 +69,23 @@ class _Race:
             del self.minutes[oldest]
         return self.minutes[int(now // MINUTE_S)]
 
-    def see(self, head: RunHead, now: float) -> None:
+    def see(self, head: RunHead, slot: int, now: float) -> None:
         self.reward_lamports = head.turn_reward
         if self.first_turn is None:
             self.first_turn = self.judged_turn = head.turns
         elif head.turns > (self.heads[-1][1] if self.heads else self.judged_turn):
-            self.heads.append((now, head.turns))
+            self.heads.append((now, head.turns, range(min(self.read_slot + 1, slot), slot + 1)))
+        self.read_slot = max(self.read_slot, slot)
         self.judge(now)
 
     def judge(self, now: float) -> None:
         while self.heads and now - self.heads[0][0] >= _BOOKING_S:
-            at, turns = self.heads.popleft()
+            at, turns, slots = self.heads.popleft()
             ours = {turn for turn in self.wins if turn < turns}
-            if now - at < _WINDOW_S:
-                self.tally(now).theirs += turns - self.judged_turn - len(ours)
+            if now - at < _WINDOW_S and (theirs := turns - self.judged_turn - len(ours)):
+                tally = self.tally(now)
+                tally.theirs += theirs
+                tally.credit(theirs, slots, self.winners)
             self.judged_turn, self.wins = turns, self.wins - ours
 
     def book(self, booking: Booking, now: float) -> None:
@@ -78,13 +101,14 @@ class _Race:
 
 
 class Rivalry:
-    def __init__(self) -> None:
+    def __init__(self, now: float) -> None:
+        self._began_at = now
         self._races: dict[RunKey, _Race] = {}
 
     def saw(self, fact: Event | Action, now: float) -> None:
         match fact:
-            case HeadsRead(_, heads) | Scanned(_, heads):
-                self._read(heads, now)
+            case HeadsRead(slot, heads) | Scanned(slot, heads):
+                self._read(heads, slot, now)
             case RunChanged(key, reason) if reason not in _PASSING:
                 self._want(key, reason in _WANTED)
             case Book(booking) if race := self._races.get(booking.signed.order.run):
@@ -93,6 +117,10 @@ class Rivalry:
                 if key not in self._races:
                     self._want(key, True)
                 self._races[key].winners.extend(winners)
+
+    def since(self, now: float) -> float:
+        """Where the period that `rivals` covers begins."""
+        return max(self._began_at, now - _WINDOW_S)
 
     def rivals(self, now: float) -> list[RivalStatus]:
         turns: Counter[Pubkey | None] = Counter()
@@ -109,12 +137,17 @@ class Rivalry:
                 continue
             lost_fees = sum(tally.lost_fees_lamports for tally in race.minutes.values())
             weights: Counter[Pubkey | None] = Counter()
-            for winner in race.winners:
-                weights[winner.signer] += winner.turns
+            kept: list[Winner] = []
+            for tally in race.minutes.values():
+                weights.update(tally.weights)
+                kept += tally.latest.values()
+            for winner in {*race.winners, *kept}:
                 samples[winner.signer].append(winner)
+            weights = +weights
             for signer, taken in _shared_out(theirs, weights).items():
                 turns[signer] += taken
                 rewards[signer] += taken * race.reward_lamports
+            del weights[None]  # fees are lost only in a race, which is when rivals are sampled
             fees.update(_shared_out(lost_fees, weights))
         return [
             RivalStatus(
@@ -140,11 +173,11 @@ class Rivalry:
             if len(self._races) > _MAX_RUNS:
                 del self._races[min(self._races, key=lambda each: self._races[each].wanted)]
 
-    def _read(self, heads: Mapping[Pubkey, RunHead | None], now: float) -> None:
+    def _read(self, heads: Mapping[Pubkey, RunHead | None], slot: int, now: float) -> None:
         for key, race in self._races.items():
             head = heads.get(key.address) if race.wanted else None
             if head and head.opened_slot == key.opened_slot:
-                race.see(head, now)
+                race.see(head, slot, now)
 
 
 def _shared_out(amount: int, weights: Counter[Pubkey | None]) -> Counter[Pubkey | None]:

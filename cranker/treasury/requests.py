@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
+from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.retries import patiently
 from cranker.control.client import ask
@@ -20,7 +21,7 @@ from cranker.treasury import withdrawals
 from cranker.treasury.desk import Desk, open_desk
 from cranker.treasury.sweep import sweep
 from cranker.treasury.teller import DEADLINE_S, until
-from cranker.treasury.transfers import TreasuryError
+from cranker.treasury.transfers import FUSES_PER_SWEEP, TreasuryError, transfer_message
 from cranker.treasury.withdrawals import Quote, Slip
 
 _FAILURES = {
@@ -47,7 +48,28 @@ class Request:
 async def preview(settings: Settings, request: Request) -> list[tuple[Quote, int]]:
     async with _node(settings) as node:
         quotes = [await _quote(node, key, request) for key in request.wallets]
+        if request.empty:
+            pairs = zip(request.wallets, quotes, strict=True)
+            quotes = [await patiently(partial(_with_fuses, node, *pair)) for pair in pairs]
     return [(terms, request.amount(terms)) for terms in quotes]
+
+
+async def _with_fuses(node: Node, key: Keypair, terms: Quote) -> Quote:
+    """The balance with what the fuses hold, and the fee with that of sweeping them."""
+    fuses = [fuse.pubkey() for fuse in fuse_keys(key)]
+    read = await node.accounts(fuses, length=0, commitment="confirmed", min_slot=terms.slot)
+    moves = [
+        (fuse, terms.wallet, account.lamports)
+        for fuse, account in zip(fuses, read.value, strict=True)
+        if account
+    ]
+    fee_lamports = terms.fee_lamports
+    for at in range(0, len(moves), FUSES_PER_SWEEP):
+        batch = moves[at : at + FUSES_PER_SWEEP]
+        message = transfer_message(terms.wallet, batch, terms.blockhash.hash)
+        fee_lamports += await node.fee_for(message)
+    balance_lamports = terms.balance_lamports + sum(lamports for *_, lamports in moves)
+    return replace(terms, balance_lamports=balance_lamports, fee_lamports=fee_lamports)
 
 
 async def withdraw(

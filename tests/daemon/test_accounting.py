@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from tests.daemon.scene import SINGLE
-from tests.support.commands import succeeded
+from tests.support.commands import refusal, succeeded
 from tests.support.tools import ROOT
 
 
@@ -31,6 +31,8 @@ async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scen
     await scene.open_endless()
     daemon = await scene.start()
     await daemon.until(lambda: scene.ledger().total.turns_won)
+    assert "there is no folder missing" in await refusal(daemon, 2, "backup", "missing/")
+    assert not (daemon.folder / "missing").exists()
     await succeeded(daemon, "backup", "books.sqlite3")
     at_most = scene.ledger().total.turns_won
     await daemon.until(lambda: scene.ledger().total.turns_won > at_most)

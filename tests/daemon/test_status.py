@@ -1,4 +1,5 @@
 import json
+import time
 
 from tests.daemon.scene import SINGLE
 from tests.support.commands import refusal, started, succeeded
@@ -25,7 +26,7 @@ async def test_status_agrees_with_the_chain_also_after_a_restart(scene, net):
     assert len(status["runs"]) == 30 and "s3cr3t" not in str(status)
 
     assert await daemon.stop() == 0
-    books = await daemon.report()
+    books, stopped_at = await daemon.report(), int(time.time())
     await daemon.start()
     await daemon.ready()
     await succeeded(daemon, "pause")
@@ -35,6 +36,9 @@ async def test_status_agrees_with_the_chain_also_after_a_restart(scene, net):
     assert status["wallets"][0]["balance_lamports"] == await net.balance(scene.wallet)
     text = await succeeded(daemon, "status")
     assert text.startswith("Paused") and "cranker resume" in text.splitlines()[0]
+    since = time.strftime("%H:%M:%S", time.gmtime(status["rivals_since"]))
+    assert status["rivals_since"] >= stopped_at and f"on our runs since {since} UTC" in text
+    assert "A resting run is not watched" in text
     assert "20 more" in text and "below_fee: its reward does not cover the fee" in text
 
     async with started(daemon, "status", "--watch", "--json") as watcher:
@@ -49,8 +53,8 @@ async def test_a_rival_that_cannot_be_outbid_is_named_with_its_price(scene, net)
     daemon = await scene.start(max_price=100)
     await daemon.ready()
     await daemon.until(lambda: daemon.events("run_skipped"))
-    status = await status_when(daemon, lambda s: s["rivals"] and s["rivals"][0]["address"])
-    [seen] = status["rivals"]
+    status = await status_when(daemon, lambda s: any(each["address"] for each in s["rivals"]))
+    [seen] = [each for each in status["rivals"] if each["address"]]
     assert seen["address"] == str(rival) and 29_000 < seen["price_microlamports"] <= 30_001
     assert 0 < seen["turns"] <= (await net.books(rival)).turns_won
     assert seen["rewards_lamports"] == seen["turns"] * (await net.run_head(run)).turn_reward

@@ -49,6 +49,8 @@ async def test_limits_lists_and_prices_are_reloaded_whole_or_not_at_all(scene, n
         daemon.variables = variables | bad
         line = await refusal(daemon, 2, "reload")
         assert f"CRANKER_{next(iter(bad)).upper()}" in line and "stay in force" in line
+    daemon.variables = variables | {"max_los": 5}
+    assert (await refusal(daemon, 2, "reload")).endswith("did you mean CRANKER_MAX_LOSS?")
     assert not daemon.events("reloaded") and await scene.won() == 0
 
     # The same key by another path, as under systemd.

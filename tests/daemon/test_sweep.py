@@ -10,6 +10,7 @@ from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.ledger.database import locked
 from cranker.localnet.handle import SOL
+from tests.ledger.samples import address
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.localnet(blockhash_life_blocks=25)
@@ -91,8 +92,10 @@ async def test_it_refuses_beside_a_daemon_and_in_a_dry_run(scene, net):
     await fill(net, scene.wallet, 1)
     daemon = scene.prepare()
     with locked(daemon.variables["state_dir"]):
-        code, _, err = await daemon.command(*SWEEP)
-    assert code == 1 and "another cranker" in err
+        for command in (SWEEP, ("wallet", "withdraw", str(address(1)), "--empty", "--yes")):
+            code, _, err = await daemon.command(*command)
+            assert code == 1 and "another cranker" in err
+            assert "stop the daemon" in err and "CRANKER_STATE_DIR" not in err
     code, _, err = await scene.prepare(dry_run=1).command(*SWEEP)
     assert code == 2 and "CRANKER_DRY_RUN" in err
     assert await scene.calls("sendTransaction") == 0

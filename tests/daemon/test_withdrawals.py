@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import stat
 
 import pytest
@@ -9,6 +10,7 @@ from solders.keypair import Keypair
 
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.wallets import read_wallets
+from cranker.cli.printing import sol
 from tests.support.commands import refusal, succeeded
 
 pytestmark = pytest.mark.localnet(blockhash_life_blocks=25)
@@ -62,11 +64,23 @@ async def test_all_leaves_enough_for_a_sweep_and_empty_leaves_nothing(scene, net
     assert await net.balance(scene.wallet) < SOL // 1_000
     assert "can spare 0" in await refusal(operator, 1, *withdraw(cold, "1"))
 
-    await succeeded(operator, *withdraw(cold, "--empty"))
+    had = await net.balance(cold)
+    code, _, preview = await operator.command(*withdraw(cold, "--empty"))
+    assert code == 0, preview
     assert sum([await net.balance(key) for key in keys]) == 0
     received = await net.balance(cold)
+    assert f"{scene.wallet.pubkey()}  {sol(received - had)} " in preview
     assert received == before + scene.ledger().total.profit_lamports
     assert_booked(scene, received)
+
+
+async def test_a_node_that_is_down_is_reported_in_one_line(scene):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        operator = scene.prepare(rpc_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        code, _, err = await operator.command("wallet", "show")
+    [line] = err.splitlines()
+    assert code == 1 and line.startswith("cranker: the node did not answer")
 
 
 async def test_a_mistaken_withdrawal_sends_nothing(scene, net, cold):

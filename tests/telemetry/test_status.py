@@ -31,14 +31,14 @@ def booked(outcome, first_turn, count):
 
 
 def watched(*facts):
-    rivalry = Rivalry()
+    rivalry = Rivalry(0)
     for now, fact in enumerate((RunChanged(RUN, None), read(100), *facts)):
         rivalry.saw(fact, now)
     return rivalry
 
 
 def test_what_rivals_took_is_shared_out_by_the_sample_and_forgotten_in_an_hour():
-    winners = Winner(BIG, 1, 3, 2_000, tipped=True), Winner(SMALL, 1, 1, 500)
+    winners = Winner(BIG, 150, 3, 2_000, tipped=True), Winner(SMALL, 150, 1, 500)
     rivalry = watched(
         read(200),
         booked(Outcome.WON, 100, 20),
@@ -50,6 +50,29 @@ def test_what_rivals_took_is_shared_out_by_the_sample_and_forgotten_in_an_hour()
         RivalStatus(str(SMALL), 20, 0.2, 500, None, 400_000, 1_500),
     ]
     assert rivalry.rivals(3_800) == []
+
+
+def test_turns_taken_during_a_rest_go_only_to_those_sampled_near_them():
+    rivalry = watched(WinnersSampled(RUN, (Winner(BIG, 100, 1, 2_000),)), read(150))
+    rivalry.saw(RunChanged(RUN, Reason.OUTBID), 4)
+    rivalry.saw(read(3_350), 600)
+    rivalry.saw(WinnersSampled(RUN, (Winner(SMALL, 3_350, 1, 500),)), 601)
+    assert [(rival.address, rival.turns) for rival in rivalry.rivals(610)] == [
+        (None, 3_000),
+        (str(BIG), 150),
+        (str(SMALL), 100),
+    ]
+
+
+def test_a_rival_keeps_its_turns_and_price_when_its_samples_are_crowded_out():
+    rivalry = watched(WinnersSampled(RUN, (Winner(BIG, 100, 1, 2_000),)), read(150))
+    rivalry.saw(read(150), 10)
+    rivalry.saw(WinnersSampled(RUN, (Winner(SMALL, 900, 1, 500),) * 100), 300)
+    assert rivalry.rivals(310) == [RivalStatus(str(BIG), 50, 1.0, 2_000, None, 1_000_000, 0)]
+
+
+def test_the_period_begins_at_the_start_until_an_hour_has_passed():
+    assert [Rivalry(1_000).since(now) for now in (1_060, 9_000)] == [1_000, 5_400]
 
 
 def test_our_own_turns_are_no_rivals_even_when_booked_late():
