@@ -37,10 +37,10 @@ class Rivals:
         self._taken = {s: n for s, n in self._taken.items() if self.last_slot - s < _RECENT_SLOTS}
 
     def review(self, slot: int) -> None:
-        if self._price_microlamports is not None and slot - self.last_slot > self._hold_slots:
-            # It may only be waiting for us to come down, so each try waits longer.
-            self._hold_slots *= 3 if self.outbidding else 1
-            self.forget()
+        if self.outbidding and slot - self.last_slot > self._hold_slots:
+            # It may only be waiting for that, so its price is kept and each try waits longer.
+            self._hold_slots *= 3
+            self.outbidding = False
 
     def offered(self, bid_microlamports: int) -> None:
         self.outbidding |= 0 < self.above_microlamports == bid_microlamports
