@@ -178,4 +178,5 @@ class Runs:
         """A run that earned nothing last time comes after all that have yet to be tried."""
         backoff = self._backoffs[run.key]
         clean, solvent = not backoff.strikes, backoff.net_lamports >= 0
-        return not run.setbacks, run.worth, clean, run.active, solvent, -run.key.opened_slot
+        free = not run.rivals.pipelining(run.slot)
+        return not run.setbacks, run.worth, clean, free, run.active, solvent, -run.key.opened_slot

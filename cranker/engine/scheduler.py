@@ -198,6 +198,6 @@ class Scheduler:
 
 
 def _precedence(run: Run) -> tuple[object, ...]:
-    """Among equals they take turns, but a run that has been won from rivals is not let go."""
+    """Among equals, uncontested ones come first and take turns. One won from rivals is kept."""
     keeps = run.claimed and (run.slot - run.served_slot < _TURN_TAKING_SLOTS or run.failures > 1)
-    return run.worth, keeps, not run.rivals.contested(run.slot), not run.claimed, -run.served_slot
+    return run.worth, not run.rivals.contested(run.slot), keeps, not run.claimed, -run.served_slot
