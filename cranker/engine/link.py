@@ -14,7 +14,8 @@ from cranker.model.actions import Resend, Send
 from cranker.model.records import Order, Route
 
 _SHARED_COPIES = 2  # that a gap among one kind of turn gives the other kind
-_RACING_COPIES = 4  # since a gap then lets the rival back in, and costs a large float
+_RACING_COPIES = 5  # since a gap then costs a whole large float
+_JITTERY_WINS = 35  # between gaps; rarer ones are losses, which wider spacing does not cure
 _GAP_SLOTS = 2  # of profit that a gap costs: the rest of its slot, and the new start
 
 
@@ -98,7 +99,9 @@ class Link:
             was_rough = self.pace.rough
             # Wide spacing never builds a backlog. The direct route can stage one instead.
             helpless = self.copies(queued=False) <= before and self.routes.single is Route.PLAIN
-            self.pace.exposed_gap(widen=helpless)
+            self.pace.exposed_gap(
+                widen=helpless and self._copies[False].wins_per_gap < _JITTERY_WINS
+            )
             if self.pace.rough and not was_rough:
                 self.routes.reconsider()
         # A link that loses one kind loses the other too, which need not be paid for twice.

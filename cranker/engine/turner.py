@@ -261,7 +261,7 @@ class Turner:
     ) -> tuple[float, int]:
         """Returns the least gap since the last send, and the copies that go out at once."""
         queued = not line.bundled and self._queues(run, line, position, now)
-        racing = run.rivals.pipelining(run.slot) or run.rivals.outbidding
+        racing = run.rivals.pipelining(run.slot)
         copies = 1 if line.bundled else self.link.copies(queued=queued, racing=racing)
         # A queued turn has time, so its copies are spread out and outlast a short outage.
         at_once = 1 if queued else copies
