@@ -99,9 +99,8 @@ class Link:
             was_rough = self.pace.rough
             # Wide spacing never builds a backlog. The direct route can stage one instead.
             helpless = self.copies(queued=False) <= before and self.routes.single is Route.PLAIN
-            self.pace.exposed_gap(
-                widen=helpless and self._copies[False].wins_per_gap < _JITTERY_WINS
-            )
+            costly = not flight.order.fuse or self._copies[False].wins_per_gap < _JITTERY_WINS
+            self.pace.exposed_gap(widen=helpless and costly)
             if self.pace.rough and not was_rough:
                 self.routes.reconsider()
         # A link that loses one kind loses the other too, which need not be paid for twice.

@@ -119,10 +119,9 @@ class Turner:
         end = offer.packs[0][-1].index + 1
         if run.in_flight and end not in run.plan.turns and not run.plan.ends_at(end):
             return Reason.PLANNING  # the pack may yet grow
-        if line is None and run.verdict_slot == run.slot:
-            return Wait()
         if line is None:
-            return self._start(run, run.wallet, offer, turn, now)
+            judged = run.verdict_slot != run.slot
+            return self._start(run, run.wallet, offer, turn, now) if judged else Wait()
         if not self._next_rung(line, offer.ladder, gone=gone and not self._stages(run)):
             if line.flights:
                 return Wait()
