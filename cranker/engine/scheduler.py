@@ -200,4 +200,5 @@ class Scheduler:
 def _precedence(run: Run) -> tuple[object, ...]:
     """Among equals, uncontested ones come first and take turns. One won from rivals is kept."""
     keeps = run.claimed and (run.slot - run.served_slot < _TURN_TAKING_SLOTS or run.failures > 1)
-    return run.worth, not run.rivals.contested(run.slot), keeps, not run.claimed, -run.served_slot
+    free, quiet = not run.rivals.pipelining(run.slot), not run.rivals.contested(run.slot)
+    return run.worth, free, keeps, quiet, not run.claimed, -run.served_slot
