@@ -72,7 +72,7 @@ class Endpoint:
         self.clock = SlotClock()
         self.doubted_slot: int | None = None
         self.skipped_slots: int | None = None  # its slot less its block height
-        self._motion = Motion()
+        self.motion = Motion()
         self._access = access
         self._pauses = pauses
         self._session = session
@@ -89,7 +89,7 @@ class Endpoint:
 
     @property
     def healthy(self) -> bool:
-        return self.admitted and self.failures < _SICK_AFTER_FAILURES and not self._motion.still
+        return self.admitted and self.failures < _SICK_AFTER_FAILURES and not self.motion.still
 
     def view(self) -> EndpointView:
         return EndpointView(
@@ -113,10 +113,10 @@ class Endpoint:
 
     def reached(self, slot: int, asked_at: float) -> None:
         """Take note of a slot that has been vetted."""
-        now, was_still = monotonic(), self._motion.still
+        now, was_still = monotonic(), self.motion.still
         self.clock.advance(slot, now)
-        self._motion.saw(slot, asked_at, now)
-        if self._motion.still:
+        self.motion.saw(slot, asked_at, now)
+        if self.motion.still:
             self.problem = f"it answers, but stands still at slot {slot}"
             if not was_still:
                 log.warning("endpoint_down", endpoint=self.label, problem=self.problem)

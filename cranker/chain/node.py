@@ -126,6 +126,11 @@ class Node:
     def endpoints(self) -> list[EndpointView]:
         return [endpoint.view() for endpoint in self._pool.endpoints]
 
+    @property
+    def slot_read(self) -> int:
+        """The highest slot that the latest replies have named."""
+        return max((endpoint.motion.slot for endpoint in self._pool.admitted()), default=0)
+
     def admits(self, place: int) -> bool:
         """Whether the endpoint at this place in the list is known to be on our cluster."""
         return self._pool.endpoints[place].admitted
@@ -152,11 +157,13 @@ class Node:
         commitment: str = "processed",
         min_slot: int | None = None,
         one_slot: bool = False,
+        binding: bool = True,
     ) -> AtSlot[list[Account | None]]:
         """More addresses than a node takes in one call are read in parts, all at once.
 
         The slot is then the lowest of theirs. With `one_slot` they are all of that slot, or
-        Behind is raised.
+        Behind is raised. A read from which nothing is booked is not `binding`: it saves the call
+        that checks the cluster.
         """
 
         async def read(
@@ -168,7 +175,7 @@ class Node:
                 [list(map(str, part)), _account_options(commitment, length, offset, min_slot)],
                 partial(parsing.accounts, count=len(part), length=length, offset=offset),
                 MAX_REPLY_BYTES if small else MAX_BULK_REPLY_BYTES,
-                binding=commitment != "processed",
+                binding=binding and commitment != "processed",
             )
             return await self._read(request, HOT if small else BULK, min_slot)
 

@@ -7,7 +7,7 @@ from collections import deque
 
 # The most by which one wrong reply can put a slot ahead: eight leaders' windows.
 AHEAD_SLOTS = 32
-STILL_S = 8.0
+STILL_S = 6.0
 
 _BEHIND_SLOTS = 128  # finality, and the slowest node behind a balancer
 _DRIFT = 0.2  # of the slots that should have passed
@@ -56,9 +56,15 @@ class Motion:
         self._moved_at = 0.0
         self.still = False
 
+    @property
+    def slot(self) -> int:
+        """The highest that it has lately reported."""
+        return max(self._named, default=0)
+
     def saw(self, slot: int, asked_at: float, now: float) -> None:
         if slot not in self._named:
             self._named.append(slot)
-            self._moved_at, self.still = now, False
+            if slot == self.slot:  # a lower one is the same moment at another commitment
+                self._moved_at, self.still = now, False
         elif asked_at - self._moved_at >= STILL_S:
             self.still = True

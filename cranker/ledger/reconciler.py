@@ -24,7 +24,8 @@ log = structlog.get_logger()
 _INTERVAL_S = 60.0
 _FIRST_RETRY_S = 0.5
 _MAX_RETRY_S = 10.0
-_RESERVE_LIFE_S = 600.0  # clusters lower their rent from time to time
+_LONGEST_REST_S = 600.0  # a node's history must still reach back to the last audit
+_RESERVE_LIFE_S = 3_600.0  # clusters lower their rent from time to time
 
 
 class Reconciler:
@@ -35,14 +36,17 @@ class Reconciler:
         wallets: Sequence[Keypair],
         *,
         emit: Emit,
+        interval_s: float = _INTERVAL_S,
     ) -> None:
         self._node, self._auditor = node, auditor
         self._fuses = {key.pubkey(): [fuse.pubkey() for fuse in fuse_keys(key)] for key in wallets}
-        self._emit = emit
+        self._emit, self._interval_s = emit, interval_s
         self.streak = Streak("reading balances")
         self._alarm = Alarm()
         self._slot = 0
         self._reserve_read_at = -inf
+        self._audits: dict[Pubkey, Audited] = {}
+        self._at_rest: set[Pubkey] = set()  # whose last two audits found the same balances
 
     def hurry(self) -> None:
         self._alarm.ring()
@@ -52,10 +56,33 @@ class Reconciler:
         while True:
             if await self.reconcile():
                 failures = 0
-                await self._alarm.wait(_INTERVAL_S)
+                await self._until_due()
             else:
                 failures += 1
                 await asyncio.sleep(backoff_s(failures, _FIRST_RETRY_S, _MAX_RETRY_S))
+
+    async def _until_due(self) -> None:
+        """A look at balances that have not moved takes half the calls of an audit."""
+        latest_at = monotonic() + _LONGEST_REST_S
+        while not await self._alarm.wait(self._interval_s):
+            if monotonic() >= latest_at or not await self._unmoved():
+                return
+            for last in self._audits.values():  # which still holds, less its findings
+                self._emit(Audited(last.wallet, last.slot, last.balance_lamports, fuses=last.fuses))
+
+    async def _unmoved(self) -> bool:
+        if self._at_rest != self._fuses.keys():
+            return False
+        try:
+            return all([self._as_audited(await self._read(w, binding=False)) for w in self._fuses])
+        except ChainError:
+            return False
+
+    def _as_audited(self, seen: Audited) -> bool:
+        last = self._audits.get(seen.wallet)
+        return last is not None and (
+            (last.balance_lamports, last.fuses) == (seen.balance_lamports, seen.fuses)
+        )
 
     async def reconcile(self, min_slot: int = 0) -> bool:
         self._slot = max(self._slot, min_slot)
@@ -91,10 +118,12 @@ class Reconciler:
             )
             return False
         self._slot = max(self._slot, audited.slot)
+        (self._at_rest.add if self._as_audited(audited) else self._at_rest.discard)(wallet)
+        self._audits[wallet] = audited
         self._emit(audited)
         return True
 
-    async def _read(self, wallet: Pubkey) -> Audited:
+    async def _read(self, wallet: Pubkey, *, binding: bool = True) -> Audited:
         fuses = self._fuses[wallet]
         try:
             read = await self._node.accounts(
@@ -103,6 +132,7 @@ class Reconciler:
                 commitment="confirmed",
                 min_slot=self._slot,
                 one_slot=True,
+                binding=binding,
             )
         except ChainError as error:
             self.streak.failed(error)

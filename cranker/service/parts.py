@@ -13,6 +13,7 @@ from cranker.chain.bundles import BundleEngine
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pulse import Pulse
 from cranker.chain.replies import CallMade
 from cranker.control.server import ControlServer
 from cranker.driver import Driver, Observer
@@ -92,6 +93,7 @@ class Parts:
         self.subscriptions = Subscriptions(
             settings.ws_access, self.called, admits=node.admits, believes=node.believes
         )
+        self._pulse = Pulse(node, self.subscriptions)
         self.telemetry = Telemetry(
             self.snapshot, node, self.subscriptions, dry_run=settings.dry_run
         )
@@ -195,6 +197,7 @@ class Parts:
         async with asyncio.TaskGroup() as group:
             for part in (
                 self.subscriptions,
+                self._pulse,
                 self.scanner,
                 self.tracker,
                 self.market,

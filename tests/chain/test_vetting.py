@@ -204,12 +204,22 @@ def test_after_a_quiet_minute_the_true_slot_needs_no_second_opinion(slot_s):
 
 def test_a_node_is_still_once_it_names_only_the_same_few_slots():
     motion = Motion()
-    for now, slot in enumerate([100, 98, 68] * 3):
+    for now, slot in enumerate([100, 98, 68] * 2):
         motion.saw(slot, now, now)
     assert not motion.still
-    motion.saw(100, 8, 99)  # asked before a pause
+    motion.saw(100, 5, 99)  # asked before a pause
     assert not motion.still
-    motion.saw(100, 2 + STILL_S, 2 + STILL_S)
+    motion.saw(100, STILL_S, STILL_S)
     assert motion.still
     motion.saw(101, 20, 20)
     assert not motion.still
+
+
+def test_a_still_node_that_starts_again_from_an_earlier_slot_is_moving():
+    motion = Motion()
+    for now in (0, STILL_S):
+        motion.saw(100, now, now)
+    assert motion.still
+    for slot in range(50, 54):
+        motion.saw(slot, slot, slot)
+    assert (motion.still, motion.slot) == (False, 53)

@@ -1,9 +1,13 @@
+import asyncio
 from dataclasses import replace
 
 from cranker.chain.node import Node
+from cranker.ledger.reconciler import Reconciler
 from cranker.ledger.reports import read_report
+from cranker.model.events import Audited
 from cranker.model.records import Outcome
 from tests.ledger.samples import auditor_of, booked, enter, open_ledger
+from tests.support.waiting import until
 
 
 async def test_the_books_follow_a_real_wallet_to_the_lamport(localnet, tmp_path):
@@ -32,3 +36,18 @@ async def test_the_books_follow_a_real_wallet_to_the_lamport(localnet, tmp_path)
     assert (total.deposits_lamports, total.withdrawals_lamports) == (7_000_000, 2_005_000)
     assert (total.profit_lamports, total.unexplained_lamports) == (-1_005_000, 0)
     assert audited.balance_lamports - anchored.balance_lamports == 3_990_000
+
+
+async def test_a_wallet_at_rest_costs_one_call_a_look_until_it_moves(localnet, tmp_path):
+    wallet, calls, events = await localnet.new_wallet(10**9), [], []
+    await localnet.wait_slots(4)
+    node = Node([localnet.rpc_url], observe=lambda call: calls.append(call.method))
+    async with node, open_ledger(tmp_path) as ledger, asyncio.TaskGroup() as group:
+        auditor = auditor_of(ledger, node)
+        reconciler = Reconciler(node, auditor, [wallet], emit=events.append, interval_s=0.02)
+        task = group.create_task(reconciler.run())
+        await until(lambda: calls[-5:] == ["getMultipleAccounts"] * 5)
+        await localnet.withdraw(wallet, 2_000_000)
+        await until(lambda: any(isinstance(e, Audited) and e.withdrawn_lamports for e in events))
+        task.cancel()
+    assert read_report(tmp_path).total.withdrawals_lamports == 2_005_000

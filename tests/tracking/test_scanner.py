@@ -43,7 +43,7 @@ async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_
     [
         (None, 0, True, 30),
         (None, 120, True, 120),
-        (None, 86_400, True, 300),
+        (None, 86_400, True, 600),
         (None, 86_400, False, 5),
         (10, 86_400, True, 10),
         (3_600, 0, True, 3_600),
