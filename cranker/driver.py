@@ -1,4 +1,4 @@
-"""Gives the engine what it lacks: a clock, a timer, and somebody to carry out its actions."""
+"""Runs the engine on the event loop: supplies its clock and timer, and dispatches its actions."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ Observer = Callable[[Event | Action], None]
 
 
 class Driver:
-    """Events are handled at once and in order, so none waits in a queue behind the network."""
+    """Feeds events to the engine at once and in order, so none waits behind the network."""
 
     def __init__(self) -> None:
         self._epoch = time.time() - time.monotonic()

@@ -1,4 +1,4 @@
-"""How a command reaches the running daemon, or says why it cannot."""
+"""Sends a command to the running daemon, and exits with one line if that fails."""
 
 from pathlib import Path
 from typing import TypeVar

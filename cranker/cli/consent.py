@@ -1,4 +1,4 @@
-"""Shows what a command will spend, and asks. It all goes to standard error."""
+"""Shows on standard error what a command will spend, and asks for confirmation."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""Plain text that a narrow terminal or a pipe never cuts a digit from."""
+"""Formats tables and amounts as plain text, which no terminal's width can truncate."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""A command's use of the client: settings, key, journal, and errors as one line."""
+"""Sets up the Curta client for a command, and turns its errors into one line."""
 
 import asyncio
 import fcntl
@@ -27,7 +27,7 @@ _RESUME = "run the same command again, which finishes it and never pays twice"
 
 @dataclass(frozen=True, slots=True)
 class Payment:
-    """What a command that spends works with."""
+    """The client, key, journal and confirmation prompt of a command that spends."""
 
     client: Client
     key: Keypair
@@ -37,6 +37,8 @@ class Payment:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A command's output, as text and as JSON fields."""
+
     words: str
     fields: Mapping[str, Any]
 

@@ -1,4 +1,4 @@
-"""One request a connection, and one reply: each is a line of JSON."""
+"""The control socket's messages: one request and one reply, each a line of JSON."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _NULL = msgspec.Raw(b"null")
 
 
 class ControlError(Exception):
-    """The message says what went wrong, and what to do."""
+    """A request to the daemon failed. The message says why, and what to do."""
 
 
 class NoDaemon(ControlError):
@@ -23,7 +23,7 @@ class NoDaemon(ControlError):
 
 
 class Refused(ControlError):
-    """The daemon would not do it. A handler raises this, and so then does the client."""
+    """The daemon refused the request. A handler raises it, and the client raises it again."""
 
 
 class Request(msgspec.Struct):

@@ -23,7 +23,10 @@ _TRANSFER_S = 10.0  # for a client to send its request, and again to take the re
 
 
 class ControlServer:
-    """Run it only while the state folder is locked: it replaces any socket that it finds there."""
+    """Serves the control socket.
+
+    Run it only while the state folder is locked: it replaces any socket that it finds there.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir

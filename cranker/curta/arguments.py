@@ -1,4 +1,4 @@
-"""What instruction data says: one class for each of the thirteen instructions."""
+"""Decoded instruction data: one class for each of the thirteen instructions."""
 
 from dataclasses import dataclass
 from enum import IntEnum

@@ -1,4 +1,4 @@
-"""The program's error codes, and ours for bytes that are not what they claim to be."""
+"""The program's error codes, and the error for data that cannot be decoded."""
 
 from enum import IntEnum
 

@@ -14,7 +14,7 @@ EVENT_TAG = bytes.fromhex("e445a52e51cb9a1d")
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """The protocol names the six values only for a turn, so others keep them as numbers."""
+    """A decoded event. The protocol names its six values only for a turn."""
 
     instruction: InstructionTag
     account: Pubkey  # the one acted on

@@ -36,7 +36,7 @@ class RunState(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class RunHead:
-    """What is cheap to read between turns. Amounts are lamports."""
+    """A run's header, without its prompt, output or activations. Amounts are lamports."""
 
     opener: Pubkey
     model: Pubkey

@@ -1,1 +1,1 @@
-"""One look at a cluster and a set-up, for `cranker check` and `runs`. Nothing here sends."""
+"""Read-only inspection of a set-up and a cluster, for `check`, `runs` and the dry run."""

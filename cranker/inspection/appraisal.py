@@ -1,4 +1,4 @@
-"""What runs are worth, as far as their heads and a few simulations can tell."""
+"""Estimates each run's profit for `cranker runs`, from its head and a few simulations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from cranker.settings import NOT_A_PROGRAM, Settings, SettingsError
 
 
 class NoSuchRun(Exception):
-    """The message says what was found instead."""
+    """The given address does not name one run. The message says what was found instead."""
 
 
 @dataclass(frozen=True, slots=True)

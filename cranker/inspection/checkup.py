@@ -1,4 +1,4 @@
-"""Every check that follows the settings, in the order in which they depend on each other."""
+"""Runs the checks that need valid settings, in order of dependence."""
 
 from collections.abc import Callable
 

@@ -58,6 +58,8 @@ class _Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class Endpoints:
+    """The results of checking every endpoint."""
+
     topics: list[Topic]
     genesis_hash: Hash | None  # of the first that answered
     usable_urls: list[str]  # those on that cluster

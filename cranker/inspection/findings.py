@@ -1,4 +1,4 @@
-"""One line of `cranker check`."""
+"""The results of `cranker check`: graded lines, grouped by topic."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""What a dry run saw, and what a funded cranker could expect to earn from it."""
+"""Forecasts a funded cranker's profit from what a dry run observes."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -48,6 +48,8 @@ def turns_left(head: RunHead) -> int:
 
 
 class Span(NamedTuple):
+    """The cautious and the hopeful estimate of one quantity."""
+
     cautious: int
     hopeful: int
 
@@ -61,6 +63,8 @@ class Rival:
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
+    """The forecast's figures at one moment."""
+
     watched_s: float
     fee_lamports: int
     turns_seen: int
@@ -102,7 +106,7 @@ class _Waiting:
 
 
 class Forecast:
-    """It keeps a record of each run that the last scan listed, and only sums of the rest."""
+    """Observes a dry run. It keeps the runs of the last scan, and only sums of earlier ones."""
 
     def __init__(self, policy: Policy, scan_interval_s: float, *, direct: bool = True) -> None:
         self._hopeful_calls = DIRECT_CALLS_PER_TURN if direct else FEWEST_RPC_CALLS_PER_TURN

@@ -1,4 +1,4 @@
-"""The questions that both commands put to a node."""
+"""The RPC reads that `cranker check` and `cranker runs` share."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""What the daemon would pay for a run's next transaction, where that depends on its size."""
+"""Finds the fee of a run's next transaction, on clusters where fees depend on its size."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ def shape_of(turns: Sequence[PlannedTurn], footprint: Footprint, head: RunHead) 
 
 
 class Sizer:
-    """A run that it has no simulations left for is taken to be like others of its model."""
+    """Sizes runs' next turns by simulation. Past its quota, it reuses the model's last result."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
         self._node, self._settings = node, settings

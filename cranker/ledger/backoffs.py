@@ -1,4 +1,4 @@
-"""The back-offs of runs and openers, kept so that a restart does not pay for the same bait."""
+"""Stores the back-offs of runs and openers, so that a restart does not repeat their losses."""
 
 import sqlite3
 

@@ -1,4 +1,4 @@
-"""A copy of the ledger that is whole and sound, made while a daemon may be writing it."""
+"""Makes a consistent, verified copy of the ledger while a daemon may be writing it."""
 
 import os
 import sqlite3

@@ -1,4 +1,4 @@
-"""Notices when the open ledger is moved, deleted or overwritten, and keeps a restart possible.
+"""Detects that the open ledger was moved, deleted or overwritten, and keeps a restart possible.
 
 SQLite would go on writing to a file that no later start can find, or would mix its log into a
 copy that the log does not belong to. So the file changes only in our own checkpoints, and is

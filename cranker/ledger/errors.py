@@ -10,7 +10,7 @@ class LedgerError(Exception):
 
 
 class OthersLedger(LedgerError):
-    """It belongs to another cluster or program, which no restart will change."""
+    """The ledger belongs to another cluster or program."""
 
 
 class FolderInUse(LedgerError):

@@ -1,4 +1,4 @@
-"""The last day's profit by the minute, kept in memory so that asking for it costs nothing."""
+"""The last day's profit by the minute, kept in memory for `cranker status`."""
 
 import sqlite3
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Keeping the ledger small: bookings become hourly totals by run, and those daily totals."""
+"""Keeps the ledger small: old bookings become hourly totals, and those become daily totals."""
 
 import sqlite3
 from dataclasses import dataclass

@@ -50,6 +50,8 @@ class Exposure:
 
 @dataclass(frozen=True, slots=True)
 class Blame:
+    """A fall in a balance, split into unpaid rewards, other shortfall and withdrawals."""
+
     unpaid_lamports: int = 0  # ours, and reason to stop
     short_lamports: int = 0  # perhaps ours
     withdrawn_lamports: int = 0

@@ -102,12 +102,14 @@ class Resend:
 
 @dataclass(frozen=True, slots=True)
 class Book:
+    """Record how a transaction ended."""
+
     booking: Booking
 
 
 @dataclass(frozen=True, slots=True)
 class Remember:
-    """Store a back-off for the next start, replacing any earlier one of its run or opener."""
+    """Store a back-off in the ledger, replacing any earlier one of its run or opener."""
 
     backoff: Backoff
 

@@ -1,4 +1,4 @@
-"""What a running daemon says of itself. `cranker status --json` prints these fields."""
+"""The daemon's status report. `cranker status --json` prints these fields."""
 
 from dataclasses import dataclass
 

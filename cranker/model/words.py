@@ -1,4 +1,4 @@
-"""Wording that several parts share."""
+"""Pluralises a noun after a count."""
 
 
 def plural(count: float, noun: str, nouns: str = "") -> str:

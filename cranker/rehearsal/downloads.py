@@ -24,11 +24,13 @@ SLICE_BYTES = 768 * 1024  # a mebibyte in base64
 
 
 class Unsettled(Exception):
-    """The accounts that were read do not agree with each other. Another try may do better."""
+    """The accounts that were read disagree with each other. A retry may succeed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """A model and the program's version, as read at one slot."""
+
     slot: int
     subject: Subject
     model: curta.Model

@@ -26,7 +26,7 @@ _LONGEST_PROBING_SPELL_S = 600.0
 
 
 class Job:
-    """Plans one generation of one run."""
+    """Plans one run, until the engine discards that plan and asks for a new generation."""
 
     def __init__(self, want: WantPlan, shared: Shared) -> None:
         self._shared = shared

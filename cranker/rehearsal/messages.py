@@ -32,7 +32,7 @@ class RunRequest(Request):
 
 @dataclass(frozen=True, slots=True)
 class OpenStage(Request):
-    """Answered with None, or with why the program cannot be loaded."""
+    """Load the program for a model. The reply is None, or why it cannot be loaded."""
 
     elf: bytes
     cache_dir: Path
@@ -42,7 +42,7 @@ class OpenStage(Request):
 
 @dataclass(frozen=True, slots=True)
 class LoadCached(Request):
-    """Answered with the sections that the cache does not hold."""
+    """Load sections from the cache. The reply lists those that it does not hold."""
 
     sections: tuple[int, ...]
 
@@ -56,7 +56,7 @@ class Piece:
 
 @dataclass(frozen=True, slots=True)
 class LoadPieces(Request):
-    """Answered with None, or with why a section that they complete is not the model's."""
+    """Load downloaded weights. The reply is None, or why a completed section is invalid."""
 
     pieces: tuple[Piece, ...]
 

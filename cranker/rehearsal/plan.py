@@ -1,4 +1,4 @@
-"""One generation of a run's plan: the turns that the engine asked for, and those sent to it."""
+"""One run's plan in progress: the turns that the engine wants, and those already reported."""
 
 import asyncio
 import math

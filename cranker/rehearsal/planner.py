@@ -20,7 +20,7 @@ from cranker.rehearsal.trials import Subject
 from cranker.rehearsal.trust import Fault, Trust
 
 
-class Sections:
+class Planner:
     def __init__(
         self,
         node: Node,

@@ -43,7 +43,7 @@ class _Seat:
 
 
 class _Tenant(NamedTuple):
-    """A seat as the memory estimate sees it. No worker stands for one yet to be started."""
+    """A seat's inputs to the memory estimate. `worker` is None for one yet to be started."""
 
     worker: Worker | None
     footprint: Footprint

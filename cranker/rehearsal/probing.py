@@ -1,4 +1,4 @@
-"""Finding the turn at a run's head by simulation, where rehearsal cannot. Calls cost money."""
+"""Finds the sections of a run's next turn by simulation, within a budget of calls."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -19,7 +19,7 @@ _WAVE = 8
 
 
 class Allowance:
-    """The simulations that one run may still use. Turns found earn them back, and time a little."""
+    """A run's budget of simulations. It refills with each turn found, and slowly with time."""
 
     def __init__(self, head: RunHead, matrices: int, now: float) -> None:
         self._capacity = 2 * choice_count(matrices) + _LEAST_SIMULATIONS

@@ -8,7 +8,7 @@ V = TypeVar("V")
 
 
 class Recent(dict[K, V]):
-    """Keeps only the entries that were used last."""
+    """A mapping that evicts its least recently used entry."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The order in which to try a turn's sections. It knows no layout, only what worked before."""
+"""Orders the guesses at a turn's sections by what worked before. It assumes no layout."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -34,7 +34,7 @@ def choice_count(matrices: int) -> int:
 
 
 class Guesser:
-    """Learns which choice tends to follow which, from all the runs of one model."""
+    """Learns, from all the runs of one model, which sections tend to follow which."""
 
     def __init__(self, matrices: int) -> None:
         self._matrices = matrices

@@ -1,4 +1,4 @@
-"""A private chain in a worker, on which one model's runs are played ahead of the real one."""
+"""One LiteSVM instance in a worker, on which a model's runs are played ahead of the chain."""
 
 import json
 import time

@@ -41,6 +41,8 @@ class Subject:
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """The result of trying a turn with one choice of sections."""
+
     sections: Choice
     compute_units: int  # of the turn alone
     error: str | None  # its name; UNPAID for a turn that succeeded without paying its reward

@@ -21,7 +21,7 @@ _MAX_RUNS_A_MODEL = 64
 
 
 class Fault(IntEnum):
-    """Weights: three crashes, two doubts or one refutation reach the limit."""
+    """A kind of rehearsal failure. Its value is its weight towards the limit."""
 
     CRASH = 2  # a worker died at it
     DOUBT = 3  # the chain did not do as planned

@@ -43,8 +43,11 @@ class _Pending:
 
 
 class Follower:
-    """A blown fuse leaves dozens of transactions that never run, so dormant ones are asked
-    about only now and then, at expiry, and when a balance differs from the books."""
+    """Polls the statuses of unsettled transactions.
+
+    A blown fuse leaves dozens of transactions that never run, so dormant ones are asked
+    about only now and then, at expiry, and when a balance differs from the books.
+    """
 
     def __init__(self, node: Node, unsettled: Sequence[Signed], *, emit: Emit) -> None:
         self._node, self._emit = node, emit

@@ -1,4 +1,4 @@
-"""Asking for transactions' statuses, and how far back an answer of "not found" reaches."""
+"""Looks up transactions' statuses, with the range of slots that "not found" covers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _LONGEST_LIFE_BLOCKS = 300  # of a blockhash: twice what clusters give
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
-    """Statuses, and their reach: one not found did not land from `first_slot` to `slot`."""
+    """Statuses. A transaction that is not found did not land from `first_slot` to `slot`."""
 
     first_slot: int
     slot: int

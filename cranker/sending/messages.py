@@ -1,4 +1,4 @@
-"""The transaction that carries an order."""
+"""Builds the transaction message for an order."""
 
 from solders.hash import Hash
 from solders.instruction import Instruction

@@ -27,7 +27,7 @@ from cranker.model import actions
 from cranker.model.events import Event, HeadsRead, Tick
 from cranker.model.records import Booking, Route, Signed
 from cranker.model.snapshot import Snapshot
-from cranker.rehearsal.planner import Sections
+from cranker.rehearsal.planner import Planner
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.routes.bundle import BundleRoute
@@ -51,6 +51,8 @@ from cranker.treasury.withdrawals import Slip
 
 
 class Parts:
+    """Builds every part, and routes events and actions between the parts and the engine."""
+
     def __init__(
         self,
         settings: Settings,
@@ -135,7 +137,7 @@ class Parts:
         )
         ours = set() if self.place.beside else {key.pubkey() for key in self._signers}
         self.market = Market(node, program_id, ours, is_ours=self.follower.is_ours, emit=emit)
-        self.sections = Sections(
+        self.planner = Planner(
             node,
             program_id=program_id,
             payer=self._richest_wallet,
@@ -201,7 +203,7 @@ class Parts:
                 self.scanner,
                 self.tracker,
                 self.market,
-                self.sections,
+                self.planner,
                 self.quoter,
                 self.direct,
                 self.sender,
@@ -228,9 +230,9 @@ class Parts:
                 self.scanner.watching(self._watching)
                 self._want_leaders()
             case actions.WantPlan():
-                self.sections.want(action)
+                self.planner.want(action)
             case actions.DropPlan(run):
-                self.sections.drop(run)
+                self.planner.drop(run)
             case actions.QuoteFee(shape):
                 self.quoter.quote(shape)
             case actions.SampleWinners(run):

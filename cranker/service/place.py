@@ -1,4 +1,4 @@
-"""Where a daemon keeps its ledger and listens. A dry run makes way for one that is running."""
+"""Chooses the daemon's folder and metrics port. A dry run beside a daemon gets its own."""
 
 import socket
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Settings as they are read for a reload, in a form that can be handed to the daemon."""
+"""Reads the settings again for a reload, in a form that can be sent to the daemon."""
 
 from contextlib import suppress
 from dataclasses import dataclass

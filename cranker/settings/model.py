@@ -1,4 +1,4 @@
-"""The settings themselves. Each field's description is the cure that its errors give."""
+"""The settings' fields. Each description is also the advice in that field's error message."""
 
 from collections.abc import Callable
 from itertools import zip_longest
@@ -32,7 +32,7 @@ NOT_A_PROGRAM = (
 
 
 class SettingsError(Exception):
-    """One line that names the setting and the cure."""
+    """A setting is missing or bad. The message is one line, with its name and the remedy."""
 
 
 def _read(parse: values.Parser) -> PlainValidator:
@@ -55,7 +55,7 @@ _RATE = _read(values.rate)
 
 
 class Settings(BaseSettings):
-    """Built by `review`, which also finds the mistakes that the library would pass over."""
+    """All settings. `review` builds them, and also finds mistakes that the library ignores."""
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, frozen=True, validate_default=False, hide_input_in_errors=True

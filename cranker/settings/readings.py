@@ -1,4 +1,4 @@
-"""Says back how a value was read, with its unit.
+"""Describes a parsed value with its unit, for `cranker check`.
 
 URLs, keys, paths and addresses are never repeated, since any of them may be or hold a secret.
 """

@@ -1,4 +1,4 @@
-"""Judges every variable, and builds the settings if all pass."""
+"""Validates every variable, and builds the settings if all pass."""
 
 import os
 import re
@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The result of validating one variable."""
+
     name: str  # a variable's, or ".env"
     given: bool = True  # False: left at its default
     problem: str = ""  # one line with the name and the cure; empty if all is well

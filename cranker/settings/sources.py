@@ -19,7 +19,7 @@ MAX_ENV_FILE_BYTES = 2**20
 
 
 class Source(EnvSettingsSource):
-    """Takes a value as people write it, and an empty one as unset."""
+    """A settings source that strips quotes and comments, and treats an empty value as unset."""
 
     def prepare_field_value(
         self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
@@ -43,7 +43,7 @@ class Variables(Source):
 
 
 class EnvFile(Source, DotEnvSettingsSource):
-    """`faults` has a line for each mistake that may hide one of our variables."""
+    """The `.env` source. `faults` has a line for each mistake that may hide a variable."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

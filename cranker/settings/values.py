@@ -1,4 +1,4 @@
-"""From what people type to values. An error says what is wrong, and never quotes the text.
+"""Parsers for the settings' values. An error says what is wrong, and never quotes the text.
 
 Any variable may have had a secret pasted into it, so the rule holds for all of them.
 """

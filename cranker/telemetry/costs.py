@@ -1,4 +1,4 @@
-"""Metrics that rest on the operator's own figures: the price of a call, and the loss limits."""
+"""Metrics of the cost of RPC calls, and of the loss limits' settings."""
 
 from collections.abc import Callable, Iterator
 

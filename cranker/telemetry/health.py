@@ -13,7 +13,7 @@ SILENCE_LIMIT_S = 15.0
 
 @dataclass(slots=True)
 class Health:
-    """Each question is answered with its causes for "no", so an empty list means "yes"."""
+    """Health and readiness. Each `why_` method lists the faults, so an empty list means none."""
 
     dry_run: bool = False
     last_event_at: float | None = None

@@ -1,4 +1,4 @@
-"""One way out for every log line, warning and traceback: scrubbed, inert, and never blocking."""
+"""Logging set-up. All output has secrets redacted and control characters escaped; none blocks."""
 
 import atexit
 import logging

@@ -1,4 +1,4 @@
-"""The log: what changed and what it means, in few enough lines to read."""
+"""Turns events and actions into log lines, limits their rate, and writes the summary."""
 
 from collections import Counter
 from collections.abc import Hashable

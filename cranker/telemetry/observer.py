@@ -1,4 +1,4 @@
-"""The one face of telemetry: it is shown every fact, and serves what it made of them."""
+"""Telemetry's entry point: passes each event and action to the metrics, logs and health."""
 
 import asyncio
 import time

@@ -17,6 +17,8 @@ MAX_LANDINGS_REMEMBERED = 4_096
 
 
 class Tallies:
+    """The Prometheus counters and histograms, updated from events and actions."""
+
     def __init__(self, registry: CollectorRegistry, started_at: float) -> None:
         self._started_at = started_at
 

@@ -1,4 +1,4 @@
-"""Strangers' text, made safe to show."""
+"""Escapes control characters in untrusted text."""
 
 
 def inert(text: str) -> str:

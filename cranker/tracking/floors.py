@@ -1,4 +1,4 @@
-"""The rank that it took to get into a block, judged from what the block holds."""
+"""Estimates from a block's contents the lowest rank that got into it."""
 
 from collections import deque
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Where the watched runs stand: one batched read of their heads, and of the fuses, each slot."""
+"""Reads the watched runs' heads and the fuses' balances, in one call each slot."""
 
 from collections.abc import Callable
 from contextlib import suppress

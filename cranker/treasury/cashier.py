@@ -1,4 +1,4 @@
-"""The daemon's withdrawals: payouts to the cold address, and those that a command hands it."""
+"""The daemon's withdrawals: automatic payouts, and those requested over the control socket."""
 
 from collections.abc import Callable, Sequence
 from math import inf

@@ -1,4 +1,4 @@
-"""The books and the node, opened by a command that moves money while no daemon runs."""
+"""Opens the ledger and the node for a command that moves money while no daemon runs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence

@@ -22,11 +22,11 @@ _POLL_S = 0.5
 
 
 class UnderWay(TreasuryError):
-    """An earlier withdrawal may not show in the balance yet."""
+    """An earlier withdrawal from this wallet is unsettled, so its balance cannot be trusted."""
 
 
 class Teller:
-    """It must be shown all that the follower emits."""
+    """Sends and books transfers. Its `saw` must be given every event from the follower."""
 
     def __init__(
         self, node: Node, ledger: Ledger, follower: Follower, book: Callable[[Booking], None]

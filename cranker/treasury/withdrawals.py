@@ -22,7 +22,7 @@ _SWEEP_SIGNATURES = FUSES_PER_WALLET + ceil(FUSES_PER_WALLET / FUSES_PER_SWEEP)
 
 @dataclass(frozen=True, slots=True)
 class Quote:
-    """A wallet and a payee at one confirmed slot."""
+    """The balances, rent and fee that a withdrawal depends on, at one confirmed slot."""
 
     wallet: Pubkey
     payee: Pubkey

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from cranker.localnet.standin.program import PROGRAM_ID
-from cranker.rehearsal.planner import Sections
+from cranker.rehearsal.planner import Planner
 from tests.rehearsal.chain import MIB, Asker, StillChain
 
 
@@ -15,7 +15,7 @@ def chain():
 
 @pytest.fixture
 async def start(chain, tmp_path):
-    """Starts a Sections, and returns the Asker that is wired to it."""
+    """Starts a Planner, and returns the Asker that is wired to it."""
     tasks = []
 
     def start(node=chain, **changes):
@@ -28,7 +28,7 @@ async def start(chain, tmp_path):
             "memory_bytes": 300 * MIB,
             "cache_bytes": 100 * MIB,
         }
-        asker.sections = Sections(node, emit=asker.hear, **options | changes)
+        asker.sections = Planner(node, emit=asker.hear, **options | changes)
         asker.task = asyncio.create_task(asker.sections.run())
         tasks.append(asker.task)
         return asker

@@ -8,7 +8,7 @@ from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import WantPlan
 from cranker.model.events import Planned
 from cranker.model.records import RunKey
-from cranker.rehearsal.planner import Sections
+from cranker.rehearsal.planner import Planner
 from tests.support.waiting import until
 
 LIMIT_INSTRUCTION_UNITS = 150
@@ -17,7 +17,7 @@ LIMIT_INSTRUCTION_UNITS = 150
 async def rehearse(net, run, payer, count, folder):
     head, events = await net.run_head(run), []
     async with Node([net.rpc_url]) as node:
-        sections = Sections(
+        sections = Planner(
             node,
             program_id=net.program_id,
             payer=payer.pubkey,

@@ -22,7 +22,7 @@ _FINISHED_RUNS_KEPT = 2
 
 
 class Lane(ABC):
-    """Runs on one model, one after another. Old ones are closed, so the cluster does not grow."""
+    """A series of runs on one model. Old ones are closed, so the cluster does not grow."""
 
     def __init__(self, net: Localnet, model_name: str, total_turns: int | None) -> None:
         self.completed = 0
@@ -67,7 +67,7 @@ class SyntheticLane(Lane):
 
 
 class StoryLane(Lane):
-    """Its runs are opened and closed through the client, as anyone's would be."""
+    """A lane for a real model, whose runs are opened and closed through the client."""
 
     def __init__(
         self, net: Localnet, client: Client, opener: Keypair, model: Pubkey, story: Story

@@ -30,7 +30,7 @@ class Progress:
 
 @dataclass(slots=True)
 class Score:
-    """Our side is what the daemon booked; the rest is read from the chain."""
+    """The race so far. Our figures are the daemon's bookings; the rest come from the chain."""
 
     elapsed_s: float = 0.0
     runs: list[Progress] = field(default_factory=list)

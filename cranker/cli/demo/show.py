@@ -1,4 +1,4 @@
-"""Sets the stage, runs the daemon on it, and closes the books."""
+"""Sets up the demo's cluster, runs the daemon on it, and compares the final books."""
 
 import asyncio
 import math

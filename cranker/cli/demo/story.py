@@ -1,4 +1,4 @@
-"""What `--model` and its options ask for, checked before any cluster starts."""
+"""The demo's `--model` options, checked before any cluster starts."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cranker opener`: a run's life, for whoever pays for it."""
+"""`cranker opener`: commands that open, watch, fund, cancel and close runs."""
 
 from contextlib import suppress
 from functools import partial

@@ -1,4 +1,4 @@
-"""`cranker publisher`: a model's life, for whoever publishes it."""
+"""`cranker publisher`: commands that publish and list models, and manage royalties."""
 
 from dataclasses import replace
 from functools import partial

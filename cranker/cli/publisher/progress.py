@@ -1,4 +1,4 @@
-"""An upload's progress on standard error: a bar on a terminal, and a line a tenth elsewhere."""
+"""An upload's progress on standard error: a bar on a terminal, else a line for each 10%."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The list of models."""
+"""`cranker publisher list`."""
 
 import typer
 from solders.pubkey import Pubkey

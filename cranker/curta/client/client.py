@@ -1,4 +1,4 @@
-"""The client: a run's life, and a model's."""
+"""The client's calls that spend: opening and ending runs, and publishing models."""
 
 import math
 from collections.abc import Callable, Sequence

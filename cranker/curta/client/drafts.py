@@ -1,4 +1,4 @@
-"""A transaction before it has a blockhash: its form, its size and its compute budget."""
+"""An unsigned transaction: its version, its size and its compute budget."""
 
 import secrets
 from collections.abc import Sequence

@@ -23,7 +23,7 @@ class Declined(ClientError):
 
 
 class Refused(ClientError):
-    """It cannot be done, or was tried and did not happen. `code` is the program's, if it spoke."""
+    """The call cannot succeed, or it failed or expired. `code` is the program's error, if any."""
 
     def __init__(self, message: str, code: ProgramError | None = None) -> None:
         super().__init__(message)

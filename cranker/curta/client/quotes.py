@@ -13,7 +13,7 @@ _MARGIN = Fraction(5, 4)
 
 @dataclass(frozen=True, slots=True)
 class Quote:
-    """Amounts are lamports."""
+    """The rent, rates and likely budget of a new run, in lamports."""
 
     account_bytes: int
     rent: int  # comes back when the run is closed

@@ -1,4 +1,4 @@
-"""The half of the client that spends nothing."""
+"""The client's read-only calls."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

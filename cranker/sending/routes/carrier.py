@@ -1,4 +1,4 @@
-"""What the sender knows of a route."""
+"""The interface that every route implements."""
 
 from collections.abc import Sequence
 from typing import Protocol

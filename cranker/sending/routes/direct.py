@@ -31,7 +31,7 @@ _REPEAT_LOG_S = 3_600.0
 
 
 class DirectRoute:
-    """It fetches and connects only while it is wanted, and is told of slots by `slot_began`."""
+    """Keeps connections to the coming leaders while `want` is set. `slot_began` gives the slot."""
 
     calls_per_send = 0
 

@@ -9,7 +9,7 @@ _GUESSED_SLOTS = 16  # leaders who skip their windows announce nothing
 
 
 class SlotClock:
-    """Goes on from the newest slot that was heard of, at the cluster's pace."""
+    """Estimates the current slot from the newest one reported and the time since."""
 
     def __init__(self) -> None:
         self._slot = 0
