@@ -10,13 +10,14 @@ from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 from solders.transaction import VersionedTransaction
 
+from cranker.chain.budget import SET_LIMIT, SET_LOADED_BYTES, SET_PRICE
 from cranker.chain.errors import BadReply
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
+from cranker.model.fees import priority_fee_lamports
 
 NOT_CONFIRMED_YET = (-32004, -32014)  # a node's error codes for a block that is too new
 
 _VOTE_PROGRAM_ID = Pubkey.from_string("Vote111111111111111111111111111111111111111")
-_SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"
 
 
 class Included(NamedTuple):
@@ -82,12 +83,12 @@ def rank_of(message: Message | MessageV0 | MessageV1) -> int | None:
 def _requested(calls: Sequence[tuple[Pubkey, bytes]]) -> tuple[int, int, int]:
     """Compute units, loaded bytes and the priority fee in lamports."""
     asked = {
-        data[:1]: int.from_bytes(data[1 : 9 if data[:1] == _SET_PRICE else 5], "little")
+        data[:1]: int.from_bytes(data[1 : 9 if data[:1] == SET_PRICE else 5], "little")
         for program, data in calls
         if program == COMPUTE_BUDGET_ID
     }
     built_in = (COMPUTE_BUDGET_ID, SYSTEM_PROGRAM_ID)
     usual_units = sum(3_000 if program in built_in else 200_000 for program, _ in calls)
-    units = min(asked.get(_SET_LIMIT, usual_units), MAX_COMPUTE_UNITS)
-    priority_lamports = -(-asked.get(_SET_PRICE, 0) * units // 1_000_000)
-    return units, asked.get(_SET_LOADED_BYTES, MAX_LOADED_BYTES), priority_lamports
+    units = min(asked.get(SET_LIMIT, usual_units), MAX_COMPUTE_UNITS)
+    priority_lamports = priority_fee_lamports(asked.get(SET_PRICE, 0), units)
+    return units, asked.get(SET_LOADED_BYTES, MAX_LOADED_BYTES), priority_lamports

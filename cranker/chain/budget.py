@@ -8,11 +8,12 @@ from solders.instruction import Instruction
 
 from cranker.chain.replies import LandedInstruction
 from cranker.model.constants import MAX_COMPUTE_UNITS
+from cranker.model.fees import priority_fee_lamports
 
 BUDGET_INSTRUCTIONS = 3
 
 _DEFAULT_UNITS_PER_INSTRUCTION = 200_000
-_SET_LIMIT, _SET_PRICE, _SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"
+SET_LIMIT, SET_PRICE, SET_LOADED_BYTES = b"\x02", b"\x03", b"\x04"
 
 
 def budget_instructions(
@@ -22,7 +23,7 @@ def budget_instructions(
     return [
         set_compute_unit_limit(compute_limit),
         set_compute_unit_price(price_microlamports),
-        Instruction(COMPUTE_BUDGET_ID, _SET_LOADED_BYTES + loaded_bytes.to_bytes(4, "little"), []),
+        Instruction(COMPUTE_BUDGET_ID, SET_LOADED_BYTES + loaded_bytes.to_bytes(4, "little"), []),
     ]
 
 
@@ -35,9 +36,9 @@ def requested_budget(instructions: Sequence[LandedInstruction]) -> tuple[int, in
     limit = _DEFAULT_UNITS_PER_INSTRUCTION * (len(instructions) - len(budget))
     price_microlamports = 0
     for data in budget:
-        if data.startswith(_SET_LIMIT):
+        if data.startswith(SET_LIMIT):
             limit = int.from_bytes(data[1:5], "little")
-        elif data.startswith(_SET_PRICE):
+        elif data.startswith(SET_PRICE):
             price_microlamports = int.from_bytes(data[1:9], "little")
     limit = min(limit, MAX_COMPUTE_UNITS)
-    return limit, -(-price_microlamports * limit // 1_000_000)
+    return limit, priority_fee_lamports(price_microlamports, limit)

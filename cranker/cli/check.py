@@ -29,7 +29,7 @@ def check() -> None:
     import uvloop
 
     from cranker.inspection.checkup import check_all
-    from cranker.inspection.local import check_settings
+    from cranker.inspection.settings import check_settings
     from cranker.settings import review_environment
     from cranker.telemetry.logs import configure_logs
 

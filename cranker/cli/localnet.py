@@ -1,7 +1,6 @@
-"""`cranker localnet`: the stand-in cluster alone, and checkpoints converted for its program."""
+"""`cranker localnet`: the stand-in cluster alone."""
 
 import asyncio
-import os
 import shlex
 import signal
 import tempfile
@@ -12,19 +11,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cranker.cli.convert import convert
 from cranker.cli.exits import BAD_SETTING, fail
+from cranker.model.constants import LAMPORTS_PER_SOL
 
 if TYPE_CHECKING:
     from solders.keypair import Keypair
 
     from cranker.localnet.handle import Localnet
 
-_WALLET_LAMPORTS = 10_000_000_000
-_AUTHOR_LAMPORTS = 1_000 * 10**9  # the rent of the largest model that converts
+_WALLET_LAMPORTS = 10 * LAMPORTS_PER_SOL
+_AUTHOR_LAMPORTS = 1_000 * LAMPORTS_PER_SOL  # the rent of the largest model that converts
 _RIVAL_PRICE = 1_000
 
 
 localnet = typer.Typer(rich_markup_mode=None, subcommand_metavar="[convert ...]")
+localnet.command()(convert)
 
 
 @localnet.callback(invoke_without_command=True)
@@ -113,40 +115,6 @@ def serve_cluster(
         fail(str(error))
 
 
-@localnet.command()
-def convert(
-    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="In llama2.c's format.")],
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty one.")],
-    tokenizer: Annotated[
-        Path | None,
-        typer.Option(help="Default: tokN.bin or tokenizer.bin, beside it.", metavar="PATH"),
-    ] = None,
-) -> None:
-    """Turn a checkpoint into sections to publish.
-
-    They are in the stand-in program's format, which the real program does not share.
-    """
-    from cranker.cli.model_folder import ReadyModel, write_model_folder
-    from cranker.localnet.standin.llama.checkpoint import model_name, read_checkpoint
-    from cranker.localnet.standin.llama.packing import pack
-    from cranker.telemetry.text import inert
-
-    try:
-        if folder.exists() and any(folder.iterdir()):
-            raise ValueError(f"{folder} is not empty; name a new folder")
-        weights = pack(read_checkpoint(checkpoint, tokenizer))
-        name = model_name(checkpoint)
-        write_model_folder(
-            folder, ReadyModel(name, weights.config, weights.sections, weights.weights_hash)
-        )
-    except (ValueError, OSError) as error:
-        fail(str(error), BAD_SETTING)
-    typer.echo(
-        f"Wrote {len(weights.sections)} sections. To put them on a localnet:\n"
-        f"  cranker publisher publish {inert(shlex.quote(str(folder)))}"
-    )
-
-
 async def _until_signalled(work: Awaitable[None]) -> None:
     task = asyncio.ensure_future(work)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -166,13 +134,12 @@ def _wallets_at(path: Path, flag: str) -> "list[Keypair]":
     """An existing key is funded, never replaced."""
     from solders.keypair import Keypair
 
-    from cranker.chain.wallets import WalletError, load_wallets
+    from cranker.chain.wallets import WalletError, load_wallets, write_key
 
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(Keypair().to_json())
     try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_key(path, Keypair())
         return load_wallets(path)
     except WalletError as error:
         raise ValueError(f"{flag}: {error}") from None

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from cranker.model.constants import LAMPORTS_PER_SOL
+
 
 def columns(rows: Sequence[Sequence[str]], alignments: str) -> str:
     """`alignments` has a < or a > for each column."""
@@ -18,5 +20,5 @@ def column_lines(rows: Callable[[], Iterable[Sequence[str]]], alignments: str) -
 
 
 def sol(lamports: int) -> str:
-    whole, fraction = divmod(abs(lamports), 10**9)
+    whole, fraction = divmod(abs(lamports), LAMPORTS_PER_SOL)
     return f"{'-' if lamports < 0 else ''}{whole:,}.{fraction:09}"

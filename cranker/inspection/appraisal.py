@@ -8,7 +8,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.node import Node
 from cranker.curta import DecodeError, Run, RunHead, decode_run
 from cranker.inspection import reads
-from cranker.inspection.forecast import turns_left
+from cranker.inspection.remaining import turns_left
 from cranker.inspection.shapes import Sizer
 from cranker.model.fees import SMALLEST
 from cranker.model.reasons import Reason

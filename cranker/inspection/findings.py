@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+UNANSWERED = "mend the endpoints, and check again"
+
 
 class Grade(StrEnum):
     PASS = "pass"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from solders.pubkey import Pubkey
 
-from cranker.curta import RunHead, RunState
+from cranker.curta import RunHead
+from cranker.inspection.remaining import turns_left
 from cranker.inspection.shapes import shape_of
 from cranker.model import events
 from cranker.model.actions import Action, RunChanged
@@ -31,20 +32,6 @@ FEWEST_RPC_CALLS_PER_TURN, MOST_RPC_CALLS_PER_TURN = 3, 5
 _IDLE_CALLS_PER_HOUR = 216  # besides scans: balances, fee quotes, and checks of the cluster
 _REMEMBERED_WINNERS = 512
 _WOULD_TURN = (Reason.DRY_RUN, Reason.QUEUED)
-
-
-def turns_left(head: RunHead) -> int:
-    """An estimate that errs high: only rehearsal knows how many turns a token takes.
-
-    It is what the budget can pay for or, if fewer, what the pace of the tokens so far implies.
-    """
-    if head.state is not RunState.RUNNING or head.budget_remaining < head.next_turn_cost:
-        return 0
-    least_cost = head.turn_reward + head.turn_reward * head.protocol_share_bps // 10_000
-    estimates = [head.budget_remaining // least_cost] if least_cost else []
-    if head.generated:
-        estimates.append(head.turns * head.max_tokens // head.generated - head.turns)
-    return max(1, min(estimates, default=1))
 
 
 class Span(NamedTuple):

@@ -6,6 +6,7 @@ from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.wallets import read_wallets
 from cranker.inspection.findings import Finding, Grade, Topic
+from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.settings import Settings
 from cranker.treasury.withdrawals import own_addresses, payee_fault
 
@@ -22,8 +23,8 @@ async def _verdict(node: Node, settings: Settings, payee: Pubkey) -> tuple[Grade
         return Grade.FAIL, f"{error}; mend the endpoints, and check again"
     if fault := payee_fault(payee, account, own_addresses(read_wallets(settings.keypair).keypairs)):
         return Grade.FAIL, fault
-    gets = f"gets what a wallet holds above {settings.working_balance / 10**9:,g} SOL"
+    gets = f"gets what a wallet holds above {settings.working_balance / LAMPORTS_PER_SOL:,g} SOL"
     if account is None:
         # An address has no checksum, so a slip of one letter makes another that nobody owns.
         return Grade.WARN, f"{gets}, but holds nothing yet; make sure of every letter"
-    return Grade.PASS, f"{gets}, and holds {account.lamports / 10**9:,.4f} SOL"
+    return Grade.PASS, f"{gets}, and holds {account.lamports / LAMPORTS_PER_SOL:,.4f} SOL"

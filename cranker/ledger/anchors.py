@@ -19,7 +19,7 @@ from cranker.ledger.shortfalls import Exposure
 from cranker.model.events import Audited
 from cranker.model.records import Booking
 
-_BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
+BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 # An anchor further ahead of the node would keep every audit from comparing anything.
 _MOST_LAG_SLOTS = 150
 _LAST_SLOT = 2**62
@@ -83,7 +83,7 @@ def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range, now: float) -
         """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
         AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap
         AND booked_at <= :now""",
-        {"w": bytes(wallet), "overlap": _BOOKING_OVERLAP_S, "now": now},
+        {"w": bytes(wallet), "overlap": BOOKING_OVERLAP_S, "now": now},
     ):
         booking = read_booking(row)
         found.add_unseen(booking.signed.order, -booking.counted_lamports)

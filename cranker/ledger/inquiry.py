@@ -11,6 +11,7 @@ from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.node import Node
+from cranker.chain.refusals import METHOD_NOT_FOUND, NO_HISTORY
 from cranker.chain.replies import SignatureInfo, Status
 from cranker.ledger import anchors
 from cranker.ledger.anchors import Expectation, Transfer
@@ -25,7 +26,7 @@ MAX_CALLS = 100  # for one check, our own apart: anyone can fill a wallet's hist
 MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
 PAGE_SIGNATURES = 1_000
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
-NO_HISTORY_CODES = frozenset({-32011, -32601})  # the node keeps none; the method is disabled
+NO_HISTORY_CODES = frozenset({NO_HISTORY, METHOD_NOT_FOUND})
 
 
 class Inquiry:

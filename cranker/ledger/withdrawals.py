@@ -6,10 +6,9 @@ from dataclasses import replace
 from solders.pubkey import Pubkey
 
 from cranker.ledger import anchors, entries
+from cranker.ledger.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.rows import fit, read_booking
 from cranker.model.records import Booking, Correction, Outcome, Signed
-
-_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 
 
 def admit(db: sqlite3.Connection, signed: Signed, balance_slot: int) -> bool:
@@ -45,6 +44,6 @@ def _in_doubt(db: sqlite3.Connection, wallet: Pubkey) -> Booking | None:
         """SELECT * FROM bookings INDEXED BY bookings_by_time
         WHERE booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :wallet) - :overlap
         AND wallet = :wallet AND payout NOT NULL AND outcome = 'unknown'""",
-        {"wallet": bytes(wallet), "overlap": _OVERLAP_S},
+        {"wallet": bytes(wallet), "overlap": BOOKING_OVERLAP_S},
     ).fetchone()
     return row and read_booking(row)

@@ -22,13 +22,14 @@ from cranker.curta import (
     decode_run_head,
     decode_weights,
 )
+from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.records import PlannedTurn
 from cranker.rehearsal.cache import WeightsCache
 from cranker.rehearsal.messages import Advanced, OpenStage, Piece, RunCopy, plan_end
 from cranker.rehearsal.search import Choice, Guesser, Trail
 from cranker.rehearsal.trials import WRONG_SECTIONS, Trial, trial_transaction
 
-_DEPOSIT_LAMPORTS = 10**9
+_DEPOSIT_LAMPORTS = LAMPORTS_PER_SOL
 _PLENTY_LAMPORTS = 10**15
 
 

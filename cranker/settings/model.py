@@ -14,6 +14,7 @@ from cranker.chain.access import Access, websocket_url
 from cranker.chain.rates import paced_interval_s
 from cranker.chain.replies import CallMade
 from cranker.chain.wallets import WalletError, load_wallets, staked_identity
+from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.policy import Policy, Selection, Shard
 from cranker.settings import values
 from cranker.settings.proxies import proxy_for
@@ -117,7 +118,7 @@ class Settings(BaseSettings):
     ] = None
     working_balance: Annotated[
         int, _read(values.working_lamports), _give("SOL with the unit, as 0.1 SOL")
-    ] = values.LAMPORTS_PER_SOL // 10
+    ] = LAMPORTS_PER_SOL // 10
 
     shard: Annotated[
         Shard, _read(values.shard), _give("i/n with i counted from 0, as 0/2 or 1/2")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.words import plural
 from cranker.settings import values
 
@@ -25,7 +26,7 @@ def _seconds(seconds: float) -> str:
 
 
 def _lamports(lamports: int) -> str:
-    sol = Decimal(lamports) / values.LAMPORTS_PER_SOL
+    sol = Decimal(lamports) / LAMPORTS_PER_SOL
     return f"{plural(lamports, 'lamport')} ({_plain(sol)} SOL)"
 
 

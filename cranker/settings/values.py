@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 from pydantic import ByteSize, SecretStr
 from solders.pubkey import Pubkey
 
+from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.policy import Shard
 
 MAX_ENDPOINTS = 8
 MAX_WHOLE = 10**18
-LAMPORTS_PER_SOL = 10**9
 
 Parser = Callable[[Any], object]  # takes the text
 

@@ -19,6 +19,7 @@ from cranker.chain.replies import LandedTransaction
 from cranker.chain.waking import Alarm
 from cranker.curta import DecodeError, Turn, decode_instruction
 from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
+from cranker.model.fees import price_for
 from cranker.model.records import RunKey
 from cranker.tracking.floors import Floors
 
@@ -52,7 +53,7 @@ def winner_of(landed: LandedTransaction, program_id: Pubkey, run: Pubkey) -> Win
     # A signer that wins and keeps nothing is a fuse. What it passes on is earnings, and no bid.
     owner = payee if landed.balance_changes[landed.signer] <= 0 else None
     tip_lamports = 0 if owner else sent_lamports
-    price = (landed.priority_fee_lamports + tip_lamports) * 1_000_000 // landed.compute_limit
+    price = price_for(landed.priority_fee_lamports + tip_lamports, landed.compute_limit)
     return Winner(owner or landed.signer, landed.slot, turns, price, tipped=tip_lamports > 0)
 
 

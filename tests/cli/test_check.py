@@ -12,12 +12,15 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.curta import config_address
-from cranker.inspection import endpoints, local
+from cranker.inspection import endpoints
 from cranker.inspection.checkup import check_all
 from cranker.inspection.findings import Grade
-from cranker.inspection.local import check_settings, check_state
-from cranker.inspection.program import check_program, check_wallets, judge
+from cranker.inspection.program import check_program
 from cranker.inspection.reads import node_for
+from cranker.inspection.rehearsal import judge
+from cranker.inspection.settings import check_settings
+from cranker.inspection.state import check_state
+from cranker.inspection.wallets import check_wallets
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.ledger import Ledger
@@ -277,7 +280,7 @@ def test_the_cure_for_an_unwritable_folder_fits_the_cause(
     def refuse(**_):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(local.tempfile, "TemporaryFile", refuse)
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
     grade, detail = troubles(check_state(tmp_path / below, SOMEWHERE, None))["writing"]
     assert grade is Grade.FAIL
     assert detail.endswith(cure)
