@@ -31,6 +31,7 @@ _BLOCKHASH_REUSE_S = 2.0
 _LIVES = 3
 # A node remembers 300 blocks, and a blockhash lives for 150 of them.
 _REMEMBERED_BLOCKS = 100
+_LONGEST_UNWATCHED_SLOTS = 250
 
 _SEND_OPTIONS = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
 
@@ -40,6 +41,7 @@ class _Flight:
     entry: Entry
     draft: Draft | None  # None: signed by an earlier call, and never signed again
     life: int = 1
+    absent_slot: int = 0  # it is known not to have landed by this slot
     sends: int = 0
     due_s: float = 0.0
 
@@ -121,7 +123,7 @@ class Delivery:
             signed = draft.signed(blockhash)
             wire = b64encode(bytes(signed)).decode()
             entry = Entry(wire, str(signed.signatures[0]), last_height, self._note)
-            flights.append(_Flight(entry, draft, life))
+            flights.append(_Flight(entry, draft, life, self._rpc.read_slot))
         if self._journal:
             self._journal.add(each.entry for each in flights)
         self._flights += flights
@@ -147,8 +149,10 @@ class Delivery:
         except CallFailed as error:
             failure = error
         flight.sends += 1
-        if not (failure and failure.throttled):
+        if not failure:
             flight.due_s = time.monotonic() + min(flight.sends, _LONGEST_RESEND_S)
+        elif not failure.throttled:
+            flight.due_s = time.monotonic() + min(flight.sends * _ROUND_S, _LONGEST_RESEND_S)
         return failure
 
     async def _look(self) -> None:
@@ -157,16 +161,23 @@ class Delivery:
         slot, height = await self._tip() if overdue else (0, 0)
         flights, self._flights = self._flights, []
 
-        def parse(result: Json) -> list[tuple[_Flight, tuple[int, Any, Any] | None]]:
+        def parse(result: Json) -> tuple[int, list[tuple[_Flight, tuple[int, Any, Any] | None]]]:
             if result["context"]["slot"] < slot:
                 raise ValueError("a node that is behind")
-            return [
+            return result["context"]["slot"], [
                 (flight, each and (int(each["slot"]), each["confirmationStatus"], each["err"]))
                 for flight, each in zip(flights, result["value"], strict=True)
             ]
 
         signatures = [each.entry.signature for each in flights]
-        for flight, status in await self._rpc.call("getSignatureStatuses", [signatures], parse):
+        # Backing off would let the node forget what it has not yet told us.
+        seen_slot, statuses = await self._rpc.call(
+            "getSignatureStatuses", [signatures], parse, _ROUND_S
+        )
+        for flight, status in statuses:
+            watched = seen_slot - flight.absent_slot <= _LONGEST_UNWATCHED_SLOTS
+            if watched and not status:
+                flight.absent_slot = seen_slot
             if status and self._rpc.is_settled(status[1]):
                 self._rpc.landed_in(status[0])
                 self._landed(flight, status[2])
@@ -174,7 +185,7 @@ class Delivery:
                 flight.due_s = time.monotonic() + _LONGEST_RESEND_S  # in case its fork dies
                 self._flights.append(flight)
             elif height > flight.entry.last_height:
-                self._lapsed(flight, height)
+                self._lapsed(flight, height, watched=watched)
             else:
                 self._flights.append(flight)
 
@@ -186,23 +197,24 @@ class Delivery:
         elif flight.draft:
             raise refusal(f"transaction {flight.entry.signature} failed", error)
 
-    def _lapsed(self, flight: _Flight, height: int) -> None:
+    def _lapsed(self, flight: _Flight, height: int, *, watched: bool) -> None:
         if flight.draft is None:
             if _is_forgotten(flight.entry, height):
                 self._fates.forgotten.append(flight.entry)
-        elif _is_forgotten(flight.entry, height):
+        elif not watched and _is_forgotten(flight.entry, height):
             raise RpcError(f"the endpoint no longer knows if {flight.entry.signature} landed")
         elif flight.life == _LIVES:
             why = self._send_trouble or "; the cluster may want a higher price"
             raise Refused(f"a transaction expired {_LIVES} times without landing{why}")
         else:
+            self._blockhash = None  # it may be the one that expired
             self._expired.append((flight.draft, flight.life + 1))
 
     async def _tip(self) -> tuple[int, int]:
         def parse(info: Json) -> tuple[int, int]:
             return int(info["absoluteSlot"]), int(info["blockHeight"])
 
-        return await self._rpc.read("getEpochInfo", [], parse)
+        return await self._rpc.read("getEpochInfo", [], parse, _ROUND_S)
 
 
 async def latest_blockhash(rpc: Rpc) -> tuple[Hash, int]:

@@ -30,6 +30,7 @@ _CALL_DEADLINE_S = 30.0
 _PATIENCE_S = 60.0
 _FIRST_PATIENCE_S = 3.0  # an endpoint that has never answered is more likely mistyped than busy
 _THROTTLE_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 2.0
 _LASTING_STATUSES = (401, 402, 403, 404, 405, 410)
 _LASTING_CODES = (-32600, -32601, INVALID_PARAMS, -32010)
 _THROTTLING_CODES = (429, -32429)
@@ -53,6 +54,7 @@ class Rpc:
         self._client = client
         self._commitment = "confirmed"
         self._slot = 0  # of our latest transaction: no read may come from before it
+        self.read_slot = 0  # of the latest read: what is signed now lands after it
         self._quiet_until_s = 0.0
         self._has_answered = False
 
@@ -87,17 +89,24 @@ class Rpc:
         return await self.read("getProgramAccounts", [str(program_id)], parse, **options)
 
     async def read(
-        self, method: str, params: list[Any], parse: Callable[[Any], T], **options: Any
+        self,
+        method: str,
+        params: list[Any],
+        parse: Callable[[Any], T],
+        longest_pause_s: float = _LONGEST_PAUSE_S,
+        **options: Any,
     ) -> T:
         """A call that takes a commitment. `parse` gets the value, out of its context."""
 
         def unwrap(result: Any) -> T:
-            in_context = isinstance(result, dict) and "context" in result
-            return parse(result["value"] if in_context else result)
+            if not (isinstance(result, dict) and "context" in result):
+                return parse(result)
+            self.read_slot = int(result["context"]["slot"])
+            return parse(result["value"])
 
         async def at(commitment: str) -> T:
             config = {"commitment": commitment, "minContextSlot": self._slot, **options}
-            return await self.call(method, [*params, config], unwrap)
+            return await self.call(method, [*params, config], unwrap, longest_pause_s)
 
         commitment = self._commitment
         try:
@@ -110,7 +119,13 @@ class Rpc:
         self._commitment = "finalized"
         return value
 
-    async def call(self, method: str, params: list[Any], parse: Callable[[Any], T]) -> T:
+    async def call(
+        self,
+        method: str,
+        params: list[Any],
+        parse: Callable[[Any], T],
+        longest_pause_s: float = _LONGEST_PAUSE_S,
+    ) -> T:
         started_s, pause_s = time.monotonic(), 0.1
         while True:
             try:
@@ -122,7 +137,7 @@ class Rpc:
                 ):
                     raise
             await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 1.5, 2.0)
+            pause_s = min(pause_s * 1.5, longest_pause_s)
 
     async def attempt(
         self,
