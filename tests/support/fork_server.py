@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
 
 from cranker.cli import COMMANDS
@@ -28,7 +29,7 @@ _MOST_REQUEST_BYTES = 2**17
 def _serve():
     """Returns only in a forked process, with what it is to run."""
     with socket.socket(fileno=os.dup(0)) as requests:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, _reap)
         while True:
             request, descriptors, *_ = socket.recv_fds(requests, _MOST_REQUEST_BYTES, 4)
             if not request:
@@ -45,6 +46,13 @@ def _serve():
         os.dup2(stream, number)
     _close(descriptors)
     return json.loads(request)
+
+
+def _reap(*_):
+    """Waiting for them keeps their CPU time on this process's account, for profiling."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _report(pid, status):
