@@ -198,7 +198,7 @@ class Engine:
     def _audited(self, audit: events.Audited, now: float) -> None:
         balances = {f.address: audit.fuses.get(f.address, 0) for f in self._fuses.of[audit.wallet]}
         borne_out = self._risk.audit(audit, self._fuses.see(balances, audit.slot), now)
-        excess_lamports = audit.short_lamports + sum(
+        excess_lamports = (0 if audit.other_payer else audit.short_lamports) + sum(
             c.after.fee_lamports - c.before.fee_lamports
             for c in audit.corrections
             if c.before.fee_lamports and c.after.fee_lamports and c.after.signed.order.turn_count

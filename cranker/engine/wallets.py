@@ -41,7 +41,7 @@ class Wallets:
         # While turns are sent, the balance that is read with the heads is the newer one.
         if audit.slot >= self._slots.get(wallet, -1) or not self._risk.awaits_audit:
             self.balances[wallet], self._slots[wallet] = audit.balance_lamports, audit.slot
-        if overcharged:
+        if overcharged or audit.short_lamports:
             self._proven.discard(wallet)
         elif any(b.signed.order.turn_count and not b.signed.order.fuse for b in borne_out):
             self._proven.add(wallet)

@@ -128,8 +128,9 @@ class Auditor:
             watch.fell_short = left.total() < 0
 
         ours_from = (watch.first_slot or 0) + LEFTOVER_SLOTS
+        idle_fuse_fell = shows_another_signer(left, exposure)
         shared = inquiry.other_signer_slot > ours_from or (
-            expected.slots.start > ours_from and shows_another_signer(left, exposure)
+            expected.slots.start > ours_from and idle_fuse_fell
         )
         withdrawn = sum(-transfer.lamports for transfer in transfers if transfer.lamports < 0)
         audited = replace(
@@ -141,6 +142,7 @@ class Auditor:
             short_lamports=blamed.short_lamports,
             withdrawn_lamports=withdrawn + blamed.withdrawn_lamports,
             fuses_shared=shared,
+            other_payer=inquiry.other_payer or idle_fuse_fell,
         )
         return audited, transfers
 

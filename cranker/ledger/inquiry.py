@@ -46,6 +46,7 @@ class Inquiry:
         self.transfers: list[Transfer] = []
         self.corrections: list[Correction] = []
         self.other_signer_slot = 0  # where a fuse last paid for what the ledger lacks
+        self.other_payer = False  # whether the wallet or a fuse did
         self._ledger = ledger
         self._node = node
         self._seen = seen
@@ -155,6 +156,7 @@ class Inquiry:
         elif info.signature not in self._ours:
             if change := sum(changes.values()):
                 self.transfers.append(Transfer(info.signature, landed.slot, change))
+            self.other_payer |= landed.signer in self._accounts
             if landed.signer in self._seen.fuses:
                 self.other_signer_slot = max(self.other_signer_slot, landed.slot)
 

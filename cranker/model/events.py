@@ -176,6 +176,7 @@ class Audited:
     withdrawn_lamports: int = 0  # what left, explained or not, by no transaction of ours
     fuses: Mapping[Pubkey, int] = field(default_factory=dict)  # balances; a missing one is empty
     fuses_shared: bool = False  # one has signed something that our journal lacks
+    other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
 
 
 @dataclass(frozen=True, slots=True)

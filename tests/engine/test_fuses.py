@@ -153,6 +153,21 @@ def test_fuses_that_another_process_signs_with_are_left_alone():
     assert ours.wallet_signs == [Unfused.SHARED]
 
 
+@pytest.mark.parametrize("other_payer", [False, True])
+def test_a_shortfall_is_taken_for_higher_fees_only_if_nobody_else_pays(other_payer):
+    world = World()
+    world.open_run()
+    ours = Cranker(world, fuses=False)
+    world.play(20)
+    [wallet] = ours.wallets
+    found = {"short_lamports": 50_000, "other_payer": other_payer}
+    ours.tell(Audited(wallet, world.slot, world.lamports[wallet], **found))
+    world.play(20)
+    # The simulated audit corrects every booking, but not the order that it was made from.
+    right = all(each.signed.order.fee_lamports == each.fee_lamports for each in ours.bookings)
+    assert right == other_payer
+
+
 def test_a_dry_run_funds_nothing():
     world = World()
     run = world.open_run()

@@ -71,9 +71,8 @@ async def test_deposits_and_withdrawals_are_never_profit(ledger, auditor, chain,
     await enter(ledger, *(booked(nonce, slot=102) for nonce in range(2_500)))
 
     first, again = await asyncio.gather(*(auditor.check(WALLET, 110, balance) for _ in range(2)))
-    assert first == Audited(
-        WALLET, 110, balance, transferred_lamports=500_000, withdrawn_lamports=200_000
-    )
+    moved = {"transferred_lamports": 500_000, "withdrawn_lamports": 200_000}
+    assert first == Audited(WALLET, 110, balance, **moved, other_payer=True)
     assert again == Audited(WALLET, 110, balance)
     assert (chain.pages, len(chain.fetched)) == (3, 2)
     total = read_report(tmp_path).total

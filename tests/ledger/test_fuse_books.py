@@ -109,6 +109,12 @@ async def test_a_fuse_that_signs_what_the_journal_lacks_is_shared(books, slot, s
     assert (await books.check(LATER)).fuses_shared == shared
 
 
+@pytest.mark.parametrize("signer", [WALLET, FUSE, STRANGER], ids=["wallet", "fuse", "stranger"])
+async def test_whoever_else_pays_with_our_keys_is_noticed_from_the_first_slot(books, signer):
+    books.chain.land(9, {signer: -5_000, SPARE: 777}, slot=102, signer=signer)
+    assert (await books.check(110)).other_payer == (signer != STRANGER)
+
+
 @pytest.mark.parametrize("ours", [True, False])
 async def test_without_history_a_fuse_that_falls_by_itself_is_shared(books, ours):
     await books.check(LATER)
@@ -116,7 +122,8 @@ async def test_without_history_a_fuse_that_falls_by_itself_is_shared(books, ours
     if ours:
         await books.ledger.journal([signed(9, **FUSED)])
     books.chain.land(9, {FUSE: -5_000}, slot=LATER + 1, signer=FUSE)
-    assert (await books.check(LATER + 1)).fuses_shared != ours
+    audited = await books.check(LATER + 1)
+    assert audited.fuses_shared == audited.other_payer != ours
 
 
 async def test_turns_behind_a_blown_fuse_cost_the_limits_only_what_the_fuse_lost(books, tmp_path):
