@@ -9,7 +9,7 @@ SEED = bytes(range(32))
 
 
 def test_the_rule_for_fuse_keys_never_changes():
-    """Operators' lamports lie at these addresses. The rule is the one in docs/books.md."""
+    """Operators' lamports lie at these addresses. The rule is the one in docs/wallets.md."""
     keys = fuse_keys(Keypair.from_seed(SEED))
     assert [bytes(key)[:32] for key in keys] == [
         hmac.new(SEED, b"cranker fuse" + bytes([index]), hashlib.sha256).digest()
