@@ -11,16 +11,16 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from solders.hash import Hash
-from solders.pubkey import Pubkey
 from solders.signature import Signature
 
+from cranker.curta.client import replies
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.errors import Refused, RpcError, refusal
 from cranker.curta.client.journal import Entry, Journal
-from cranker.curta.client.rpc import CallFailed, Json, Rpc
+from cranker.curta.client.replies import decoded
+from cranker.curta.client.rpc import CallFailed, Rpc
 
 _WINDOW = 256  # as many as one getSignatureStatuses takes
 _WIDEST_BURST = 16
@@ -161,13 +161,11 @@ class Delivery:
         slot, height = await self._tip() if overdue else (0, 0)
         flights, self._flights = self._flights, []
 
-        def parse(result: Json) -> tuple[int, list[tuple[_Flight, tuple[int, Any, Any] | None]]]:
-            if result["context"]["slot"] < slot:
+        def parse(result: object) -> tuple[int, list[tuple[_Flight, replies.Status | None]]]:
+            reply = decoded(result, replies.InContext[list[replies.Status | None]])
+            if reply.context.slot < slot:
                 raise ValueError("a node that is behind")
-            return result["context"]["slot"], [
-                (flight, each and (int(each["slot"]), each["confirmationStatus"], each["err"]))
-                for flight, each in zip(flights, result["value"], strict=True)
-            ]
+            return reply.context.slot, list(zip(flights, reply.value, strict=True))
 
         signatures = [each.entry.signature for each in flights]
         # Backing off would let the node forget what it has not yet told us.
@@ -178,9 +176,9 @@ class Delivery:
             watched = seen_slot - flight.absent_slot <= _LONGEST_UNWATCHED_SLOTS
             if watched and not status:
                 flight.absent_slot = seen_slot
-            if status and self._rpc.is_settled(status[1]):
-                self._rpc.landed_in(status[0])
-                self._landed(flight, status[2])
+            if status and self._rpc.is_settled(status.confirmation_status):
+                self._rpc.landed_in(status.slot)
+                self._landed(flight, status.err)
             elif status:
                 flight.due_s = time.monotonic() + _LONGEST_RESEND_S  # in case its fork dies
                 self._flights.append(flight)
@@ -211,17 +209,17 @@ class Delivery:
             self._expired.append((flight.draft, flight.life + 1))
 
     async def _tip(self) -> tuple[int, int]:
-        def parse(info: Json) -> tuple[int, int]:
-            return int(info["absoluteSlot"]), int(info["blockHeight"])
+        def parse(value: object) -> tuple[int, int]:
+            epoch = decoded(value, replies.Epoch)
+            return epoch.absolute_slot, epoch.block_height
 
         return await self._rpc.read("getEpochInfo", [], parse, _ROUND_S)
 
 
 async def latest_blockhash(rpc: Rpc) -> tuple[Hash, int]:
-    def parse(value: Json) -> tuple[Hash, int]:
-        # A Pubkey is 32 bytes in base58 too, and its parser raises a plain ValueError.
-        blockhash = Hash(bytes(Pubkey.from_string(value["blockhash"])))
-        return blockhash, int(value["lastValidBlockHeight"])
+    def parse(value: object) -> tuple[Hash, int]:
+        latest = decoded(value, replies.Blockhash)
+        return Hash(bytes(latest.blockhash)), latest.last_valid_block_height
 
     return await rpc.read("getLatestBlockhash", [], parse)
 

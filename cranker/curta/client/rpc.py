@@ -7,22 +7,24 @@ ask for `minContextSlot`.
 import asyncio
 import logging
 import time
-from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from msgspec import ValidationError
 from solana.exceptions import SolanaRpcException
 from solana.rpc.async_api import AsyncClient
 from solana.rpc.jsonrpc import JsonRpcRequest, SolanaJsonRpcError
 from solders.account import Account
 from solders.pubkey import Pubkey
+from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 
+from cranker.curta.client import replies
 from cranker.curta.client.errors import RpcError
+from cranker.curta.client.replies import decoded
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 INVALID_PARAMS = -32602
 
@@ -30,7 +32,7 @@ _CALL_DEADLINE_S = 30.0
 _PATIENCE_S = 60.0
 _FIRST_PATIENCE_S = 3.0  # an endpoint that has never answered is more likely mistyped than busy
 _THROTTLE_PAUSE_S = 0.5
-_LONGEST_PAUSE_S = 2.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
 _LASTING_STATUSES = (401, 402, 403, 404, 405, 410)
 _LASTING_CODES = (-32600, -32601, INVALID_PARAMS, -32010)
 _THROTTLING_CODES = (429, -32429)
@@ -65,8 +67,8 @@ class Rpc:
         return confirmation_status in (self._commitment, "finalized")
 
     async def account(self, address: Pubkey, length: int | None = None) -> Account | None:
-        def parse(value: Json | None) -> Account | None:
-            return None if value is None else parse_account(value)
+        def parse(value: object) -> Account | None:
+            return None if value is None else _account(decoded(value, replies.Account))
 
         return await self.read("getAccountInfo", [str(address)], parse, **_encoding(length))
 
@@ -81,8 +83,9 @@ class Rpc:
     ) -> dict[Pubkey, Account]:
         """The program's accounts that hold each base58 pattern at its offset."""
 
-        def parse(found: list[Json]) -> dict[Pubkey, Account]:
-            return {Pubkey.from_string(e["pubkey"]): parse_account(e["account"]) for e in found}
+        def parse(value: object) -> dict[Pubkey, Account]:
+            found = decoded(value, list[replies.KeyedAccount])
+            return {each.pubkey: _account(each.account) for each in found}
 
         filters = [{"memcmp": {"offset": at, "bytes": str(text)}} for at, text in patterns.items()]
         options = {"filters": filters, **_encoding(length)}
@@ -101,8 +104,9 @@ class Rpc:
         def unwrap(result: Any) -> T:
             if not (isinstance(result, dict) and "context" in result):
                 return parse(result)
-            self.read_slot = int(result["context"]["slot"])
-            return parse(result["value"])
+            reply = decoded(result, replies.InContext[Any])
+            self.read_slot = reply.context.slot
+            return parse(reply.value)
 
         async def at(commitment: str) -> T:
             config = {"commitment": commitment, "minContextSlot": self._slot, **options}
@@ -126,18 +130,19 @@ class Rpc:
         parse: Callable[[Any], T],
         longest_pause_s: float = _LONGEST_PAUSE_S,
     ) -> T:
-        started_s, pause_s = time.monotonic(), 0.1
-        while True:
-            try:
-                return await self.attempt(method, params, parse)
-            except CallFailed as failure:
-                patience_s = _PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S
-                if failure.lasting or max(time.monotonic(), self._quiet_until_s) > (
-                    started_s + patience_s
-                ):
-                    raise
-            await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 1.5, longest_pause_s)
+        started_s = time.monotonic()
+
+        def out_of_patience(_: object) -> bool:
+            patience_s = _PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S
+            return max(time.monotonic(), self._quiet_until_s) > started_s + patience_s
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda e: isinstance(e, CallFailed) and not e.lasting),
+            stop=out_of_patience,
+            wait=wait_exponential(_FIRST_PAUSE_S, longest_pause_s, exp_base=1.5),
+            reraise=True,
+        )
+        return await retrying(self.attempt, method, params, parse)
 
     async def attempt(
         self,
@@ -165,7 +170,7 @@ class Rpc:
                 failure = CallFailed(method, f"answered HTTP {status}", status)
                 with suppress(KeyError, ValueError):
                     pause_s = max(pause_s, int(response.headers["Retry-After"]))
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        except (ValidationError, ValueError, TypeError, LookupError, AttributeError, OverflowError):
             failure = CallFailed(method, "gave an unreadable answer")
         if failure.throttled:
             self._has_answered = True
@@ -182,12 +187,10 @@ class Rpc:
             _calling.reset(token)
 
 
-def parse_account(value: Json) -> Account:
-    return Account(
-        value["lamports"], b64decode(value["data"][0]), Pubkey.from_string(value["owner"])
-    )
+def _account(reply: replies.Account) -> Account:
+    return Account(reply.lamports, reply.data[0], reply.owner)
 
 
-def _encoding(length: int | None) -> Json:
+def _encoding(length: int | None) -> dict[str, Any]:
     data_slice = {} if length is None else {"dataSlice": {"offset": 0, "length": length}}
     return {"encoding": "base64", **data_slice}

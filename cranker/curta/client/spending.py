@@ -12,11 +12,13 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
+from cranker.curta.client import replies
 from cranker.curta.client.delivery import Delivery, latest_blockhash
 from cranker.curta.client.drafts import LEGACY_BYTES, Draft
 from cranker.curta.client.errors import Declined, Refused, refusal
 from cranker.curta.client.journal import Journal
-from cranker.curta.client.rpc import INVALID_PARAMS, CallFailed, Json, Rpc
+from cranker.curta.client.replies import decoded
+from cranker.curta.client.rpc import INVALID_PARAMS, CallFailed, Rpc
 
 _MAX_MEASURED_PRICE = 100_000
 _PRICED_SLOTS = 20
@@ -111,9 +113,9 @@ class Spender:
         if self._price is not None:
             return self._price
 
-        def parse(slots: list[Json]) -> int:
-            latest = sorted(slots, key=lambda each: each["slot"])[-_PRICED_SLOTS:]
-            prices = sorted(int(each["prioritizationFee"]) for each in latest)
+        def parse(value: object) -> int:
+            slots = sorted(decoded(value, list[replies.Price]), key=lambda each: each.slot)
+            prices = sorted(each.prioritization_fee for each in slots[-_PRICED_SLOTS:])
             return min(prices[len(prices) * 3 // 4], _MAX_MEASURED_PRICE) if prices else 0
 
         try:
@@ -149,9 +151,13 @@ class Spender:
     async def simulate(self, draft: Draft) -> tuple[Any, int]:
         """The transaction's error or None, and the units that it took."""
 
-        def parse(value: Json) -> tuple[Any, int]:
-            error = value["err"]
-            return (None, int(value["unitsConsumed"])) if error is None else (error, 0)
+        def parse(value: object) -> tuple[Any, int]:
+            result = decoded(value, replies.Simulation)
+            if result.err is not None:
+                return result.err, 0
+            if result.units_consumed is None:
+                raise ValueError("a simulation without its units")
+            return None, result.units_consumed
 
         wire = b64encode(bytes(draft.unsigned())).decode()
         try:
