@@ -12,6 +12,7 @@ from benchmarks.meter import NET_PROFIT
 from benchmarks.results import Figure, Target
 from benchmarks.sprint import Sprint, baseline_sprint, our_sprint
 from benchmarks.trial import RPC_ONLY, Options, Trial
+from cranker.localnet.links import Schedule
 from cranker.localnet.profiles import PROFILES
 from cranker.localnet.standin.models import standin_model
 
@@ -25,6 +26,7 @@ PROFIT = "profit a slot, lamports"
 CALLS = "calls for each turn won"
 SIMULATIONS = "simulations a turn"
 FIRST_TURN = "opening to first turn, s"
+AFFORDABLE = "slots whose leader a turn can afford"
 LAG = "loop lag at p99, at most, ms"
 
 _WARM_UP_S, _MEASURED_S = 4, 20
@@ -47,6 +49,7 @@ class SpeedCase:
     bundles: bool = False
     refuses_sends: bool = False  # the node does, so only the direct route lands anything
     limit_turns: float | None = None  # a slot, where something binds before the block does
+    most_rank: int | None = None  # that a turn can pay for, where some leaders want more
     must_match_baseline_profit: bool = False
     with_baseline: bool = True
 
@@ -65,6 +68,11 @@ class SpeedCase:
             result.series["baseline"] = baseline.series
             result.details["baseline_late_slots"] = baseline.late_slots
         trial.add(*self.figures(ours, baseline))
+        if self.most_rank:
+            schedule = Schedule(PROFILES[scene.profile], trial.options.seed)
+            floors = [schedule.leader(slot).rank_floor for slot in ours.window.slots]
+            share = statistics.fmean(floor <= self.most_rank for floor in floors)
+            trial.add(Figure(AFFORDABLE, share, style=".0%"))
 
     def figures(self, ours: Sprint, baseline: Sprint | None) -> list[Figure]:
         limit = self.limit_turns or self.scene.limit_turns
@@ -140,6 +148,13 @@ def _variation(name: str, title: str, targets: Mapping[str, Target]) -> SpeedCas
     )
 
 
+def _busy() -> SpeedCase:
+    """A hundred leaders: among the usual 25, the share that no turn can afford is far from sure."""
+    title = "half the leaders full below rank 4,000 or 40,000"
+    case = _variation("public-busy", title, _at_least(9, 85_000, 0.05))
+    return replace(case, scene=replace(case.scene, slots=400), most_rank=10_000)
+
+
 def _direct(
     name: str, title: str, scene: Scene, targets: Mapping[str, Target], **more: Any
 ) -> SpeedCase:
@@ -177,11 +192,7 @@ PUBLIC_CASES = (
     _variation("public-lossy", "a fifth of sends lost", _at_least(10, 115_000, 0.05)),
     _variation("public-outages", "with outages of 50 ms", _at_least(10, 115_000, 0.05)),
     _variation("public-jitter", "with 70 ms of jitter", _at_least(5, 55_000, 0.10)),
-    _variation(
-        "public-busy",
-        "half the leaders full below rank 4,000 or 40,000",
-        _at_least(9, 85_000, 0.05),
-    ),
+    _busy(),
     _rate_limited(50),
     _rate_limited(5),
 )

@@ -66,11 +66,9 @@ class Line:
         """Whether its ladder has no rung left."""
         return not self.bundled and self.price_microlamports < self.ladder.bid_microlamports
 
-    @property
-    def ending(self) -> bool:
-        """Whether its ladder has no more rungs left than it has in flight."""
-        rungs = len(self.flights) * rung_microlamports(self.ladder.shape.compute_limit)
-        return self.price_microlamports < self.ladder.bid_microlamports + rungs
+    def ends_within(self, rungs: int) -> bool:
+        fall = rungs * rung_microlamports(self.ladder.shape.compute_limit)
+        return self.price_microlamports < self.ladder.bid_microlamports + fall
 
     @property
     def backlogged(self) -> bool:
@@ -83,9 +81,7 @@ class Line:
 
     def end_on_a_full_slot(self, per_slot: int) -> None:
         """Give up a ladder's last rungs, so that the next one has a whole slot to arrive in."""
-        last_rungs = per_slot * rung_microlamports(self.ladder.shape.compute_limit)
-        ending = self.price_microlamports < self.ladder.bid_microlamports + last_rungs
-        if ending and len(self.flights) % per_slot == 0:
+        if self.ends_within(per_slot) and len(self.flights) % per_slot == 0:
             self.price_microlamports = -1
 
     def climb(self, ladder: Ladder) -> None:

@@ -59,7 +59,8 @@ def make_offer(
         most_rungs = 0
     elif run.plan.end is not None and not run.in_flight and len(packs) > 1:
         most_rungs = len(packs) - 1 if len(packs) <= _SHAPED_PACKS else _NO_END
-    restart_slots = link.pace.restart_slots + _RIVAL_RESTART_SLOTS * run.rivals.outbidding
+    restart_slots = link.pace.restart_slots(link.routes[link.routes.single].interval_s)
+    restart_slots += _RIVAL_RESTART_SLOTS * run.rivals.outbidding
     restart_turns = restart_slots * link.per_slot * len(packs[0])
     top = pricing.top_for(terms, bid, ceiling, restart_turns, most_rungs)
     unfused = None

@@ -76,14 +76,12 @@ class Orders:
         """None if these may go, and leave `spare_lamports` in the limit and the wallet."""
         orders = [draft.order for draft in drafts]
         reason = self._risk.refusal(orders, now, spare_lamports)
-        if orders[0].turn_count:
-            self._risk.refused_lamports[orders[0].sponsored] = orders[0].cost_lamports * bool(
-                reason
-            )
+        if (first := orders[0]).turn_count:
+            self._risk.refused_lamports[first.sponsored] = first.cost_lamports if reason else 0
         if reason:
             return reason
         spent = sum(o.cost_lamports + sum(n for _, n in o.transfers) for o in orders if not o.fuse)
-        if spent and self._wallets.spendable_lamports(orders[0].wallet) < spent + spare_lamports:
+        if spent and self._wallets.spendable_lamports(first.wallet) < spent + spare_lamports:
             return Reason.WALLET_LOW
         self._risk.sent_at = now
         return None
@@ -115,7 +113,7 @@ class Orders:
         held = fuses.float_lamports(line.fuse)
         least, target = line.ladder.float_lamports(1), line.ladder.float_lamports(run.failures)
         own = max(least, min(target, held + line.keeping_lamports))
-        if line.ending or not run.plan.rehearsed:
+        if line.ends_within(len(line.flights)) or not run.plan.rehearsed:
             own = target  # a rival may get in
         elif line.backlogged and run.rivals.last_slot < run.slot:
             own = least  # no turn will be stale, and a gap would cost it all

@@ -19,7 +19,9 @@ _OVERDRIVE = 1.3  # sends for each one that the leader takes, while a backlog bu
 _RISING_OVERDRIVE = 1.5  # the same while no slot has been full
 _QUEUED_OVERDRIVE = 2.5  # the same behind a full slot, where order does not matter
 _DISTANCE_SLOTS = 0.6  # by which a far leader, or a late send, exceeds the least delay
-_BACKLOG_SLOTS = 2.5  # with the delay, less than the window that the next leader is told of
+# So that a turn's copies too reach a far leader in time. With the delay, it is less than the window
+# that the next leader is told of.
+_BACKLOG_SLOTS = 3
 _MAX_DEPTH = 200  # transactions; statuses for these fit one call
 _WIDENING = 1.25  # of the spacing, at a gap that copies cannot cure
 _NARROWING = 0.98  # of the spacing, for each slot of progress
@@ -113,9 +115,10 @@ class Pace:
         """Whether lines tend to break before they have a backlog."""
         return self._exposed_gaps >= _ROUGH_GAPS
 
-    @property
-    def restart_slots(self) -> float:
-        return _ROUGH_RESTART_SLOTS if self.rough else _RESTART_SLOTS
+    def restart_slots(self, interval_s: float) -> float:
+        """What a new ladder costs. Sends too slow to build a backlog have none to lose."""
+        builds = interval_s * self.wallet.per_slot * _OVERDRIVE < self.slot_s
+        return _ROUGH_RESTART_SLOTS if self.rough and builds else _RESTART_SLOTS
 
     def per_slot(self, interval_s: float) -> float:
         """The transactions a slot that one wallet can land, with this time between sends."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from solders.pubkey import Pubkey
 
+from cranker.model.backoff import backoff_s
 from cranker.model.reasons import Reason
 from cranker.model.records import Backoff
 
@@ -34,8 +35,7 @@ _MAX_KEPT = 8_192
 
 def rest_s(reason: Reason, strikes: int) -> float:
     """The rest that follows this many setbacks in a row."""
-    first_s, longest_s = RESTS_S[reason]
-    return min(longest_s, first_s * int(_GROWTH ** (min(strikes, _MAX_STRIKES) - 1)))
+    return backoff_s(min(strikes, _MAX_STRIKES), *RESTS_S[reason], growth=_GROWTH)
 
 
 class Backoffs:

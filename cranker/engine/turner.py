@@ -197,8 +197,9 @@ class Turner:
         return line.staged(run.slot) or self.link.pace.queues(position, since_s, surely=surely)
 
     def _spacing_s(self, run: Run, line: Line, position: int, now: float) -> float:
+        """The time since the send before, which this one must not overtake unless that queues."""
         pace = self.link.pace
-        spacing_s = pace.spacing_s(queued=self._queues(run, line, position, now))
+        spacing_s = pace.spacing_s(queued=self._queues(run, line, max(0, position - 1), now))
         if run.rivals.pipelining(run.slot):
             spacing_s = min(spacing_s, pace.slot_s / (_CHASE_SPEED * run.rivals.turns_per_slot))
         return spacing_s

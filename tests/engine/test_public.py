@@ -154,3 +154,15 @@ def test_a_crash_loop_does_not_pay_for_the_same_bait_again(bait):
         ours.restart()
         world.play(8)
     assert ours.books.failures - failures <= 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_link_that_only_jitters_a_little_makes_no_gap_where_a_ladder_starts(seed):
+    _, _, ours = play("today", seed)
+    assert ours.books.failures == 0
+
+
+def test_sends_too_slow_for_a_backlog_do_not_pay_for_a_tall_ladder():
+    _, _, ours = play("public", send_rate=50)
+    assert ours.books.failures > 10
+    assert max(turn.price for turn in ours.turns) < 400

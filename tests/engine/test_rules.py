@@ -19,7 +19,7 @@ DEAR, PAID, BEYOND = Window(1_900, 4_000), Window(4_100, 4_100), Window(1_900, 4
 
 
 @pytest.mark.parametrize(
-    ("per_slot", "delay_slots", "depth"), [(14, 0.5, 42), (29, 0.1, 76), (1, 0.5, 3), (300, 1, 200)]
+    ("per_slot", "delay_slots", "depth"), [(14, 0.5, 49), (29, 0.1, 90), (1, 0.5, 4), (300, 1, 200)]
 )
 def test_depth_covers_the_delay_and_a_backlog(per_slot, delay_slots, depth):
     assert depth_for(per_slot, delay_slots) == depth
