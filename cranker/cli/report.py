@@ -1,14 +1,15 @@
 """`cranker report`: the books."""
 
-import csv
 import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.cli.book_options import (
@@ -21,11 +22,14 @@ from cranker.cli.book_options import (
     state_dir_or_exit,
 )
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.cli.printing import column_lines, columns, sol
+from cranker.cli.printing import column_layout, columns, sol
 from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
-from cranker.ledger.reports import Grouping, Report, RunFilter, Totals, read_report
+from cranker.ledger.reports import Grouping, Report, RunFilter, read_report
+from cranker.ledger.totals import Totals
 from cranker.model.records import Outcome
+
+_PIECES_A_WRITE = 1_000
 
 
 def report(
@@ -112,30 +116,24 @@ def _warn(books: Report) -> None:
             typer.echo(f"Approximate: {text.format(iso(at))}", err=True)
 
 
-def _figures(totals: Totals, view: _View) -> dict[str, int]:
-    figures = {f"turns_{outcome}": totals.turns[outcome] for outcome in Outcome} | {
-        "transactions": totals.transactions,
-        "settles": totals.settles,
-        "rewards_lamports": totals.rewards_lamports,
-        "fees_lamports": totals.fees_lamports,
-        "tips_lamports": totals.tips_lamports,
-        "profit_lamports": totals.profit_lamports,
-        "unknown_lamports": totals.unknown_lamports,
-    }
+def _names(view: _View) -> list[str]:
+    names = [f"turns_{outcome}" for outcome in Outcome] + ["transactions", "settles"]
+    names += [f"{name}_lamports" for name in ("rewards", "fees", "tips", "profit", "unknown")]
     if view.has_transfers:
-        figures["deposits_lamports"] = totals.deposits_lamports
-        figures["withdrawals_lamports"] = totals.withdrawals_lamports
-        figures["unexplained_lamports"] = totals.unexplained_lamports
+        names += ["deposits_lamports", "withdrawals_lamports", "unexplained_lamports"]
     if view.has_calls:
-        figures["calls"] = totals.calls
-        figures["call_cost_lamports"] = totals.call_cost_lamports
-        figures["profit_after_calls_lamports"] = totals.profit_after_calls_lamports
-    return figures
+        names += ["calls", "call_cost_lamports", "profit_after_calls_lamports"]
+    return names
 
 
-def _group_rows(books: Report, view: _View) -> Iterator[dict[str, object]]:
-    for label, totals in books.groups.items():
-        yield {str(view.by): label, **_figures(totals, view)}
+def _figures(totals: Totals, view: _View) -> dict[str, int]:
+    return {name: getattr(totals, name) for name in _names(view)}
+
+
+def _print_all(pieces: Iterator[str]) -> None:
+    """There may be a piece for every run, and standard output may be unbuffered."""
+    while text := "".join(islice(pieces, _PIECES_A_WRITE)):
+        sys.stdout.write(text)
 
 
 def _write_json(books: Report, view: _View, period: Period) -> None:
@@ -154,37 +152,51 @@ def _write_json(books: Report, view: _View, period: Period) -> None:
     if by is None:
         typer.echo(json.dumps(document, indent=2))
         return
-    # There may be a group for every run, so each is printed as it is made.
     head, _, tail = json.dumps(document | {"by": by.value, "groups": []}, indent=2).rpartition("]")
-    sys.stdout.write(head)
-    for number, row in enumerate(_group_rows(books, view)):
-        sys.stdout.write(f"{',' if number else ''}\n    {json.dumps(row)}")
-    sys.stdout.write(f"\n  ]{tail}\n")
+    # No label needs quoting, here or in CSV: each is a time, an address or a word of ours.
+    names = _names(view)
+    figures, form = attrgetter(*names), "".join(f', "{name}": %d' for name in names)
+    groups = (
+        f',\n    {{"{by}": "{label}"{form % figures(of)}}}' for label, of in books.groups.rows()
+    )
+    _print_all(chain([head + next(groups, "").removeprefix(",")], groups, [f"\n  ]{tail}\n"]))
 
 
 def _write_csv(books: Report, view: _View) -> None:
-    by, total = view.by, _figures(books.total, view)
-    writer = csv.DictWriter(sys.stdout, [by.value, *total] if by else total, lineterminator="\n")
-    writer.writeheader()
-    if by:
-        writer.writerows(_group_rows(books, view))
+    names = _names(view)
+    figures, form = attrgetter(*names), ",".join(["%d"] * len(names))
+    typer.echo(",".join([view.by, *names] if view.by else names))
+    if view.by:
+        _print_all(f"{label},{form % figures(of)}\n" for label, of in books.groups.rows())
     else:
-        writer.writerow(total)
+        typer.echo(form % figures(books.total))
 
 
 def _write_table(books: Report, by: Grouping, view: _View) -> None:
-    names = ["Rewards", "Fees", "Tips", "Profit"] + ["Calls", "After calls"] * view.has_calls
+    has_calls, total = view.has_calls, books.total
+    names = ["Rewards", "Fees", "Tips", "Profit"] + ["Calls", "After calls"] * has_calls
 
-    def rows() -> Iterator[tuple[str, ...]]:
-        yield by.title(), "Won", "Not won", *(f"{name} SOL" for name in names)
-        for label, of in chain(books.groups.items(), [("Total", books.total)]):
-            not_won = of.turns.total() - of.turns_won - of.turns[Outcome.EXPIRED]
-            money = [of.rewards_lamports, of.fees_lamports, of.tips_lamports, of.profit_lamports]
-            if view.has_calls:
-                money += [of.call_cost_lamports, of.profit_after_calls_lamports]
-            yield label, f"{of.turns_won:,}", f"{not_won:,}", *map(sol, money)
+    def cells(label: str, of: Totals) -> tuple[str, ...]:
+        not_won = of.turns_lost + of.turns_early + of.turns_duplicate
+        not_won += of.turns_failed + of.turns_unknown
+        row = (
+            *(label, f"{of.turns_won:,}", f"{not_won:,}", sol(of.rewards_lamports)),
+            *(sol(of.fees_lamports), sol(of.tips_lamports), sol(of.profit_lamports)),
+        )
+        if has_calls:
+            return *row, sol(of.call_cost_lamports), sol(of.profit_after_calls_lamports)
+        return row
 
-    sys.stdout.writelines(f"{line}\n" for line in column_lines(rows, "<>>" + ">" * len(names)))
+    heading = by.title(), "Won", "Not won", *(f"{name} SOL" for name in names)
+    # No group's figure is wider than the total of all the rewards, or of all the costs.
+    widest = Totals(rewards_lamports=total.rewards_lamports), replace(total, rewards_lamports=0)
+    longest = max(chain(books.groups, ["Total"]), key=len)
+    layout = column_layout(
+        [heading, *(cells(longest, each) for each in widest)], "<>>" + ">" * len(names)
+    )
+    typer.echo(layout % heading)
+    rows = chain(books.groups.rows(), [("Total", total)])
+    _print_all(f"{layout % cells(label, of)}\n" for label, of in rows)
 
 
 def _summary(books: Report, view: _View, period: Period) -> str:

@@ -1,16 +1,16 @@
 """Totals of the books. Reading needs no lock, so it works while a daemon runs."""
 
 import sqlite3
-from collections import Counter, defaultdict
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import lru_cache
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 from solders.pubkey import Pubkey
 
 from cranker.ledger import database
@@ -18,6 +18,7 @@ from cranker.ledger.anchors import TransferKind, unsettled
 from cranker.ledger.errors import explain
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
 from cranker.ledger.rows import fit
+from cranker.ledger.totals import Groups, Totals, sum_of, total_of
 from cranker.model.constants import HOUR_S
 from cranker.model.records import NO_RUN, Outcome
 
@@ -53,39 +54,11 @@ class RunFilter(NamedTuple):
 
 
 @dataclass(slots=True)
-class Totals:
-    turns: Counter[Outcome] = field(default_factory=Counter)
-    transactions: int = 0
-    settles: int = 0  # those that succeeded
-    rewards_lamports: int = 0
-    fees_lamports: int = 0
-    tips_lamports: int = 0
-    unknown_lamports: int = 0  # the most that `unknown` transactions cost; not in the profit
-    deposits_lamports: int = 0
-    withdrawals_lamports: int = 0
-    unexplained_lamports: int = 0
-    calls: int = 0
-    call_cost_lamports: int = 0
-
-    @property
-    def turns_won(self) -> int:
-        return self.turns[Outcome.WON]
-
-    @property
-    def profit_lamports(self) -> int:
-        return self.rewards_lamports - self.fees_lamports - self.tips_lamports
-
-    @property
-    def profit_after_calls_lamports(self) -> int:
-        return self.profit_lamports - self.call_cost_lamports
-
-
-@dataclass(slots=True)
 class Report:
     found: bool = False  # whether there is a ledger at all
     total: Totals = field(default_factory=Totals)
     sponsored: Totals = field(default_factory=Totals)  # a part of `total`
-    groups: dict[str, Totals] = field(default_factory=dict)
+    groups: Groups = field(default_factory=Groups)
     unsettled_transactions: int = 0  # now, whatever the period
     unsettled_lamports: int = 0  # the most that they can cost
     counted_from: float | None = None  # before `since`, if that falls inside a rolled-up total
@@ -98,33 +71,81 @@ class Report:
         return (self.counted_from, self.counted_until, self.runless_until) != (None, None, None)
 
 
-_DAY = f"CAST(first_at / {DAY_S} AS INTEGER)"
-_GROUP_BY = {
-    None: "NULL, NULL",
-    Grouping.HOUR: f"CAST(first_at / {HOUR_S} AS INTEGER), daily",
-    Grouping.DAY: f"{_DAY}, NULL",
-    Grouping.MONTH: f"{_DAY}, NULL",
-    Grouping.RUN: "run, opened_slot",
-    Grouping.MODEL: "model, NULL",
-    Grouping.OPENER: "opener, NULL",
-    Grouping.WALLET: "wallet, NULL",
-    Grouping.ROUTE: "route, NULL",
+class _Source(NamedTuple):
+    """A table, as rows that have an `hour`, a `daily`, a `first_at` and a `last_at`."""
+
+    table: str
+    columns: str
+    sums: dict[str, str]  # by field of Totals
+    key: str = ""  # the first of its primary key, if it may be long enough to read in parts
+    step: int = 0  # how many keys make a part small enough to sort quickly
+
+
+def _hour_of(seconds: str) -> str:
+    return f"CAST({seconds} / {HOUR_S} AS INTEGER) AS hour"
+
+
+_NO_RUN = bytes(NO_RUN.address)
+_ENTRY_SUMS = {f"turns_{each}": f"sum(turns) FILTER (WHERE outcome = '{each}')" for each in Outcome}
+_ENTRY_SUMS |= {
+    "transactions": "sum(transactions)",
+    "settles": f"""sum(transactions)
+        FILTER (WHERE settle AND outcome = 'won' AND model != x'{_NO_RUN.hex()}')""",
+    "rewards_lamports": "{add}(reward)",
+    "fees_lamports": "{add}(fee)",
+    "tips_lamports": "{add}(tip)",
+    "unknown_lamports": "{add}(stake)",
 }
-# Table, columns, first key, and how many of those keys make a part small enough to sort quickly.
+_TRANSFER_SUMS = {
+    name: f"coalesce({{add}}(lamports) FILTER (WHERE kind = '{kind}'), 0)"
+    for name, kind in (
+        ("deposits_lamports", TransferKind.DEPOSIT),
+        ("withdrawals_lamports", TransferKind.WITHDRAWAL),
+        ("unexplained_lamports", TransferKind.UNEXPLAINED),
+    )
+}
+_OF_RUN = "run, opened_slot, opener, 0 AS daily"
+_OF_NO_RUN = "NULL AS run, NULL AS opened_slot, NULL AS opener, 1 AS daily"
 _ENTRIES = (
-    ("bookings", f"run, opened_slot, opener, 0 AS daily, {BOOKING_AS_SUMS}", "id", 5_000),
-    ("hours", f"run, opened_slot, opener, 0 AS daily, {SUMS}", "hour", 2),
-    ("days", f"NULL AS run, NULL AS opened_slot, NULL AS opener, 1 AS daily, {SUMS}", "day", 365),
+    _Source(
+        "bookings",
+        f"{_hour_of('booked_at')}, {_OF_RUN}, {BOOKING_AS_SUMS}",
+        _ENTRY_SUMS,
+        "id",
+        5_000,
+    ),
+    _Source("hours", f"hour, {_OF_RUN}, {SUMS}", _ENTRY_SUMS, "hour", 2),
+    _Source("days", f"day * 24 AS hour, {_OF_NO_RUN}, {SUMS}", _ENTRY_SUMS, "day", 365),
 )
-_AMOUNTS = ("fee", "tip", "reward", "stake")
-_TRANSFERS = """SELECT wallet, kind, lamports, found_at AS first_at, found_at AS last_at,
-    0 AS daily FROM transfers
-    UNION ALL SELECT wallet, kind, lamports, first_at, last_at, 1 FROM transfer_days"""
+_TRANSFERS = (
+    _Source(
+        "transfers",
+        f"*, {_hour_of('found_at')}, 0 AS daily, found_at AS first_at, found_at AS last_at",
+        _TRANSFER_SUMS,
+    ),
+    _Source("transfer_days", "*, day * 24 AS hour, 1 AS daily", _TRANSFER_SUMS),
+)
 # A minute's calls all count at its start.
-_CALLS = f"""SELECT method, calls, cost, start AS first_at, seconds = {DAY_S} AS daily,
-    CASE WHEN seconds < {HOUR_S} THEN start ELSE start + seconds - 1 END AS last_at FROM calls"""
+_CALLS = _Source(
+    "calls",
+    f"""*, {_hour_of("start")}, seconds = {DAY_S} AS daily, start AS first_at,
+    CASE WHEN seconds < {HOUR_S} THEN start ELSE start + seconds - 1 END AS last_at""",
+    {"calls": "sum(calls)", "call_cost_lamports": "{add}(cost)"},
+)
+# What a label is made from, and what to group by: `hours` is stored by hour and run, so a
+# grouping that begins so needs no sorting.
+_GROUP_BY = {
+    None: ("NULL, NULL", "hour"),
+    Grouping.HOUR: ("hour, daily", "hour"),
+    Grouping.DAY: ("hour, NULL", "hour"),
+    Grouping.MONTH: ("hour, NULL", "hour"),
+    Grouping.RUN: ("run, opened_slot", "hour, run, opened_slot"),
+    Grouping.MODEL: ("model, NULL", "model"),
+    Grouping.OPENER: ("opener, NULL", "opener"),
+    Grouping.WALLET: ("wallet, NULL", "wallet"),
+    Grouping.ROUTE: ("route, NULL", "route"),
+}
 _IN_PERIOD = "last_at >= :since AND first_at < :until"
-_SPAN = "min(first_at) AS first_at, max(last_at) AS last_at"
 
 
 def read_report(
@@ -153,122 +174,115 @@ class _Reading:
         self._since = -inf if since is None else since
         self._until = inf if until is None else until
         self._values: dict[str, object] = {"since": self._since, "until": self._until}
-        self._values["none"] = bytes(NO_RUN.address)
-        self._chosen = _IN_PERIOD
+        self._has_period = (since, until) != (None, None)
+        self._chosen = _IN_PERIOD if self._has_period else "1"
         if run:
             self._chosen += " AND run = :run AND opened_slot = coalesce(:slot, opened_slot)"
             slot = None if run.opened_slot is None else fit(run.opened_slot)
             self._values |= {"run": bytes(run.address), "slot": slot}
         self._report = Report(found=True)
-        self._groups: defaultdict[str, Totals] = defaultdict(Totals)
+        self._totals: list[str] = []
+        self._lines: list[str] = []
 
     def of(self, db: sqlite3.Connection) -> Report:
-        report = self._report
-        for table, columns, key, step in _ENTRIES:
-            following = f"SELECT min({key}) FROM {table} WHERE {key} >= ?"
-            end = -(2**63)
-            while (start := db.execute(following, (end,)).fetchone()[0]) is not None:
-                end = start + step
-                part = f"SELECT {columns} FROM {table} WHERE {key} >= {start} AND {key} < {end}"
-                self._add_entries(self._sums(db, part))
+        report, by, sponsored = self._report, self._by, []
+        for source in _ENTRIES:
+            for part in self._parts(db, source):
+                self._add(db, source, part, by)
+                sponsored.append(self._sums(db, source, f"{part} AND sponsored", None)[0])
         if self._run:
             runless = f"SELECT max(last_at) FROM days WHERE {_IN_PERIOD}"
             report.runless_until = db.execute(runless, self._values).fetchone()[0]
         else:
-            self._add_transfers(db)
-            self._add_calls(db)
-        report.groups = dict(sorted(self._groups.items()))
+            for source in _TRANSFERS:
+                [whole] = self._parts(db, source)
+                self._add(db, source, whole, by if by and by.has_transfers else None)
+            [whole] = self._parts(db, _CALLS)
+            for part in (f"{whole} AND daily", f"{whole} AND NOT daily"):
+                self._add(db, _CALLS, part, by if by and by.is_time else None)
+            methods = f"SELECT method, sum(calls) FROM {whole} GROUP BY 1"
+            report.calls_by_method.update(dict(db.execute(methods, self._values)))
+        report.total, report.sponsored = total_of(self._totals), total_of(sponsored)
+        report.groups = Groups(self._lines)
         report.unsettled_transactions, report.unsettled_lamports = unsettled(db)
         return report
 
-    def _sums(self, db: sqlite3.Connection, source: str) -> list[sqlite3.Row]:
-        """SQLite's own sum is several times faster, but overflows or rounds past 63 bits."""
+    def _parts(self, db: sqlite3.Connection, source: _Source) -> Iterator[str]:
+        """Each is what follows FROM in a query, and ends in a condition."""
+        table, columns, _, key, step = source
+        if not key:
+            yield f"(SELECT {columns} FROM {table}) WHERE {self._chosen}"
+            return
+        following = f"SELECT min({key}) FROM {table} WHERE {key} >= ?"
+        end = -(2**63)
+        while (start := db.execute(following, (end,)).fetchone()[0]) is not None:
+            end = start + step
+            rows = f"SELECT {columns} FROM {table} WHERE {key} >= {start} AND {key} < {end}"
+            yield f"({rows}) WHERE {self._chosen}"
 
-        def summed(function: str) -> list[sqlite3.Row]:
-            amounts = ", ".join(f"{function}({name}) AS {name}" for name in _AMOUNTS)
-            return db.execute(
-                f"""SELECT {_GROUP_BY[self._by]}, sponsored, settle AND model != :none AS settled,
-                    outcome, {_SPAN}, sum(transactions) AS transactions,
-                    sum(turns) AS turns, {amounts}
-                FROM ({source}) WHERE {self._chosen} GROUP BY 1, 2, 3, 4, 5""",
-                self._values,
-            ).fetchall()
+    def _add(self, db: sqlite3.Connection, source: _Source, part: str, by: Grouping | None) -> None:
+        total, rows = self._sums(db, source, part, by)
+        self._totals.append(total)
+        if by:
+            label = _LABELS[by]
+            self._lines += [f"{label(key, detail)}\t{array}" for key, detail, array in rows]
+        if rows and self._has_period:
+            self._note_overreach(db, part)
 
-        with suppress(sqlite3.OperationalError):
-            rows = summed("sum")
-            if all(isinstance(amount, int) for row in rows for amount in row[-len(_AMOUNTS) :]):
-                return rows
-        return summed("exact_sum")
+    def _sums(
+        self, db: sqlite3.Connection, source: _Source, part: str, by: Grouping | None
+    ) -> tuple[str, list[Any]]:
+        """A part's totals as JSON, and each group's after what its label is made from."""
+        fields = Totals.__struct_fields__
+        sums = [source.sums.get(name, "0") for name in fields]
+        del sums[max(map(fields.index, source.sums)) + 1 :]
+        form = ",".join("%s" if "{add}" in each else "%d" for each in sums)
+        label, groups = _GROUP_BY[by]
+        query = (
+            f"SELECT {label}, printf('[{form}]', {', '.join(sums)}) FROM {part} GROUP BY {groups}"
+        )
 
-    def _add_entries(self, rows: list[sqlite3.Row]) -> None:
-        for row in rows:
-            outcome = Outcome(row["outcome"])
-            parts = self._parts(row, self._by)
-            if row["sponsored"]:
-                parts.append(self._report.sponsored)
-            for totals in parts:
-                totals.turns[outcome] += row["turns"]
-                totals.transactions += row["transactions"]
-                if row["settled"] and outcome is Outcome.WON:
-                    totals.settles += row["transactions"]
-                totals.rewards_lamports += int(row["reward"])
-                totals.fees_lamports += int(row["fee"])
-                totals.tips_lamports += int(row["tip"])
-                totals.unknown_lamports += int(row["stake"])
+        def summed(add: str) -> tuple[str, list[Any]]:
+            cursor = db.execute(query.format(add=add), self._values)
+            cursor.row_factory = None
+            rows = cursor.fetchall()
+            return sum_of([row[2] for row in rows]), rows
 
-    def _add_transfers(self, db: sqlite3.Connection) -> None:
-        by = self._by if self._by and self._by.has_transfers else None
-        for row in db.execute(
-            f"""SELECT {_GROUP_BY[by]}, kind, {_SPAN}, exact_sum(lamports) AS lamports
-            FROM ({_TRANSFERS}) WHERE {_IN_PERIOD} GROUP BY 1, 2, 3""",
-            self._values,
-        ):
-            for totals in self._parts(row, by):
-                match TransferKind(row["kind"]):
-                    case TransferKind.DEPOSIT:
-                        totals.deposits_lamports += int(row["lamports"])
-                    case TransferKind.WITHDRAWAL:
-                        totals.withdrawals_lamports += int(row["lamports"])
-                    case TransferKind.UNEXPLAINED:
-                        totals.unexplained_lamports += int(row["lamports"])
+        try:  # SQLite's own sum is several times faster, but overflows or rounds past 63 bits
+            return summed("sum")
+        except (sqlite3.OperationalError, msgspec.ValidationError):
+            return summed("exact_sum")
 
-    def _add_calls(self, db: sqlite3.Connection) -> None:
-        by = self._by if self._by and self._by.is_time else None
-        for row in db.execute(
-            f"""SELECT {_GROUP_BY[by]}, method, {_SPAN}, sum(calls) AS calls,
-                exact_sum(cost) AS cost
-            FROM ({_CALLS}) WHERE {_IN_PERIOD} GROUP BY 1, 2, 3""",
-            self._values,
-        ):
-            self._report.calls_by_method[row["method"]] += row["calls"]
-            for totals in self._parts(row, by):
-                totals.calls += row["calls"]
-                totals.call_cost_lamports += int(row["cost"])
-
-    def _parts(self, row: sqlite3.Row, by: Grouping | None) -> list[Totals]:
-        """The totals that a row counts towards. Notes if it reaches out of the period."""
-        report = self._report
-        if row["first_at"] < (report.counted_from or self._since):
-            report.counted_from = row["first_at"]
-        if row["last_at"] >= (report.counted_until or self._until):
-            report.counted_until = row["last_at"]
-        if by is None:
-            return [report.total]
-        return [report.total, self._groups[_label(by, row[0], row[1])]]
+    def _note_overreach(self, db: sqlite3.Connection, part: str) -> None:
+        """A rolled-up total may reach out of the period."""
+        report, span = self._report, f"SELECT min(first_at), max(last_at) FROM {part}"
+        first_at, last_at = db.execute(span, self._values).fetchone()
+        if first_at < (report.counted_from or self._since):
+            report.counted_from = first_at
+        if last_at >= (report.counted_until or self._until):
+            report.counted_until = last_at
 
 
-@lru_cache(maxsize=1)  # a group's rows come together
-def _label(by: Grouping, key: Any, detail: Any) -> str:
-    if by is Grouping.HOUR:  # what is kept only by day goes under its date
-        form = "%Y-%m-%d" if detail else "%Y-%m-%dT%H:00Z"
-        return datetime.fromtimestamp(key * HOUR_S, UTC).strftime(form)
-    if by.is_time:
-        form = "%Y-%m-%d" if by is Grouping.DAY else "%Y-%m"
-        return datetime.fromtimestamp(key * DAY_S, UTC).strftime(form)
-    if by is Grouping.ROUTE:
-        return str(key or UNRECORDED)
-    if by is not Grouping.WALLET and key == bytes(NO_RUN.address):
-        return FUSES
+def _time(hour: int, form: str) -> str:
+    return datetime.fromtimestamp(hour * HOUR_S, UTC).strftime(form)
+
+
+def _address(key: bytes | None, opened_slot: int | str | None) -> str:
     if key is None:
         return OLDER_RUNS
-    return f"{Pubkey(key)}@{detail}" if by is Grouping.RUN else str(Pubkey(key))
+    if key == _NO_RUN:
+        return FUSES
+    return str(Pubkey(key)) if opened_slot is None else f"{Pubkey(key)!s}@{opened_slot}"
+
+
+_LABELS: dict[Grouping, Callable[[Any, Any], str]] = {
+    # What is kept only by day goes under its date.
+    Grouping.HOUR: lambda hour, daily: _time(hour, "%Y-%m-%d" if daily else "%Y-%m-%dT%H:00Z"),
+    Grouping.DAY: lambda hour, _: _time(hour, "%Y-%m-%d"),
+    Grouping.MONTH: lambda hour, _: _time(hour, "%Y-%m"),
+    Grouping.RUN: _address,
+    Grouping.MODEL: _address,
+    Grouping.OPENER: _address,
+    Grouping.WALLET: lambda wallet, _: str(Pubkey(wallet)),
+    Grouping.ROUTE: lambda route, _: route or UNRECORDED,
+}
