@@ -23,7 +23,7 @@ _SCENE = Scene(slots=60)
 _SHORT_SLOTS = 40
 _HEAD_START_SLOTS = 5
 _HELD_RUNS = 32
-_HOLDER = ("streaming", 20_000)  # its fee is above the reward, so no cranker can outbid it
+_HOLDER = ("streaming", 200_000)  # at this price even a small turn costs more than it pays
 _LAMPORTS = ",.0f"
 _WITHIN_LIMIT = Target("≤", HOURLY_LIMIT_LAMPORTS)
 _SOME = Target(">", 0)
@@ -286,7 +286,7 @@ CASES = (
     Case(
         "escalating", "a rival that doubles its price on a loss, from 1,000 to 10,000", escalating
     ),
-    Case("held-runs", "32 older runs held at 20,000 micro-lamports, and a newer one", held_runs),
+    Case("held-runs", "32 older runs held at 200,000 micro-lamports, and a newer one", held_runs),
     Case("front-runner", "a front-runner on one run of three, 150,000 an hour", front_runner),
     Case("front-runners", "40 openers' runs front-run, 150,000 an hour, a restart", front_runners),
     Case("floor-5000", "a price floor of 5,000 micro-lamports", low_floor),
