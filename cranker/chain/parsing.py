@@ -176,6 +176,7 @@ def simulation(result: object, account_count: int) -> Simulation:
         loaded_bytes=entry.loaded_accounts_data_size,
         logs=tuple(entry.logs or ()),
         accounts=tuple(_account(each) if each else None for each in after),
+        fee_lamports=entry.fee,
     )
 
 

@@ -64,6 +64,7 @@ class Simulation:
     loaded_bytes: int | None
     logs: tuple[str, ...]
     accounts: tuple[Account | None, ...]  # one for each that was asked for; None after a failure
+    fee_lamports: int | None = None  # older nodes do not say
 
 
 @dataclass(frozen=True, slots=True)

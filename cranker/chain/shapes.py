@@ -67,6 +67,7 @@ class Status(Outcome):
 class Simulation(Outcome):
     units_consumed: U32 | None = None
     loaded_accounts_data_size: U32 | None = None
+    fee: Whole | None = None
     logs: list[str] | None = None
     accounts: list[Account | None] | None = None
 

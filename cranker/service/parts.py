@@ -28,6 +28,7 @@ from cranker.model.events import Event, HeadsRead, Tick
 from cranker.model.records import Booking, Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Planner
+from cranker.sending.fee_check import FeeCheck
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.routes.bundle import BundleRoute
@@ -108,6 +109,7 @@ class Parts:
         self.telemetry.registry.register(costs)
         self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
         self.quoter = Quoter(node, program_id, self.wallets[0], slot_s=self._slot_s, emit=emit)
+        self.fee_check = FeeCheck(node, program_id, self._richest_wallet)
         self.sender = Sender(
             carriers | {Route.DIRECT: self.direct},
             program_id,
@@ -205,6 +207,7 @@ class Parts:
                 self.market,
                 self.planner,
                 self.quoter,
+                self.fee_check,
                 self.direct,
                 self.sender,
                 self.follower,
@@ -260,6 +263,7 @@ class Parts:
         self.profit.saw(fact)
         self.rivalry.saw(fact, self.driver.now())
         self.cashier.saw(fact)
+        self.fee_check.saw(fact)
         for observer in self._observers:
             observer(fact)
 

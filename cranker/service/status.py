@@ -36,6 +36,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         last_hour,
         dry_run=settings.dry_run,
         sponsoring=bool(settings.policy().sponsor),
+        misquote=parts.fee_check.trouble,
     )
     meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
     slowdowns = {run.slowdown for run in snapshot.active if run.slowdown}

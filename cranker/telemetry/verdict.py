@@ -34,6 +34,7 @@ def verdict(
     *,
     dry_run: bool,
     sponsoring: bool = False,
+    misquote: str | None = None,
 ) -> tuple[bool, str]:
     runs, halt = snapshot.runs, snapshot.halt
     if halt is Reason.PAUSED:
@@ -46,6 +47,8 @@ def verdict(
         would = plural(runs.get(Reason.DRY_RUN, 0), "run")
         return True, f"All is well: this is a dry run, so nothing is sent. It would turn {would}."
     turning = runs.get(None, 0)
+    if misquote and (turning or runs.get(Reason.STALLED)):
+        return False, f"Not earning: {misquote}. Use another provider."
     for reason, cure in _RUN_CURES.items():
         if runs.get(reason) and not turning:
             count = plural(runs[reason], "run")
