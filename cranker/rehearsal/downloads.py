@@ -4,7 +4,8 @@ They go through the daemon's own Node, so its rate limits, failover and call cou
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +22,9 @@ from cranker.rehearsal.messages import Copied, Piece, RunCopy
 from cranker.rehearsal.trials import Subject
 
 SLICE_BYTES = 768 * 1024  # a mebibyte in base64
+
+# Of runs on their way to a worker. It fits the largest account, which is held four times over.
+_SLICES_IN_TRANSIT = 14
 
 
 class Unsettled(Exception):
@@ -68,6 +72,8 @@ class Downloads:
         self._genesis_hash = b""
         self._elf = -1, b""  # behind the slot that deployed it
         self._reading_elf = asyncio.Lock()
+        self._transit = asyncio.Semaphore(_SLICES_IN_TRANSIT)
+        self._transit_queue = asyncio.Lock()
 
     async def survey(self, model: Pubkey, min_slot: int) -> Survey:
         """The model and the program's version. Raises DecodeError if it is no sealed model."""
@@ -122,6 +128,16 @@ class Downloads:
                 raise curta.DecodeError(f"section {section} is not as its model describes it")
             pieces.append(Piece(section, offset, account.data))
         return tuple(pieces)
+
+    @asynccontextmanager
+    async def room_for(self, head: curta.RunHead) -> AsyncIterator[None]:
+        """Waits until memory can hold a copy of this run. A run of one slice never waits."""
+        async with AsyncExitStack() as held:
+            if (count := -(-head.account_bytes // SLICE_BYTES)) > 1:
+                async with self._transit_queue:  # two that each held a part could wait for ever
+                    for _ in range(min(count, _SLICES_IN_TRANSIT)):
+                        await held.enter_async_context(self._transit)
+            yield
 
     async def run(self, run: RunKey, head: curta.RunHead, min_slot: int) -> RunCopy | None:
         """The run as it now stands, or None if it was closed."""

@@ -31,10 +31,11 @@ class Rehearsal:
     async def load(self, head: RunHead, min_slot: int) -> tuple[RunHead, int]:
         """Copy the run from the chain. Returns the copy's head, and the slot of it."""
         started = time.monotonic()
-        copy = await self._downloads.run(self._run, head, min_slot)
-        if copy is None:
-            raise Closed("the run has been closed")
-        await self._worker.ask(LoadRun(self._subject, self._run, copy))
+        async with self._downloads.room_for(head):
+            copy = await self._downloads.run(self._run, head, min_slot)
+            if copy is None:
+                raise Closed("the run has been closed")
+            await self._worker.ask(LoadRun(self._subject, self._run, copy))
         self._reload_s = max(time.monotonic() - started, _LEAST_RELOAD_S)
         self.next_turn = copy.head.turns
         return copy.head, copy.slot
