@@ -35,11 +35,13 @@ T = TypeVar("T")
 class Urgency:
     patience_s: float  # before a second attempt starts beside a silent first
     deadline_s: float
+    repeat_s: float = 0.0  # before the second may go to the endpoint that has the first
 
 
 HOT = Urgency(patience_s=1.0, deadline_s=5.0)
 SLOW = Urgency(patience_s=3.0, deadline_s=15.0)
-BULK = Urgency(patience_s=10.0, deadline_s=120.0)
+# A hang is often one connection's, but a second copy of a download slows the first.
+BULK = Urgency(patience_s=10.0, deadline_s=120.0, repeat_s=30.0)
 
 _TRIES_PER_ENDPOINT = 3
 _TRIES_WHILE_BEHIND = 5
@@ -145,6 +147,7 @@ class Read(Generic[T]):
         task.add_done_callback(partial(_end_with, call))
         self._running[task] = attempt
         self._tries[endpoint] += 1
+        self._not_before[endpoint] = now + self._urgency.repeat_s
         return now + patience_s
 
     async def _vetted(self, call: asyncio.Task[T], attempt: _Attempt) -> T:
@@ -157,8 +160,7 @@ class Read(Generic[T]):
         left = [endpoint for endpoint in self._pool.admitted() if self._has_tries_left(endpoint)]
         busy = {attempt.endpoint for attempt in self._running.values()}
         idle = [endpoint for endpoint in left if endpoint not in busy]
-        # A hang is often one connection's, but a second copy of a download only slows the first.
-        return idle if idle or self._urgency is BULK else left
+        return idle or left
 
     def _has_tries_left(self, endpoint: Endpoint) -> bool:
         match self._errors.get(endpoint):
@@ -180,6 +182,7 @@ class Read(Generic[T]):
     def _succeeded(self, task: asyncio.Task[T]) -> bool:
         attempt = self._running.pop(task)
         endpoint, now = attempt.endpoint, monotonic()
+        self._not_before[endpoint] = now
         try:
             value = task.result()
         except ChainError as error:

@@ -1,6 +1,7 @@
 import asyncio
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -17,6 +18,7 @@ from cranker.chain.errors import (
     Unavailable,
     WrongCluster,
 )
+from cranker.chain.failover import BULK
 from cranker.chain.node import Node
 from cranker.chain.transport import MAX_REPLY_BYTES
 from tests.support.scripted_node import (
@@ -300,6 +302,21 @@ async def test_the_largest_account_can_be_downloaded(alone, first):
     data = bytes(range(256)) * 40_960
     first.script[READ] = lambda _: in_context([account_json(data)])
     assert (await alone.accounts([ADDRESS])).value[0].data == data
+
+
+async def test_a_download_that_hangs_is_asked_for_again_but_not_soon(alone, first, monkeypatch):
+    monkeypatch.setattr("cranker.chain.node.BULK", replace(BULK, patience_s=0.05, repeat_s=0.5))
+    clock, asked_at = asyncio.get_running_loop().time, []
+
+    def hangs_once(params):
+        asked_at.append(clock())
+        return hang(params) if len(asked_at) == 1 else in_context([account_json(b"weights")])
+
+    first.script[READ] = hangs_once
+    started_at = clock()
+    assert (await alone.accounts([ADDRESS])).value[0].data == b"weights"
+    assert len(asked_at) == 2
+    assert asked_at[1] - started_at >= 0.5
 
 
 async def test_a_send_reaches_all_and_returns_at_the_first_acceptance(pair, first, second):
