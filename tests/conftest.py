@@ -1,7 +1,16 @@
+import gc
+import os
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.forks import ForkedLocalnet
+from tests.support.ordering import mixed
+
+# Where this is set, every worker and every process that it starts compiles all its imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Seeded and untimed, so that a busy machine gives the same result as an idle one.
 settings.register_profile(
@@ -24,3 +33,14 @@ async def localnet(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "localnet(**overrides): the `localnet` fixture's profile")
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):  # there are several workers
+        items[:] = mixed(items)
+
+
+def pytest_collection_finish():
+    # Or each sweep for cycles would go through every import and every test.
+    gc.freeze()
+    gc.set_threshold(20_000)

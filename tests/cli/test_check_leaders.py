@@ -6,14 +6,14 @@ from solders.keypair import Keypair
 from cranker.chain.node import Node
 from cranker.inspection.findings import Grade
 from cranker.inspection.leaders import check_leaders
-from cranker.localnet.handle import Localnet
 from cranker.settings import settings_from
 from tests.support.daemon import Daemon
+from tests.support.forks import ForkedLocalnet
 
 
 @pytest.fixture
 async def net():
-    async with Localnet("public", leader_spread_s=0.01, slot_s=0.1) as net:
+    async with ForkedLocalnet("public", leader_spread_s=0.01, slot_s=0.1) as net:
         yield net
 
 

@@ -1,12 +1,13 @@
 import os
-import subprocess
 import sys
 from importlib.metadata import version
+from subprocess import PIPE
 
 import pytest
 from solders.keypair import Keypair
 
 from cranker.cli import COMMANDS, main
+from tests.support.forks import fork
 
 
 @pytest.fixture
@@ -84,16 +85,12 @@ def test_a_secret_given_as_an_argument_is_not_repeated(cranker, command, secret)
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["check"], ["demo"]])
-def test_a_closed_pipe_is_quiet(arguments, tmp_path):
+async def test_a_closed_pipe_is_quiet(arguments, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
     environment = {k: v for k, v in os.environ.items() if not k.startswith("CRANKER_")}
     with os.fdopen(writer) as pipe:
-        done = subprocess.run(
-            [sys.executable, "-m", "cranker", *arguments],
-            stdout=pipe,
-            stderr=subprocess.PIPE,
-            env=environment,
-            cwd=tmp_path,
-        )
-    assert done.stderr == b""
+        streams = {"stdout": pipe.fileno(), "stderr": PIPE}
+        process = await fork("cranker", *arguments, env=environment, cwd=tmp_path, **streams)
+    assert await process.stderr.read() == b""
+    await process.wait()

@@ -146,7 +146,7 @@ class Scene:
         daemon = daemon or self.daemon
 
         async def idle():
-            samples = await daemon.samples()
+            samples = await daemon.samples("cranker_transactions_in_flight", "cranker_runs")
             [in_flight] = [s.value for s in samples if s.name == "cranker_transactions_in_flight"]
             runs = {s.labels["status"]: s.value for s in samples if s.name == "cranker_runs"}
             return not in_flight and not any(runs[status] for status in _BUSY)

@@ -4,8 +4,8 @@ import asyncio
 import json
 import signal
 
-from cranker.localnet.handle import Localnet
 from tests.daemon.scene import PROFILE, SINGLE
+from tests.support.forks import ForkedLocalnet
 from tests.support.relays import Gateway, Proxy
 
 
@@ -117,7 +117,7 @@ async def test_a_key_in_a_header_and_a_proxy_serve_http_and_websocket(scene, net
 
 
 async def test_nothing_is_booked_from_a_cluster_that_takes_over_the_url(scene, net):
-    async with Localnet("fast", seed=1, **PROFILE) as other, Gateway(net.rpc_url) as gateway:
+    async with ForkedLocalnet("fast", seed=1, **PROFILE) as other, Gateway(net.rpc_url) as gateway:
         await other.fund(scene.wallet, 3 * 10**9)
         await other.open_run(SINGLE, max_tokens=100)
         run = await scene.open_endless()

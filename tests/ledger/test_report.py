@@ -45,7 +45,7 @@ def away_from_any_env_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def books(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state with %20?#")
 

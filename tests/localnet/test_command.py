@@ -1,8 +1,8 @@
 import asyncio
+import os
 import signal
 import socket
 import stat
-import sys
 from contextlib import asynccontextmanager, suppress
 from io import StringIO
 from subprocess import PIPE
@@ -15,14 +15,16 @@ from solders.keypair import Keypair
 
 from cranker.localnet.handle import LocalnetError
 from tests.localnet.client import CONFIRMED, Client
+from tests.support.forks import fork
 from tests.support.waiting import until
 
 
 @asynccontextmanager
 async def command(*arguments):
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "cranker", "localnet", "--profile", "fast", "--model", "quick"),
-        *map(str, arguments),
+    process = await fork(
+        *("cranker", "localnet", "--profile", "fast", "--model", "quick", *map(str, arguments)),
+        env=dict(os.environ),
+        cwd=".",
         stdout=PIPE,
         stderr=PIPE,
     )

@@ -15,14 +15,14 @@ from cranker.chain.errors import Unavailable
 from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
 from cranker.localnet.faults import ClusterFaults
-from cranker.localnet.handle import Localnet
 from cranker.localnet.tpu import Port
+from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
 
 
 @pytest.fixture
 async def net():
-    async with Localnet("public", leader_spread_s=0.0) as net:
+    async with ForkedLocalnet("public", leader_spread_s=0.0) as net:
         yield net
 
 

@@ -12,17 +12,17 @@ from structlog.testing import capture_logs
 from cranker.chain.errors import Unavailable
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
-from cranker.localnet.handle import Localnet
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.slots import SlotClock, target_slots
 from tests.localnet.client import Client, payment
+from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
 
 
 @pytest.fixture
 async def net():
     near = {"leader_spread_s": 0.01, "client_delay_s": 0.002, "slot_s": 0.1}
-    async with Localnet("public", lost_share=1.0, **near) as net:  # nothing lands by RPC
+    async with ForkedLocalnet("public", lost_share=1.0, **near) as net:  # nothing lands by RPC
         yield net
 
 

@@ -1,9 +1,10 @@
 """Commands as subprocesses, with the settings of a `Daemon`."""
 
-import asyncio
-import sys
+import os
 from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
+
+from tests.support.forks import fork
 
 
 async def succeeded(operator, *arguments):
@@ -25,17 +26,15 @@ async def refusal(operator, expected_code, *arguments):
 
 @asynccontextmanager
 async def started(operator, *arguments):
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "cranker", *arguments),
-        env=operator.environment(),
-        cwd=operator.folder,
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-    )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+    place = {"env": operator.environment(), "cwd": operator.folder}
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as theirs, os.fdopen(write_end, "wb", 0) as ours:
+        streams = {"stdin": theirs.fileno(), "stdout": PIPE, "stderr": PIPE}
+        process = await fork("cranker", *arguments, **place, **streams)
+        process.stdin = ours
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()

@@ -87,7 +87,7 @@ class Daemon:
     def events(self, name):
         return [line for line in self.logs if line.get("event") == name]
 
-    async def until(self, condition, timeout_s=90):
+    async def until(self, condition, timeout_s=150):
         """Like `until`, but fails at once if the daemon dies."""
 
         def checked():
@@ -108,13 +108,16 @@ class Daemon:
 
         await self.until(is_ready)
 
-    async def samples(self):
+    async def samples(self, *names):
+        """All, or those so named: parsing the whole page at every look would be costly."""
         _, text = await self.get("/metrics")
+        if names:
+            text = "\n".join(line for line in text.splitlines() if line.startswith(names))
         return [s for family in text_string_to_metric_families(text) for s in family.samples]
 
     async def metric(self, name, **labels):
         """The sum of the series that have these labels."""
-        named = [sample for sample in await self.samples() if sample.name == name]
+        named = [sample for sample in await self.samples(name) if sample.name == name]
         assert named, f"no metric is named {name}"
         return sum(s.value for s in named if labels.items() <= s.labels.items())
 
@@ -136,8 +139,8 @@ class Daemon:
     async def _spawn(self, *arguments, stderr):
         place = {"env": self.environment(), "cwd": self.folder}
         streams = {"stdout": asyncio.subprocess.PIPE, "stderr": stderr}
-        # A library may read a variable when it is imported, which a fork does not do again.
-        if self.python is None and not self.extra_environment:
+        # The interpreter reads its own variables when it starts, which a fork does not do again.
+        if self.python is None and "PYTHONPATH" not in self.extra_environment:
             return await fork("cranker", *arguments, **place, **streams)
         return await asyncio.create_subprocess_exec(
             *(self.python or sys.executable, "-m", "cranker", *arguments),

@@ -8,6 +8,7 @@ import gc
 import json
 import os
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -38,6 +39,8 @@ def _serve():
                 break
             _close(descriptors)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Linux shares the CPU out by session, and each rehearsal worker has one to itself.
+    os.setsid()
     *streams, status = descriptors
     if pid := os.fork():
         _close([0, *streams])
@@ -58,6 +61,11 @@ def _reap(*_):
 def _report(pid, status):
     try:
         os.write(status, b"%d\n" % pid)
+        ends = select.poll()
+        ends.register(os.pidfd_open(pid), select.POLLIN)
+        ends.register(status, 0)
+        if status in dict(ends.poll()):  # nobody listens any more: the tests were interrupted
+            os.kill(pid, signal.SIGKILL)
         os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     finally:
         os._exit(0)

@@ -11,11 +11,11 @@ from solders.pubkey import Pubkey
 from cranker.chain.blocks import Included, parse_block, rank_of
 from cranker.chain.errors import BadReply
 from cranker.chain.node import Node
-from cranker.localnet.handle import Localnet
 from cranker.localnet.links import Schedule
 from cranker.tracking.floors import Floors
 from cranker.tracking.market import Market
 from tests.ledger.samples import address
+from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
 
 PAYER, PROGRAM, WRITTEN = map(address, range(1, 4))
@@ -92,7 +92,7 @@ async def sampling(net):
 
 async def test_each_leaders_floor_is_read_from_its_block_and_blocks_are_rationed():
     options = {"slot_s": 0.1, "rank_floors": (0, 4_000, 40_000), "takes_quic": False}
-    async with Localnet("public", seed=1, **options) as net, sampling(net) as sample:
+    async with ForkedLocalnet("public", seed=1, **options) as net, sampling(net) as sample:
         schedule, seen = Schedule(net.profile, 1), set()
         await net.wait_slots(1)
         first = await net.slot()  # its block is not yet confirmed

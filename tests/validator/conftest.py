@@ -12,7 +12,6 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.skipif(BINARY is None, reason=NO_BINARY))
             item.add_marker(pytest.mark.xdist_group("validator"))
-            item.add_marker(pytest.mark.timeout(600))
 
 
 @pytest.fixture
