@@ -198,9 +198,10 @@ class Node:
         )
         return await self._read(request, BULK, min_slot)
 
-    async def latest_blockhash(self) -> Blockhash:
+    async def latest_blockhash(self, *, binding: bool = True) -> Blockhash:
+        """Sign nothing with one that is not `binding`: its cluster has not been checked."""
         body = requests.GetLatestBlockhash(_AT_CONFIRMED)
-        return await self._read(request_for(body, parsing.blockhash, binding=True))
+        return await self._read(request_for(body, parsing.blockhash, binding=binding))
 
     async def fee_for(self, message: Message | MessageV0) -> int:
         """The node's fee for a message, which must carry a recent blockhash."""

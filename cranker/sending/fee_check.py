@@ -50,7 +50,7 @@ class FeeCheck:
 
     async def compare(self) -> None:
         """The simulated turn names no real run and fails, but is charged like any other."""
-        recent = await self._node.latest_blockhash()
+        recent = await self._node.latest_blockhash(binding=False)
         message = quote_message(self._program_id, self._payer(), LARGEST, recent.hash)
         charged = (await self._node.simulate(Transaction.new_unsigned(message))).fee_lamports
         quoted = await self._node.fee_for(message)  # second, so that a true rise is no misquote

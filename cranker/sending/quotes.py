@@ -1,6 +1,6 @@
 """Fetches the recent blockhash and the fee quotes that signing needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 
 import structlog
@@ -41,6 +41,7 @@ class Quoter:
         self._ask_again_slot = 0
         self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
         self._alarm = Alarm()
+        self.busy = False  # whether a send may soon need the blockhash
         self.streak = Streak("asking for fees")
 
     def quote(self, shape: Shape) -> None:
@@ -58,18 +59,24 @@ class Quoter:
         while True:
             await self._alarm.wait()
             shapes, self._shapes = self._shapes, {}
-            for shape in shapes:
-                try:
-                    recent = await self.blockhash(_RENEW_SLOTS)
-                    await self._find_epoch(recent.slot)
-                    message = quote_message(self._program_id, self._wallet, shape, recent.hash)
-                    lamports = await self._node.fee_for(message)
-                except ChainError as error:
-                    self.streak.failed(error)
-                    self._blockhash = None  # a node quotes nothing for a hash that it does not know
-                    break
-                self.streak.worked()
-                self._emit(FeeQuoted(shape, lamports, self._next_epoch_slot))
+            try:
+                await self._quote_all(shapes)
+            except ChainError as error:
+                self.streak.failed(error)
+                self._blockhash = None  # a node quotes nothing for a hash that it does not know
+
+    async def _quote_all(self, shapes: Iterable[Shape]) -> None:
+        recent = None
+        for shape in shapes:
+            if self.busy or self._blockhash is None:
+                recent = await self.blockhash(_RENEW_SLOTS)
+            elif recent is None:  # one that is not kept for signing costs half the calls
+                recent = await self._node.latest_blockhash(binding=False)
+            await self._find_epoch(recent.slot)
+            message = quote_message(self._program_id, self._wallet, shape, recent.hash)
+            lamports = await self._node.fee_for(message)
+            self.streak.worked()
+            self._emit(FeeQuoted(shape, lamports, self._next_epoch_slot))
 
     async def _find_epoch(self, slot: int) -> None:
         if slot < self._ask_again_slot:

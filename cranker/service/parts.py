@@ -229,7 +229,7 @@ class Parts:
                 self.ledger.remember(backoff)
             case actions.Watch(addresses, payers):
                 self.tracker.watch(addresses, payers)
-                self._watching = bool(addresses)
+                self._watching = self.quoter.busy = bool(addresses)
                 self.scanner.watching(self._watching)
                 self._want_leaders()
             case actions.WantPlan():
