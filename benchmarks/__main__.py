@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="CASE or GROUP", help="default: all")
+    add("names", nargs="*", metavar="CASE or GROUP", help="default: all but `idle`")
     add("--json", type=Path, metavar="FILE", help="keep the raw results, written after each case")
     add("--plot", type=Path, metavar="FILE", help="draw turns against slots, as .svg")
     add("--from", type=Path, nargs="+", dest="saved", metavar="FILE", help="merge saved results")

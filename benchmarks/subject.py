@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -14,6 +15,17 @@ from tests.support.daemon import Daemon
 _SAMPLE_S = 0.2
 _LAST_LANDING_SLOTS = 4
 _SETTLING_S = 20
+
+
+def peak_mb_of(pid: int) -> float:
+    """The kernel's own mark, which no spike slips past; off Linux, what is resident now."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1_024 / 1e6
+    with suppress(psutil.NoSuchProcess):
+        return float(psutil.Process(pid).memory_info().rss / 1e6)
+    return 0.0
 
 
 class Subject(Daemon):

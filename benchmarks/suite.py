@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import crowd, inference, races, soak, speed
+from benchmarks import crowd, huge_runs, idle, inference, races, report, soak, speed, status
 from benchmarks.results import Result
 from benchmarks.speed import SpeedCase
 from benchmarks.sprint import Sprint
@@ -26,15 +26,17 @@ GROUPS: dict[str, Sequence[AnyCase]] = {
     "inference": (inference.CASE,),
     "races": races.CASES,
     "scale": (crowd.CASE, soak.CASE),
+    "growth": (huge_runs.CASE, report.CASE, status.CASE, idle.CASE),
 }
 
 
 def choose(names: Sequence[str], *, has_validator: bool = BINARY is not None) -> list[AnyCase]:
-    """The named cases and groups; with no names, all that can run here."""
+    """The named cases and groups; with no names, all that can run here but `idle`."""
     cases = {case.name: case for group in GROUPS.values() for case in group}
     cannot_run = set() if has_validator else {case.name for case in speed.VALIDATOR_CASES}
+    left_out = cannot_run | {idle.CASE.name}  # it takes half an hour
     chosen = {}
-    for name in names or [name for name in cases if name not in cannot_run]:
+    for name in names or [name for name in cases if name not in left_out]:
         if name in cannot_run or (name == "agave" and cannot_run):
             raise ValueError(NO_BINARY)
         if name not in GROUPS and name not in cases:

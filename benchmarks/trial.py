@@ -58,13 +58,14 @@ class Trial:
     def __init__(self, result: Result, options: Options) -> None:
         self.result, self.options = result, options
         self.books_agree: list[bool] = []
+        self.judges_total_memory = True
         self._peaks_mb: list[float] = []
 
     def add(self, *figures: Figure) -> None:
         self.result.figures += figures
 
     def conclude(self) -> None:
-        if self._peaks_mb:
+        if self._peaks_mb and self.judges_total_memory:
             self.add(Figure(MEMORY, max(self._peaks_mb), Target("<", _MOST_MB), style=".0f"))
         if self.books_agree:
             self.add(check("report equals the chain's books", all(self.books_agree)))
