@@ -9,8 +9,10 @@ from dataclasses import replace
 from benchmarks.clusters import Scene, StandIn, new_wallets, open_runs
 from benchmarks.measures import ratio, turns_by_slot
 from benchmarks.results import Figure, Target
-from benchmarks.subject import Subject
+from benchmarks.subject import Subject, peak_mb_of
 from benchmarks.trial import Case, Trial, first_landing, reach
+from cranker.control.client import ask
+from cranker.model.status import Status, StatusRequest
 from tests.support.commands import started, succeeded
 
 _SCENE = Scene("today", slots=40, warm_up_slots=20)
@@ -27,6 +29,16 @@ async def _slowest_s(daemon: Subject, *arguments: str) -> float:
     for _ in range(_ASKINGS):
         began_s = time.monotonic()
         await succeeded(daemon, *arguments)
+        seconds.append(time.monotonic() - began_s)
+    return max(seconds)
+
+
+def _slowest_reply_s(daemon: Subject) -> float:
+    """The daemon's part, for every run: the rest is Python's start and the printing."""
+    seconds = []
+    for _ in range(_ASKINGS):
+        began_s = time.monotonic()
+        ask(daemon.variables["state_dir"], "status", Status, StatusRequest())
         seconds.append(time.monotonic() - began_s)
     return max(seconds)
 
@@ -65,6 +77,12 @@ async def status(trial: Trial) -> None:
             for command in ("status", "status --all", "status --json"):
                 seconds = await _slowest_s(daemon, *command.split())
                 trial.add(Figure(f"{command}, slowest of five, s", seconds, Target("≤", 1)))
+            reply_s = await asyncio.to_thread(_slowest_reply_s, daemon)
+            own_mb = peak_mb_of(daemon.process.pid)
+            trial.add(
+                Figure("the socket's reply, slowest of five, s", reply_s, Target("≤", 1)),
+                Figure("the daemon's own peak, MB", own_mb, style=".0f", is_cost=True),
+            )
             entries = (await trial.finish(daemon)).entries
 
     def turns_a_slot(windows: list[range]) -> float:
