@@ -21,7 +21,7 @@ _HUGE = replace(
 )
 _SCENE = Scene(model=_HUGE)
 _RUNS, _QUICK_RUNS = 24, 3
-_TURNS_A_RUN = 2
+_TURNS_A_RUN = 12
 _MOST_OWN_MB = 200
 _DEFAULT_BYTES = Settings.model_fields["rehearsal_memory"].default
 _TIGHT_BYTES = 200 * 10**6  # less than the runs' own size
