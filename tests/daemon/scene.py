@@ -13,7 +13,7 @@ from tests.support.daemon import TOTALS, Daemon
 QUICK = standin_model("quick")
 # Two of its turns never fit one transaction, so they are pipelined and not packed.
 SINGLE = replace(QUICK, name="single", turn_units=720_000)
-# Its longest run outlasts a test's time limit.
+# Its longest run outlasts any wait.
 ENDLESS = replace(SINGLE, name="endless", turns_per_token=40)
 ENDLESS_TOKENS = 500
 BASE_FEE = 5_000
