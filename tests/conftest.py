@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import sys
@@ -33,6 +34,16 @@ async def localnet(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "localnet(**overrides): the `localnet` fixture's profile")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """One worker at a time imports a file, so that the others find it compiled."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_collection_modifyitems(config, items):

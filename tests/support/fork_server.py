@@ -4,9 +4,11 @@ Standard input is a socket. A request brings four descriptors: the process's thr
 streams, and a pipe that is told its id and then its exit code.
 """
 
+import atexit
 import gc
 import json
 import os
+import pkgutil
 import runpy
 import select
 import signal
@@ -16,14 +18,9 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-from cranker.cli import COMMANDS
+import cranker
 
-_IMPORTED = (
-    *(f"cranker.cli.{name}" for name in COMMANDS),
-    "cranker.service",
-    "cranker.localnet.control",
-    "uvloop",
-)
+_RUN_AS_MAIN = ("cranker.__main__", "cranker.localnet.process")
 _MOST_REQUEST_BYTES = 2**17
 
 
@@ -81,12 +78,27 @@ def _run(module, arguments, environment, folder):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        if not isinstance(end.code, int | None):
+            raise
+        _exit(end.code or 0)
+
+
+def _exit(code):
+    """As the interpreter does, short of freeing every import, which outlasts most commands."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 if __name__ == "__main__":
-    for name in _IMPORTED:
-        import_module(name)
+    for found in pkgutil.walk_packages(cranker.__path__, "cranker."):
+        if found.name not in _RUN_AS_MAIN:
+            import_module(found.name)
     assert threading.active_count() == 1, "an import started a thread, which a fork would lose"
     gc.freeze()
     _run(**_serve())
