@@ -42,7 +42,7 @@ class Results:
             self._risk.release(order)
 
     def refused(self, nonce: int, *, throttled: bool) -> None:
-        if (place := self._places.get(nonce)) and place[2].state is State.SENT:
+        if (place := self._places.get(nonce)) and place[2].state in (State.SENT, State.DUE):
             place[2].state = State.THROTTLED if throttled else State.DUE
 
     def lapsed(self, lapsed: Lapsed, now: float) -> list[Book]:
