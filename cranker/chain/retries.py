@@ -1,5 +1,6 @@
 """Making a call again until a node that lags, throttles or is down answers it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -33,6 +34,7 @@ async def patiently(
     longest_s: float = _LONGEST_PAUSE_S,
     when: Callable[[ChainError], bool] = lambda _: True,
     failed: Callable[[str], None] = lambda _: None,
+    pause: Callable[[float], Awaitable[None]] = asyncio.sleep,
 ) -> T:
     """Backs off, and obeys Retry-After, up to `longest_s`. With no `attempts` it never gives up.
 
@@ -52,6 +54,7 @@ async def patiently(
         retry=retry_if_exception(lambda error: isinstance(error, ChainError) and when(error)),
         stop=stop_never if attempts is None else stop_after_attempt(attempts),
         wait=wait_s,
+        sleep=pause,
         before_sleep=lambda state: failed(str(_error_of(state))),
         reraise=True,
     )

@@ -32,11 +32,11 @@ class Health:
         self, now: float, snapshot: Snapshot, endpoints: Sequence[EndpointView]
     ) -> list[str]:
         causes = self.why_unhealthy(now)
-        if self.scan_trouble is not None:
-            causes.append(self.scan_trouble)
         if not any(endpoint.healthy for endpoint in endpoints):
             problems = ", ".join(f"{endpoint.label}: {endpoint.problem}" for endpoint in endpoints)
             causes.append(f"no RPC endpoint is healthy ({problems})")
+        if self.scan_trouble is not None:  # after the endpoints, whose state is never old
+            causes.append(self.scan_trouble)
 
         reasons = [snapshot.halt] if snapshot.halt else []
         if self.stopping:

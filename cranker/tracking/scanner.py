@@ -73,7 +73,11 @@ class Scanner:
     async def run(self) -> None:
         while True:
             await patiently(
-                self._catch_up, attempts=None, first_s=_LEAST_GAP_S, failed=self._failed
+                self._catch_up,
+                attempts=None,
+                first_s=_LEAST_GAP_S,
+                failed=self._failed,
+                pause=self._back_off,
             )
             await self._until_due()
 
@@ -90,6 +94,15 @@ class Scanner:
         subscribed = feed.live and "programSubscribe" in feed.live_methods
         idle_s = scanned_at - self._idle_since
         return scan_interval_s(self._set_interval_s, idle_s, subscribed=subscribed)
+
+    async def _back_off(self, wait_s: float) -> None:
+        """It ends when an endpoint comes back, since the last failure then says nothing."""
+        down = {each.label for each in self._node.endpoints if not each.healthy}
+        until = monotonic() + wait_s
+        while (left_s := until - monotonic()) > 0:
+            await asyncio.sleep(min(left_s, _LEAST_GAP_S))
+            if any(each.healthy and each.label in down for each in self._node.endpoints):
+                return
 
     async def _catch_up(self) -> None:
         """A lagging node's scan may lack the very run that it was made to find."""

@@ -132,3 +132,10 @@ async def test_a_blocked_loop_shows_as_lag(rig):
         before = slow_wakings()
         time.sleep(0.2)  # noqa: ASYNC251
         await until(lambda: slow_wakings() > before)
+
+
+def test_an_endpoints_present_fault_comes_before_an_older_scans(rig):
+    rig.start()
+    rig.telemetry.scan_failed("on another cluster")
+    rig.node.endpoints = [replace(rig.node.endpoints[0], healthy=False, problem="quota is spent")]
+    assert "quota is spent" in rig.telemetry.why_unready()[0]

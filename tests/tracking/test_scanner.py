@@ -1,7 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
+from solders.pubkey import Pubkey
 
+from cranker.chain.errors import Unavailable
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.model.events import Scanned
@@ -36,6 +39,35 @@ async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_
         for task in tasks:
             task.cancel()
     assert failures == []
+
+
+async def test_a_failed_scan_is_tried_again_when_an_endpoint_comes_back(monkeypatch):
+    monkeypatch.setattr("cranker.chain.retries.backoff_s", lambda *_: 3_600)
+    monkeypatch.setattr("cranker.tracking.scanner._LEAST_GAP_S", 0.01)
+    events, failures = [], []
+    endpoint = SimpleNamespace(label="rpc.example", healthy=False)
+
+    async def program_accounts(*_, **__):
+        if not endpoint.healthy:
+            raise Unavailable("on another cluster")
+        return SimpleNamespace(slot=1, value={})
+
+    scanner = Scanner(
+        SimpleNamespace(endpoints=[endpoint], program_accounts=program_accounts),
+        Subscriptions([]),
+        Pubkey.default(),
+        interval_s=3_600,
+        finished_too=False,
+        emit=events.append,
+        failed=failures.append,
+    )
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(scanner.run())
+        await until(lambda: failures)
+        endpoint.healthy = True
+        await until(lambda: events)
+        task.cancel()
+    assert failures == ["on another cluster"]
 
 
 @pytest.mark.parametrize(
