@@ -72,5 +72,7 @@ def main() -> None:
     except typer.TyperException as error:
         # The message may quote an argument, and that may be a key pasted by mistake.
         message = _LIKE_A_KEY.sub("[hidden]", error.format_message())
-        complain(f"{message.rstrip('.?')}; see {' '.join(['cranker', *named])} --help")
+        context = getattr(error, "ctx", None)
+        path = context.command_path if context else " ".join(["cranker", *named])
+        complain(f"{message.rstrip('.?')}; see {path} --help")
         sys.exit(BAD_SETTING)

@@ -7,7 +7,7 @@ from cranker.model.status import EndpointStatus, Status
 from cranker.telemetry.text import inert
 
 _RIVALS_SHOWN = 5
-_UNWATCHED = "  A resting run is not watched: its turns count later, mostly as unknown."
+_UNWATCHED = "  A backed-off run is not watched: its turns count later, mostly as unknown."
 
 
 def status_text(status: Status) -> str:
@@ -46,7 +46,7 @@ def _runs(status: Status) -> str:
 def _rivals(status: Status) -> str:
     since = time.strftime("since %H:%M:%S UTC", time.gmtime(status.rivals_since))
     if not status.rivals:
-        return f"No rival has been seen on our runs {since}.\n{_UNWATCHED}"
+        return f"No rival has been seen on our runs {since}."
     rows = [(f"Rivals {since}", "Share", "Price", "Route", "Rewards taken", "Our lost fees")] + [
         (
             f"  {rival.address or 'unknown'}",

@@ -58,7 +58,7 @@ def show(as_json: options.AsJson = False) -> None:
     typer.echo(columns(rows, "<>>>"))
     if settings.payout:
         kept = sol(settings.working_balance)
-        typer.echo(f"\nEach keeps {kept} SOL, and pays the rest to {settings.payout}.")
+        typer.echo(f"\nThe daemon pays what a wallet holds above {kept} SOL to {settings.payout}.")
 
 
 @wallet.command()

@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +36,12 @@ def locked(state_dir: Path) -> Iterator[None]:
         lock.truncate(0)
         lock.write(str(os.getpid()).encode())
         yield
+
+
+def refuse_if_in_use(state_dir: Path) -> None:
+    """Raises FolderInUse. Any other fault is left for the opening of the ledger to explain."""
+    with suppress(OSError), locked(state_dir):
+        pass
 
 
 @contextmanager

@@ -36,8 +36,7 @@ def place_for(settings: Settings) -> Iterator[Place]:
 
 def _in_use(state_dir: Path) -> bool:
     try:
-        with suppress(OSError), database.locked(state_dir):  # opening the ledger explains those
-            pass
+        database.refuse_if_in_use(state_dir)
     except LedgerError:
         return True
     return False

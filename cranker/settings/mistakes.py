@@ -12,7 +12,8 @@ from cranker.settings.model import PREFIX, VARIABLES
 
 # What Kubernetes injects for a Service whose name starts with "cranker".
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)")
-_NAME = re.compile(r"\w{1,64}", re.ASCII)
+_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_TO_UNDERSCORES = str.maketrans("-.", "__")
 
 
 def sound_lines(text: str, environment: Mapping[str, str], max_chars: int) -> tuple[str, list[str]]:
@@ -47,6 +48,7 @@ def sound_lines(text: str, environment: Mapping[str, str], max_chars: int) -> tu
 
 def is_meant_for_us(name: str, value: str) -> bool:
     """Whether a variable that is not one of ours was probably meant to be."""
+    name = name.translate(_TO_UNDERSCORES)
     if _SERVICE_LINK.fullmatch(name) or (name.endswith("_PORT") and "://" in value):
         return False
     if name.startswith(PREFIX):
@@ -58,6 +60,7 @@ def is_meant_for_us(name: str, value: str) -> bool:
 
 def nearest(name: str, given: Mapping[str, str]) -> tuple[str, bool]:
     """The real variable most like this name, and whether the name is a slip for it."""
+    name = name.translate(_TO_UNDERSCORES)
     stem = name.removeprefix(PREFIX)
 
     def closeness(real: str) -> float:

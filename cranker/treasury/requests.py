@@ -15,6 +15,7 @@ from cranker.chain.node import Node
 from cranker.chain.retries import patiently
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon, Refused
+from cranker.ledger.database import refuse_if_in_use
 from cranker.model.records import Outcome
 from cranker.settings import Settings
 from cranker.treasury import withdrawals
@@ -46,6 +47,8 @@ class Request:
 
 
 async def preview(settings: Settings, request: Request) -> list[tuple[Quote, int]]:
+    if request.empty:  # it will need the folder, so a refusal comes before the question
+        refuse_if_in_use(settings.state_dir)
     async with _node(settings) as node:
         quotes = [await _quote(node, key, request) for key in request.wallets]
         if request.empty:

@@ -55,6 +55,8 @@ def test_help_has_an_example_and_fits_80_columns(cranker, name):
         (["opener", "open", "1" * 32, "--prompt", "x" * 1_025], "1,024 bytes, not 1,025"),
         (["opener", "open", "1" * 32, "--prompt", "\udcff"], "not valid UTF-8"),
         (["opener", "fund", "1" * 32, "0.5"], "not marked as SOL"),
+        (["opener", "open", "1" * 32, "--budget", "0.5"], "see cranker opener open --help"),
+        (["opener", "opn"], "see cranker opener --help"),
         (["opener", "close", "7Xq3vBn8"], "whole address"),
         (["publisher", "publish", __file__], "localnet convert"),
         (["localnet", "convert", __file__, "never-made"], "no llama2.c checkpoint"),

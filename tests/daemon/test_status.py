@@ -38,7 +38,7 @@ async def test_status_agrees_with_the_chain_also_after_a_restart(scene, net):
     assert text.startswith("Paused") and "cranker resume" in text.splitlines()[0]
     since = time.strftime("%H:%M:%S", time.gmtime(status["rivals_since"]))
     assert status["rivals_since"] >= stopped_at and f"on our runs since {since} UTC" in text
-    assert "A resting run is not watched" in text
+    assert "not watched" not in text
     assert "20 more" in text and "below_fee: its reward does not cover the fee" in text
 
     async with started(daemon, "status", "--watch", "--json") as watcher:
@@ -58,4 +58,5 @@ async def test_a_rival_that_cannot_be_outbid_is_named_with_its_price(scene, net)
     assert seen["address"] == str(rival) and 29_000 < seen["price_microlamports"] <= 30_001
     assert 0 < seen["turns"] <= (await net.books(rival)).turns_won
     assert seen["rewards_lamports"] == seen["turns"] * (await net.run_head(run)).turn_reward
-    assert str(rival) in await succeeded(daemon, "status")
+    text = await succeeded(daemon, "status")
+    assert str(rival) in text and "A backed-off run is not watched" in text

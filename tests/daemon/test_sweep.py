@@ -94,7 +94,7 @@ async def test_it_refuses_beside_a_daemon_and_in_a_dry_run(scene, net):
     with locked(daemon.variables["state_dir"]):
         for command in (SWEEP, ("wallet", "withdraw", str(address(1)), "--empty", "--yes")):
             code, _, err = await daemon.command(*command)
-            assert code == 1 and "another cranker" in err
+            assert code == 1 and err.startswith("cranker: another cranker")
             assert "stop the daemon" in err and "CRANKER_STATE_DIR" not in err
     code, _, err = await scene.prepare(dry_run=1).command(*SWEEP)
     assert code == 2 and "CRANKER_DRY_RUN" in err

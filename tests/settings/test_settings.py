@@ -261,6 +261,8 @@ def test_every_bad_setting_gets_its_own_verdict():
         ("CRANKER_MAX_LOSS_LAMPORTS", "MAX_LOSS"),
         ("CRANKER_MAX_LOSS_HOUR", "MAX_LOSS_PER_HOUR"),
         ("CRANKER_DRYRUN", "DRY_RUN"),
+        ("CRANKER-DRY-RUN", "DRY_RUN"),
+        ("CRANKER.MAX.LOSS", "MAX_LOSS"),
         ("CRANKR_DRY_RUN", "DRY_RUN"),
         ("CRANKER_METRICS_PORT", "METRICS_ADDR"),
     ],
@@ -268,6 +270,12 @@ def test_every_bad_setting_gets_its_own_verdict():
 def test_a_misspelt_variable_stops_the_start(typed, real):
     with pytest.raises(SettingsError, match=rf"{typed} is not .* did you mean CRANKER_{real}\?"):
         settings_from(REQUIRED | {typed: "1"})
+
+
+def test_hyphens_in_the_env_file_cannot_hide_a_dry_run(env_file):
+    env_file.write_text(f"{ENV_TEXT}other-tool.level=1\nCRANKER-DRY-RUN=1\n")
+    with pytest.raises(SettingsError, match=r"CRANKER-DRY-RUN is not .* mean CRANKER_DRY_RUN\?"):
+        review_environment().settings_or_raise()
 
 
 def test_what_is_only_doubtful_is_warned_of_and_kubernetes_is_ignored():
