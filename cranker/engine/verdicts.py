@@ -55,7 +55,7 @@ class Verdicts:
         self.link.score(flight.order, -flight.order.fee_lamports)
         self._charge(run, flight, outcome, now)
         if landing.failed_transfer:
-            self._unpaid(run, flight, now)
+            self._unpaid(run, line, flight, landing.slot, now)
         elif outcome is Outcome.LOST:
             self._beaten(run, flight)
         elif outcome is Outcome.FAILED:
@@ -98,14 +98,16 @@ class Verdicts:
                 self.backoffs.strike(key, flight.first_sent_at, now)
                 self.backoffs.write_off(key, fee)
 
-    def _unpaid(self, run: Run, flight: Flight, now: float) -> None:
+    def _unpaid(self, run: Run, line: Line, flight: Flight, slot: int, now: float) -> None:
         """Its turns ran and its transfer failed: they paid nothing, unless this finds a cause."""
         order = flight.order
         other_run = run.closed or run.head.turn_reward * order.turn_count != order.reward_lamports
         wallet_emptied = self.wallets.balances[order.wallet] < (self.wallets.rent_lamports or 0)
-        # A surplus of over a fee may have been spent since it was read.
+        # A surplus of over a fee may have been spent since it was read, by turns that overtook it.
         collecting = -order.kept_lamports > order.fee_lamports
-        if other_run or wallet_emptied or (collecting and run.failures > 1):
+        failures = (f for f in line.flights if f.state in (State.FAILED, State.JUDGED))
+        overtaken = any(f.landed_slot and f.landed_slot < slot for f in failures)
+        if other_run or wallet_emptied or (collecting and (run.failures > 1 or overtaken)):
             return
         if collecting and not self.backoffs[run.key].strikes:
             self.backoffs.strike(run.key, flight.first_sent_at, now)
