@@ -132,7 +132,7 @@ class Risk:
         for order in orders:
             self.hold(order)
         reasons = [
-            self._shortage(limit, spare_lamports, now)
+            self._shortage(limit, spare_lamports, held, now)
             for limit, held in zip(limits, before, strict=True)
             if limit.held_lamports > held or limit is self._limit(orders[0].sponsored)
         ]
@@ -145,14 +145,16 @@ class Risk:
         limit = self._limit(sponsored)
         cost_lamports = max(cost_lamports, self.refused_lamports[sponsored])
         resolving = self._unaudited or now - self.sent_at < _RESOLVING_S
-        return self._shortage(limit, cost_lamports - limit.held_lamports * bool(resolving), now)
+        reason = self._shortage(limit, cost_lamports, limit.held_lamports, now)
+        return None if resolving and reason is Reason.UNSETTLED else reason
 
-    def _shortage(self, limit: LossLimit, lamports: int, now: float) -> Reason | None:
-        if limit.total_room_lamports() < lamports:
+    def _shortage(self, limit: LossLimit, lamports: int, held: int, now: float) -> Reason | None:
+        """A limit is named only if it lacks the room even once `held` has been released."""
+        if limit.total_room_lamports() + held < lamports:
             return Reason.TOTAL_LOSS_LIMIT
-        if limit.hourly_room_lamports(now) < lamports:
+        if limit.hourly_room_lamports(now) + held < lamports:
             return Reason.SPONSOR_BUDGET if limit is self.sponsored else Reason.HOURLY_LOSS_LIMIT
-        return None
+        return Reason.UNSETTLED if limit.room_lamports(now) < lamports else None
 
     def _limit(self, sponsored: bool) -> LossLimit:
         return self.sponsored if sponsored else self.own

@@ -76,12 +76,9 @@ class Wallets:
         """Name each wallet once as it becomes unable to pay these fees, and once as it recovers."""
         if self.rent_lamports is None:
             return []
-        changes, needed = [], self.rent_lamports + fees_lamports
-        for wallet, balance in self.balances.items():
-            if (balance < needed) != (wallet in self.low):
-                self.low ^= {wallet}
-                changes.append(WalletChanged(wallet, balance < needed, balance, needed))
-        return changes
+        low = {w for w, n in self.balances.items() if n < self.rent_lamports + fees_lamports}
+        changed, self.low = low ^ self.low, low
+        return [WalletChanged(w, w in low, n) for w, n in self.balances.items() if w in changed]
 
     def wants_audit(self, now: float) -> bool:
         """True, once, when an audit is due: soonest if what it would release is needed."""

@@ -6,7 +6,7 @@ from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.inspection import reads
 from cranker.inspection.findings import UNANSWERED, Finding, Grade, Topic
-from cranker.model.constants import LAMPORTS_PER_SOL
+from cranker.model.constants import ADVISED_FUNDS, LAMPORTS_PER_SOL
 from cranker.settings import Settings
 
 
@@ -27,7 +27,7 @@ async def check_wallets(node: Node, settings: Settings, wallets: list[Pubkey]) -
             grade = Grade.WARN if settings.dry_run else Grade.FAIL
             detail = (
                 f"holds {balance:,} lamports, but must keep {reserve:,} and pay fees on top; "
-                "send it 0.05 SOL"
+                f"send it {ADVISED_FUNDS}"
             )
         findings.append(Finding(grade, str(wallet), detail))
     return Topic("Wallets", findings)

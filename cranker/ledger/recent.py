@@ -1,11 +1,13 @@
-"""The last day's profit by the minute, kept in memory for `cranker status`."""
+"""The last day's profit and the last hour's alarming withdrawals, kept for `cranker status`."""
 
 import sqlite3
-from collections import Counter
+from collections import Counter, deque
+
+from solders.pubkey import Pubkey
 
 from cranker.ledger.rollup import DAY_S
 from cranker.model.actions import Action, Book
-from cranker.model.constants import MINUTE_S
+from cranker.model.constants import HOUR_S, MINUTE_S
 from cranker.model.events import Audited, Event
 from cranker.model.status import Profit
 
@@ -15,6 +17,9 @@ _PROFITS = f"""SELECT CAST(at / {MINUTE_S} AS INTEGER), total(reward - fee - tip
     SELECT last_at, reward, fee, tip FROM hours WHERE hour >= :since / 3600 - 1) GROUP BY 1"""
 _CALLS = f"""SELECT (start + seconds - 1) / {MINUTE_S}, total(cost) FROM calls
     WHERE start + seconds > :since GROUP BY 1"""
+# Only those that the cranker sent have a payee.
+_WITHDRAWALS = """SELECT found_at, wallet, lamports FROM transfers
+    WHERE kind = 'withdrawal' AND payee IS NULL AND found_at >= ? ORDER BY found_at"""
 
 
 class RecentProfit:
@@ -45,6 +50,33 @@ class RecentProfit:
             for minutes in (self._profits, self._call_costs)
         )
         return Profit(profit, profit - calls)
+
+
+class RecentWithdrawals:
+    """What left by no transaction of ours, for as long as the alert about it lasts."""
+
+    def __init__(self) -> None:
+        self._found: deque[tuple[float, Pubkey, int]] = deque()
+
+    def recover(self, db: sqlite3.Connection, now: float) -> None:
+        for at, wallet, lamports in db.execute(_WITHDRAWALS, (now - HOUR_S,)):
+            self._found.append((at, Pubkey(wallet), int(lamports)))
+
+    def saw(self, fact: Event | Action, now: float) -> None:
+        if isinstance(fact, Audited) and fact.withdrawn_lamports:
+            self._forget(now)
+            self._found.append((now, fact.wallet, fact.withdrawn_lamports))
+
+    def by_wallet(self, now: float) -> Counter[Pubkey]:
+        self._forget(now)
+        totals: Counter[Pubkey] = Counter()
+        for _, wallet, lamports in self._found:
+            totals[wallet] += lamports
+        return totals
+
+    def _forget(self, now: float) -> None:
+        while self._found and self._found[0][0] < now - HOUR_S:
+            self._found.popleft()
 
 
 def _add(minutes: Counter[int], at: float, lamports: int) -> None:

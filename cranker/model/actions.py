@@ -151,7 +151,6 @@ class WalletChanged:
     wallet: Pubkey
     low: bool
     balance_lamports: int
-    needed_lamports: int = 0  # the least with which it can send
 
 
 Action = (

@@ -1,6 +1,8 @@
-"""Solana's limits and the units of time, for the parts that may not import each other."""
+"""Solana's limits, units and the like, for the parts that may not import each other."""
 
 LAMPORTS_PER_SOL = 10**9
+# The least that can pay a fee moves with the fees and funds no fuse, so it is never advised.
+ADVISED_FUNDS = "0.1 SOL"
 MAX_COMPUTE_UNITS = 1_400_000  # of one transaction
 MAX_LOADED_BYTES = 64 * 2**20  # of account data, in one transaction
 WINDOW_SLOTS = 4  # that one leader makes in a row

@@ -142,6 +142,7 @@ class Landing:
     error_code: int | None
     confirmed: bool
     failed_transfer: bool = False  # its turns ran, and then the payer was short of lamports
+    error: str = ""  # as the chain gave it, for the log
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from cranker.model.constants import ADVISED_FUNDS
+
 
 class Reason(StrEnum):
     NOT_RUNNING = "not_running"
@@ -21,6 +23,7 @@ class Reason(StrEnum):
     HOURLY_LOSS_LIMIT = "hourly_loss_limit"
     TOTAL_LOSS_LIMIT = "total_loss_limit"
     SPONSOR_BUDGET = "sponsor_budget"
+    UNSETTLED = "unsettled"
     UNPAID = "unpaid"
     LEDGER = "ledger"
     PAUSED = "paused"
@@ -38,15 +41,19 @@ MEANING = {
     Reason.TOO_COSTLY: "finding its sections takes more simulations than it is worth",
     Reason.PLANNING: "its next turn or its fee is still being worked out",
     Reason.QUEUED: "other runs, paying as much or more, fill the wallets, the sends or the blocks",
-    Reason.BACKED_OFF: "it, or its opener, has lost us money, so it is tried ever more rarely",
+    Reason.BACKED_OFF: "its turns, or its opener's, failed lately, so it waits, longer each time",
     Reason.OUTBID: "rivals outbid or outrun any price that its reward and CRANKER_MAX_PRICE allow",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
     Reason.STALLED: "nothing that is sent lands: the node loses it, or blocks are full",
-    Reason.WALLET_LOW: "no wallet can pay a fee; fund one",
+    Reason.WALLET_LOW: f"no wallet can pay a fee; send one {ADVISED_FUNDS}",
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",
     Reason.TOTAL_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS; raise it to go on",
     Reason.SPONSOR_BUDGET: "another fee could exceed CRANKER_SPONSOR_BUDGET_PER_HOUR",
-    Reason.UNPAID: "turns succeeded but the wallet was not paid; find out why, then restart",
+    Reason.UNSETTLED: "transactions that have yet to end fill a limit, and free it as they end",
+    Reason.UNPAID: (
+        "turns brought in less than they should: rewards went unpaid, or fees rose above their "
+        "quotes; find out which, then restart"
+    ),
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
     Reason.DRY_RUN: "it would be turned, but this is a dry run",

@@ -15,6 +15,7 @@ from cranker.chain.node import MAX_SIGNATURES, Node
 from cranker.chain.replies import Failure, Status
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
+from cranker.curta import error_name
 from cranker.model.events import Emit, Landing, Lapsed, StatusesRead
 from cranker.model.records import NO_RUN, Order, Signed
 from cranker.sending.lookups import Lookup, Lookups
@@ -236,9 +237,12 @@ def _landing(signed: Signed, status: Status) -> Landing:
     failure = status.failure
     if failure is None:
         return Landing(signed, status.slot, True, None, status.confirmed)
-    if _failed_at_transfer(signed.order, failure):
-        return Landing(signed, status.slot, False, None, status.confirmed, failed_transfer=True)
-    return Landing(signed, status.slot, False, failure.code, status.confirmed)
+    at_transfer = _failed_at_transfer(signed.order, failure)
+    code = None if at_transfer else failure.code
+    error = failure.name if failure.code is None else error_name(failure.code)
+    if failure.instruction is not None:
+        error += f" in instruction {failure.instruction}"
+    return Landing(signed, status.slot, False, code, status.confirmed, at_transfer, error)
 
 
 def _failed_at_transfer(order: Order, failure: Failure) -> bool:

@@ -21,7 +21,7 @@ from cranker.engine.engine import Engine
 from cranker.ledger.audit import Auditor
 from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
-from cranker.ledger.recent import RecentProfit
+from cranker.ledger.recent import RecentProfit, RecentWithdrawals
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
 from cranker.model.events import Event, HeadsRead, Tick
@@ -68,6 +68,7 @@ class Parts:
         self.control = ControlServer(place.folder)
         self.place = place
         self.profit, self.rivalry = RecentProfit(), Rivalry(driver.now())
+        self.withdrawals = RecentWithdrawals()
         self._watching = False
         self.wallets = [key.pubkey() for key in wallets]
         # Random, so that no two processes make the same nonce even on one state folder.
@@ -91,6 +92,7 @@ class Parts:
         await stack.enter_async_context(node)
         self._stack = stack
         await self.ledger.transact(lambda db: self.profit.recover(db, self.driver.now()))
+        await self.ledger.transact(lambda db: self.withdrawals.recover(db, self.driver.now()))
         self._bundles = BundleRoute(await self._bundle_engine(settings))
         carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node), Route.BUNDLE: self._bundles}
         self.subscriptions = Subscriptions(
@@ -261,6 +263,7 @@ class Parts:
             self.sender.report_routes()
         self.telemetry.saw(fact)
         self.profit.saw(fact)
+        self.withdrawals.saw(fact, self.driver.now())
         self.rivalry.saw(fact, self.driver.now())
         self.cashier.saw(fact)
         self.fee_check.saw(fact)

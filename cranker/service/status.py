@@ -20,7 +20,7 @@ from cranker.model.status import (
     WalletStatus,
 )
 from cranker.service.parts import Parts
-from cranker.telemetry.verdict import verdict
+from cranker.telemetry.verdict import verdict, with_withdrawals
 
 _TURNING = "turning"
 _RUNS_A_STEP = 200  # then a turn that is due may go out
@@ -38,6 +38,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         sponsoring=bool(settings.policy().sponsor),
         misquote=parts.fee_check.trouble,
     )
+    ok, summary = with_withdrawals(ok, summary, parts.withdrawals.by_wallet(now))
     meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
     slowdowns = {run.slowdown for run in snapshot.active if run.slowdown}
     return Status(

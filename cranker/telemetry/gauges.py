@@ -14,6 +14,7 @@ HALTS = (
     Reason.WALLET_LOW,
     Reason.HOURLY_LOSS_LIMIT,
     Reason.TOTAL_LOSS_LIMIT,
+    Reason.UNSETTLED,
     Reason.UNPAID,
     Reason.LEDGER,
     Reason.STOPPING,

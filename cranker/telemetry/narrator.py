@@ -1,7 +1,7 @@
 """Turns events and actions into log lines, limits their rate, and writes the summary."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import structlog
 
@@ -15,7 +15,16 @@ from cranker.model.actions import (
     WalletChanged,
     WalletSigns,
 )
-from cranker.model.events import Audited, Event, LedgerChanged, RehearsalChanged, SendRefused
+from cranker.model.constants import ADVISED_FUNDS
+from cranker.model.events import (
+    Audited,
+    Event,
+    Landing,
+    LedgerChanged,
+    RehearsalChanged,
+    SendRefused,
+    StatusesRead,
+)
 from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason, Unfused
 from cranker.model.records import NO_RUN, Booking, Outcome
 from cranker.model.snapshot import Snapshot
@@ -25,7 +34,9 @@ log = structlog.get_logger()
 LINES_PER_TOPIC = 10  # between two summaries; the summary counts those left out
 
 # These pass by themselves, or are what the operator asked for.
-_ROUTINE = frozenset({Reason.PLANNING, Reason.OTHER_SHARD, Reason.PAUSED, Reason.STOPPING})
+_ROUTINE = frozenset(
+    {Reason.PLANNING, Reason.OTHER_SHARD, Reason.UNSETTLED, Reason.PAUSED, Reason.STOPPING}
+)
 
 
 class Narrator:
@@ -33,9 +44,12 @@ class Narrator:
         self._lines: Counter[Hashable] = Counter()
         self._turns: Counter[Outcome] = Counter()
         self._profit_lamports = 0
+        self._landings: Sequence[Landing] = ()  # of the last read, from which bookings are made
 
     def saw(self, fact: Event | Action) -> None:
         match fact:
+            case StatusesRead(landings=landings):
+                self._landings = landings
             case Book(booking):
                 self._booked(booking)
             case Send(drafts):
@@ -136,12 +150,29 @@ class Narrator:
         settled = booking.outcome is Outcome.WON and not order.turn_count and order.run != NO_RUN
         if settled and self._may_say("settled"):
             log.info("run_settled", run=str(order.run.address), signature=signature)
+        if booking.outcome is Outcome.FAILED and order.turn_count and self._may_say("failed"):
+            self._turn_failed(booking)
         if booking.outcome is Outcome.UNKNOWN and not order.fuse and self._may_say("unknown"):
             log.warning(
                 "outcome_unknown",
                 signature=signature,
                 meaning="no node can say whether it landed, so the limits count it as lost",
             )
+
+    def _turn_failed(self, booking: Booking) -> None:
+        signed = booking.signed
+        landing = next((each for each in self._landings if each.signed == signed), None)
+        details = {"error": landing.error} if landing else {}
+        if landing and landing.failed_transfer:
+            details["meaning"] = "the turn ran, but its fuse then held too little to pay the wallet"
+        log.info(
+            "turn_failed",
+            run=str(signed.order.run.address),
+            turn=signed.order.first_turn,
+            slot=booking.slot,
+            signature=str(signed.signature),
+            **details,
+        )
 
     def _run_changed(self, change: RunChanged) -> None:
         reason = change.reason
@@ -179,13 +210,11 @@ class Narrator:
         if not self._may_say(wallet, limit=4):
             return
         if change.low:
-            short_lamports = change.needed_lamports - balance
             log.warning(
                 "wallet_low",
                 wallet=str(wallet),
                 balance_lamports=balance,
-                needed_lamports=change.needed_lamports,
-                meaning=f"it is left out until it gets {short_lamports:,} lamports more",
+                meaning=f"it cannot pay a fee, so it is left out; send it {ADVISED_FUNDS}",
             )
         else:
             log.info("wallet_funded", wallet=str(wallet), balance_lamports=balance)

@@ -1,8 +1,11 @@
 """The first line of `cranker status`: whether all is well and, if not, what to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from solders.pubkey import Pubkey
 
 from cranker.chain.replies import EndpointView
+from cranker.model.constants import ADVISED_FUNDS
 from cranker.model.reasons import MEANING, Reason
 from cranker.model.snapshot import Snapshot
 from cranker.model.status import Profit
@@ -21,7 +24,8 @@ _RUN_CURES = {
     Reason.OUTBID: "Raise CRANKER_MAX_PRICE if it is set, or use a nearer endpoint.",
     Reason.PRICE_FLOOR: "Wait, or raise CRANKER_MAX_PRICE if it is set.",
     Reason.SPONSOR_BUDGET: "Wait, or raise it and run `cranker reload`.",
-    Reason.BACKED_OFF: "Wait; `cranker report --by run` shows the losses.",
+    Reason.WALLET_LOW: "`cranker wallet show` lists them.",
+    Reason.BACKED_OFF: "Wait; `cranker report --by run` and the log's turn_failed lines say more.",
     Reason.TOO_COSTLY: "Let it be rehearsed: see CRANKER_REHEARSAL and CRANKER_REHEARSAL_MEMORY.",
 }
 
@@ -56,7 +60,7 @@ def verdict(
     if sick := next((each for each in endpoints if not each.healthy), None):
         return False, f"Endpoint {sick.label} is down ({sick.problem}). {_CHECK}"
     if low := next((wallet for wallet, view in snapshot.wallets.items() if view.low), None):
-        return False, f"Wallet {low} cannot pay a fee. Fund it."
+        return False, f"Wallet {low} cannot pay a fee. Send it {ADVISED_FUNDS}."
     if turning and not sponsoring and last_hour.profit_after_calls_lamports < -_NOTABLE_LAMPORTS:
         cure = "See `cranker report --by run`; raise CRANKER_MIN_PROFIT, or run `cranker pause`."
         return False, f"Losing money: the last hour cost more than it earned. {cure}"
@@ -64,4 +68,19 @@ def verdict(
         return True, f"All is well: turning {plural(turning, 'run')}."
     if runs.get(Reason.PLANNING) or runs.get(Reason.QUEUED):
         return True, "All is well: working out the next turns."
+    if runs.get(Reason.UNSETTLED):
+        return True, "All is well: waiting for earlier transactions to end."
     return True, "All is well, but idle: no run is worth turning."
+
+
+def with_withdrawals(ok: bool, summary: str, withdrawn: Mapping[Pubkey, int]) -> tuple[bool, str]:
+    """A possible theft comes before any other fault, whose cure may be to send more money."""
+    if not withdrawn:
+        return ok, summary
+    amounts = " and ".join(f"{lamports:,} lamports left {w}" for w, lamports in withdrawn.items())
+    alarm = (
+        f"Money was withdrawn: {amounts} in the last hour, and this daemon did not send it. "
+        "Unless you did, somebody else has the key: stop the daemon, run "
+        "`cranker wallet withdraw ADDRESS --all` and then the same with --empty, and use a new key."
+    )
+    return False, alarm if ok else f"{alarm} {summary}"

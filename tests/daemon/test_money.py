@@ -155,5 +155,7 @@ async def test_a_withdrawal_is_told_and_stays_outside_the_limits(scene, net, fus
     await net.withdraw(scene.wallet, half)
     await scene.shows("cranker_withdrawn_lamports_total", half + 5_000)
     await daemon.until(lambda: daemon.events("wallet_withdrawal"))
+    _, status, _ = await daemon.command("status")
+    assert status.startswith(f"Money was withdrawn: {half + 5_000:,} lamports")
     await scene.wins(30)
     assert not await daemon.metric("cranker_halted", reason="total_loss_limit")

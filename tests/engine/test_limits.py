@@ -148,7 +148,7 @@ def test_a_binding_limit_is_announced_and_lifts_after_an_hour():
         world.open_run(front_run=True, opener=address(f"opener {number}"))
     ours = Cranker(world, max_loss_per_hour_lamports=150_000, max_loss_lamports=200_000)
     world.play(60)
-    assert ours.halts[-1] is Reason.HOURLY_LOSS_LIMIT
+    assert ours.halts[-1] is Reason.UNSETTLED
     world.play(500)
     assert ours.halts[-1] is Reason.HOURLY_LOSS_LIMIT
     assert 140_000 < -ours.books.profit <= 150_000

@@ -243,6 +243,22 @@ def test_a_refusal_names_the_limit_and_holds_nothing(below_peak, costs, sponsore
     assert risk.held_lamports(WALLET) == 0
 
 
+@pytest.mark.parametrize(
+    ("below_peak", "reason"),
+    [
+        (0, Reason.UNSETTLED),
+        (TOTAL - FEE, Reason.UNSETTLED),
+        (TOTAL - FEE + 1, Reason.TOTAL_LOSS_LIMIT),
+    ],
+)
+def test_a_limit_is_not_named_for_what_only_unsettled_transactions_hold(below_peak, reason):
+    risk = Risk(POLICY, [WALLET], Recovered(own=LossHistory(below_peak)))
+    for _ in range(207):
+        risk.hold(fused())
+    assert risk.exhausted(FEE, sponsored=False, now=NOW) is reason
+    assert risk.refusal([order()], NOW) is reason
+
+
 def test_a_refill_is_refused_if_the_turns_that_it_could_pay_for_break_another_limit(risk):
     audit(risk, 1, {FUSE: 0})
     risk.hold(fused(sponsored=True, fee_lamports=10**6))
@@ -253,11 +269,12 @@ def test_a_refill_is_refused_if_the_turns_that_it_could_pay_for_break_another_li
 @pytest.mark.parametrize(
     ("since_send_s", "unaudited", "cost", "exhausted"),
     [
-        (3, False, HOURLY - FEE, False),
-        (3, False, HOURLY - FEE + 1, True),
-        (2.9, False, HOURLY, False),
-        (2.9, False, HOURLY + 1, True),
-        (3, True, HOURLY, False),
+        (3, False, HOURLY - FEE, None),
+        (3, False, HOURLY - FEE + 1, Reason.UNSETTLED),
+        (3, False, HOURLY + 1, Reason.HOURLY_LOSS_LIMIT),
+        (2.9, False, HOURLY, None),
+        (2.9, False, HOURLY + 1, Reason.HOURLY_LOSS_LIMIT),
+        (3, True, HOURLY, None),
     ],
 )
 def test_a_limit_is_not_exhausted_by_what_will_soon_be_released(
@@ -268,7 +285,7 @@ def test_a_limit_is_not_exhausted_by_what_will_soon_be_released(
     if unaudited:
         risk.book(booking(order(), Outcome.WON, 10), NOW)
     reason = risk.exhausted(cost, sponsored=False, now=NOW)
-    assert reason is (Reason.HOURLY_LOSS_LIMIT if exhausted else None)
+    assert reason is exhausted
     assert risk.exhausted(BUDGET + 1, sponsored=True, now=NOW) is Reason.SPONSOR_BUDGET
 
 

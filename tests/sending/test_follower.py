@@ -4,6 +4,7 @@ import pytest
 
 from cranker.chain.errors import Behind, RpcError, Unavailable
 from cranker.chain.replies import AtSlot, Blockhash, Failure, Position, Status
+from cranker.curta import error_name
 from cranker.model.events import Lapsed, StatusesRead
 from cranker.model.records import NO_RUN
 from cranker.sending.follower import Follower
@@ -215,3 +216,4 @@ async def test_a_failed_transfer_is_told_from_a_failed_turn(
     [landing] = following.events[0].landings
     assert not landing.succeeded
     assert (landing.failed_transfer, landing.error_code) == (failed_transfer, code)
+    assert landing.error.startswith(error_name(failure.code) if failure.code else failure.name)

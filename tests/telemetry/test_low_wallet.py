@@ -1,8 +1,13 @@
-from cranker.model.actions import WalletChanged
+from pathlib import Path
+
+from cranker.model.actions import HaltChanged, WalletChanged
+from cranker.model.constants import ADVISED_FUNDS
+from cranker.model.reasons import Reason
 
 
-def test_the_warning_says_what_the_wallet_holds_and_how_much_to_add(rig):
-    rig.saw(WalletChanged(rig.wallet, True, 891_880, needed_lamports=900_880))
-    [line] = rig.logs
-    assert (line["balance_lamports"], line["needed_lamports"]) == (891_880, 900_880)
-    assert "9,000 lamports more" in line["meaning"]
+def test_the_warnings_and_the_manual_advise_one_amount(rig):
+    rig.saw(WalletChanged(rig.wallet, True, 891_880), HaltChanged(Reason.WALLET_LOW))
+    low, halted = rig.logs
+    assert low["balance_lamports"] == 891_880
+    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    assert all(ADVISED_FUNDS in text for text in (low["meaning"], halted["meaning"], manual))

@@ -1,7 +1,14 @@
 import pytest
 
 from cranker.model.actions import Book, HaltChanged, RunChanged, WalletChanged
-from cranker.model.events import Audited, LedgerChanged, RehearsalChanged, Tick
+from cranker.model.events import (
+    Audited,
+    Landing,
+    LedgerChanged,
+    RehearsalChanged,
+    StatusesRead,
+    Tick,
+)
 from cranker.model.reasons import MEANING, Reason
 from cranker.model.records import Correction, Outcome
 from cranker.telemetry import observer
@@ -112,3 +119,11 @@ async def test_ten_thousand_runs_take_a_few_lines_and_a_summary(rig, monkeypatch
         assert len(rig.lines("run_skipped")) == LINES_PER_TOPIC + 1
         second = await next_summary()
         assert (second["turns_won"], second["profit_lamports"]) == (0, 0)
+
+
+def test_a_failed_turn_is_logged_with_the_chains_error(rig):
+    failed = booking(Outcome.FAILED, fee=5_000)
+    landing = Landing(failed.signed, 2, False, 6016, True, error="CoreError in instruction 3")
+    rig.saw(StatusesRead(2, (landing,), ()), Book(failed))
+    [line] = rig.lines("turn_failed")
+    assert (line["error"], line["signature"]) == (landing.error, str(failed.signed.signature))

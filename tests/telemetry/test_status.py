@@ -10,7 +10,7 @@ from cranker.model.records import Outcome, RunKey
 from cranker.model.snapshot import Snapshot, WalletView
 from cranker.model.status import Profit, RivalStatus
 from cranker.telemetry.rivalry import Rivalry
-from cranker.telemetry.verdict import verdict
+from cranker.telemetry.verdict import verdict, with_withdrawals
 from tests.ledger.samples import address
 
 RUN, BIG, SMALL = RunKey(address(1), 0), address(2), address(3)
@@ -97,9 +97,22 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
         ({"runs": {Reason.OUTBID: 3}}, 0, False, "CRANKER_MAX_PRICE"),
         ({"halt": Reason.HOURLY_LOSS_LIMIT}, 0, False, "cranker reload"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, f"{BIG} cannot pay"),
+        ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, "Send it 0.1 SOL"),
+        ({"halt": Reason.WALLET_LOW}, 0, False, "send one 0.1 SOL"),
+        ({"runs": {Reason.WALLET_LOW: 1}}, 0, False, "send one 0.1 SOL"),
+        ({"halt": Reason.UNSETTLED}, 0, False, "free it as they end"),
+        ({"runs": {Reason.UNSETTLED: 1}}, 0, True, "waiting for earlier transactions"),
         ({}, -1_000_000, False, "Losing money"),
     ],
 )
 def test_the_first_line_says_what_to_do(changes, profit, ok, words):
     said = verdict(replace(CALM, **changes), [], [], Profit(profit, profit), dry_run=False)
     assert said[0] is ok and words in said[1]
+
+
+@pytest.mark.parametrize("before", [(True, "All is well."), (False, "Not sending.")])
+def test_a_withdrawal_comes_first_and_hides_no_other_fault(before):
+    assert with_withdrawals(*before, {}) == before
+    ok, line = with_withdrawals(*before, {BIG: 500_005_000})
+    assert not ok and line.startswith(f"Money was withdrawn: 500,005,000 lamports left {BIG}")
+    assert "use a new key" in line and (before[1] in line) is not before[0]
