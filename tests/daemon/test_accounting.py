@@ -38,9 +38,10 @@ async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scen
     await daemon.until(lambda: scene.ledger().total.turns_won > at_most)
     await daemon.kill()
 
-    [steps] = re.findall(r"```sh\n(mv .+?)```", (ROOT / "docs/books.md").read_text(), re.S)
+    [steps] = re.findall(r"```sh\n(\(\n.+?)```", (ROOT / "docs/books.md").read_text(), re.S)
+    naming = 'state="$CRANKER_STATE_DIR" backup=books.sqlite3\n'
     shell = await asyncio.create_subprocess_exec(
-        "sh", "-ec", steps, env=daemon.environment(), cwd=daemon.folder
+        "sh", "-ec", naming + steps, env=daemon.environment(), cwd=daemon.folder
     )
     assert await shell.wait() == 0
     assert 0 < scene.ledger().total.turns_won <= at_most
