@@ -70,8 +70,7 @@ class Routes:
         record.next_send_at = since + sends * record.interval_s
 
     def pause(self, route: Route, until: float) -> None:
-        record = self._records[route]
-        record.next_send_at = max(record.next_send_at, until)
+        self[route].next_send_at = max(self[route].next_send_at, until)
 
     def earned(self, route: Route, share: float) -> None:
         if route is self.current:

@@ -33,6 +33,7 @@ _END_REASONS = {
     PlanEnd.TOO_COSTLY: Reason.TOO_COSTLY,
 }
 _CHASE_SPEED = 2.5  # sends for each turn that the rival takes
+_RUNNING_SLOTS = 0.6  # in which a leader may still run a ladder's end, which a new one outranks
 _STAGING_SLOTS = 2  # that a backlog needs to reach the next leader
 
 
@@ -100,9 +101,12 @@ class Turner:
             line = None
         if line and line.flights and len(line.flights) >= self._depth(run, line):
             return Reason.QUEUED
-        gone = line is None or line.gone((run.read_at or now) - self.link.pace.delay_s)
-        if line and line.spent and not gone:
-            return Wait()
+        began_at = (run.read_at or now) - self.link.pace.delay_s  # of the slot now being made
+        gone = line is None or line.gone(began_at)
+        running_slots = 0 if run.rivals.contested(run.slot) else _RUNNING_SLOTS
+        clear_at = began_at + running_slots * self.link.pace.slot_s if gone else inf
+        if line and line.spent and line.flights and now < clear_at:
+            return Wait(clear_at)
         if line and (until := self._not_before(run, line, len(line.flights), now)) > now:
             return Wait(until)
         lead_turns = run.rivals.lead_turns(run.slot, self.link.pace.wallet.per_slot)
@@ -134,8 +138,7 @@ class Turner:
             return 2 * min(run.share, self.link.bundles.size)
         ladder = line.ladder
         if line.fuse:
-            target = ladder.float_lamports(run.failures)
-            surplus = self.fuses.float_lamports(line.fuse) - target
+            surplus = self.fuses.float_lamports(line.fuse) - ladder.float_lamports(run.failures)
             # A large float would pay for a whole line's failures, so it is collected first.
             large = surplus >= ladder.terms.reward_lamports
             return 1 if large and run.head.turns <= line.first_turn else run.share
@@ -168,9 +171,8 @@ class Turner:
 
     def _stages(self, run: Run) -> bool:
         """Whether to build the backlog at the next leader, where no turn can overtake another."""
-        link = self.link
-        deep = run.share > link.per_slot and not run.rivals.contested(run.slot)
-        return deep and link.pace.rough and link.routes.current is Route.DIRECT
+        deep = run.share > self.link.per_slot and not run.rivals.contested(run.slot)
+        return deep and self.link.pace.rough and self.link.routes.current is Route.DIRECT
 
     def _next_rung(self, line: Line, ladder: Ladder, *, gone: bool) -> bool:
         """Set the line's next price. False if the line must first run out."""
@@ -236,10 +238,9 @@ class Turner:
         bundle = tuple(draft.order for draft in drafts) if line.bundled else ()
         flights = [Flight(d.order, run.plan.generation, now, now, bundle=bundle) for d in drafts]
         for flight in flights:
-            order = flight.order
-            for fuse, _ in order.transfers[:-1]:
+            for fuse, _ in flight.order.transfers[:-1]:
                 self.fuses.refilling(fuse, run.slot)
-            self.results.expect(order, (run, line, flight))
+            self.results.expect(flight.order, (run, line, flight))
             line.add(flight)
         if flights[0].order.end_turn + self.link.depth in run.plan.turns:
             line.end_on_a_full_slot(self.link.pace.wallet.per_slot)

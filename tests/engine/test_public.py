@@ -1,5 +1,7 @@
 """Changing leaders, lost sends and full blocks, in a seeded simulation."""
 
+from itertools import pairwise
+
 import pytest
 
 from cranker.model.reasons import Reason, Slowdown
@@ -35,6 +37,18 @@ def test_a_run_earns_near_the_limit(profile, options, least_rate, least_lamports
     assert ours.rate >= least_rate
     assert ours.net_profit >= least_lamports * SLOTS
     assert ours.books.waste <= most_waste
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_new_ladder_does_not_overtake_the_last_while_a_near_leader_runs_it(direct):
+    link = {"client_delay_s": 0.001, "leader_spread_s": 0, "late_share": 0, "lost_share": 0}
+    world = World("public", jitter_s=0.001, **link)
+    world.open_run()
+    ours = Cranker(world, direct=direct)
+    world.play(60)
+    assert sum(b.price > a.price for a, b in pairwise(ours.turns)) >= 3
+    assert ours.books.failures == 0
+    assert ours.rate >= 13.5
 
 
 def test_a_streaming_rival_is_overtaken_and_kept_out():
