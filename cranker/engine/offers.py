@@ -34,8 +34,7 @@ def make_offer(
     upcoming = packing.packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
     packs = [next(upcoming)]
     shape = packing.shape_for(packs, footprint, run.head.account_bytes)
-    line = run.line
-    going_on = line and not (bundled or line.bundled or line.spent)
+    going_on = (line := run.line) and not (bundled or line.bundled or line.spent)
     if line and going_on and packing.covers(line.ladder.shape, shape):
         shape = line.ladder.shape
     elif run.share or line:

@@ -168,7 +168,8 @@ class Scheduler:
         depth = link.depth
         if run.rivals.pipelining(run.slot):
             depth = max(depth, depth_for(run.rivals.turns_per_slot, link.pace.delay_slots))
-        return min(depth, len(plan.turns)) if plan.end else depth
+        unsent_turns = max(0, plan.end_turn - (run.line.next_turn if run.line else run.head.turns))
+        return min(depth, run.in_flight + unsent_turns) if plan.end else depth
 
     def _size_float(self, run: Run, now: float) -> None:
         """Its fuse pays for the failures that rivals call for, if the run and the limit allow."""

@@ -53,6 +53,16 @@ def test_turns_that_fit_share_a_transaction():
     assert len(ours.turns) == 100
 
 
+@pytest.mark.parametrize("profile", ["classic", "public"])
+def test_runs_that_fit_one_transaction_each_are_turned_side_by_side(profile):
+    world = World(profile)
+    for _ in range(200):
+        world.open_run(length=12, units=50_000)
+    ours = Cranker(world)
+    world.play(30)
+    assert (ours.books.turns, ours.books.failures) == (200 * 12, 0)
+
+
 def test_a_gap_is_repaired_within_a_few_slots():
     world = World()
     world.open_run()
