@@ -14,7 +14,7 @@ from cranker.model.actions import Resend, Send
 from cranker.model.records import Order, Route
 
 _SHARED_COPIES = 2  # that a gap among one kind of turn gives the other kind
-_RACING_COPIES = 5  # since a gap then costs a whole large float
+_RACING_COPIES = 5  # since a gap then lets the rival back in, and costs a whole large float
 _JITTERY_WINS = 35  # between gaps; rarer ones are losses, which wider spacing does not cure
 _GAP_SLOTS = 2  # of profit that a gap costs: the rest of its slot, and the new start
 

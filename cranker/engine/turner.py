@@ -262,10 +262,10 @@ class Turner:
     ) -> tuple[float, int]:
         """Returns the least gap since the last send, and the copies that go out at once."""
         queued = not line.bundled and self._queues(run, line, position, now)
-        racing = run.rivals.pipelining(run.slot)
+        racing = (chasing := run.rivals.pipelining(run.slot)) or run.rivals.outbidding
         copies = 1 if line.bundled else self.link.copies(queued=queued, racing=racing)
-        # A queued turn has time, so its copies are spread out and outlast a short outage.
-        at_once = 1 if queued else copies
+        # A queued turn's copies are spread, to outlast an outage. A chase hides which turns queue.
+        at_once = 1 if queued and not chasing else copies
         gap_s = 0.0 if line.bundled else self._spacing_s(run, line, position, now)
         for flight in flights:
             if flight.state is State.THROTTLED:

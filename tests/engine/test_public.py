@@ -62,6 +62,18 @@ def test_a_streaming_rival_is_overtaken_and_kept_out():
     assert ours.books.waste <= 0.05
 
 
+def test_a_lost_send_does_not_let_an_outbid_rival_back_in():
+    world = World("public", lost_share=0, late_share=0, jitter_s=0.001)
+    run = world.open_run()
+    Rival(world, run, 1_500, kind="streaming")
+    ours = Cranker(world)
+    world.play(30)
+    failures, theirs = ours.books.failures, world.runs[run].turns - ours.books.turns
+    world.drop = 0.05
+    world.play(25)
+    assert (ours.books.failures, world.runs[run].turns - ours.books.turns) == (failures, theirs)
+
+
 def test_leaders_that_can_be_afforded_are_paid_and_the_rest_waited_out():
     world, _, ours = play("public-busy", seed=1)
     slots = range(world.slot - SLOTS // 2, world.slot)
