@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -12,6 +13,9 @@ from tests.support.ordering import mixed
 # Where this is set, every worker and every process that it starts compiles all its imports anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Seeded and untimed, so that a busy machine gives the same result as an idle one.
 settings.register_profile(
