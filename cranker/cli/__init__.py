@@ -1,5 +1,6 @@
 """The command line: one file a command."""
 
+import io
 import re
 import sys
 from importlib import import_module
@@ -59,7 +60,15 @@ def _options(
     """
 
 
+def _buffer_output() -> None:
+    """With PYTHONUNBUFFERED, Python drops the rest of a write that a stop signal cuts short."""
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and isinstance(out.buffer, io.RawIOBase):
+        buffered = io.BufferedWriter(io.FileIO(out.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffered, out.encoding, out.errors, line_buffering=True)
+
+
 def main() -> None:
+    _buffer_output()
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
     for name in named or COMMANDS:  # importing them all would slow each start
         command = getattr(import_module(f"cranker.cli.{name}"), name)
