@@ -142,7 +142,8 @@ class Scanner:
             if left_s <= 0:
                 return
             if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):
-                await asyncio.sleep(_NOTIFICATIONS_APART_S)
+                if not self._interrupted:  # the run's own notification may follow its model's
+                    await asyncio.sleep(_NOTIFICATIONS_APART_S)
                 if self._missed_runs:
                     return
                 self._unseen_runs.clear()
