@@ -101,8 +101,8 @@ class Link:
             helpless = self.copies(queued=False) <= before and self.routes.single is Route.PLAIN
             costly = not flight.order.fuse or self._copies[False].wins_per_gap < _JITTERY_WINS
             self.pace.exposed_gap(widen=helpless and costly)
-            if self.pace.rough and not was_rough:
-                self.routes.reconsider()
+            if self.pace.rough and not was_rough and self.routes.current is Route.DIRECT:
+                self.routes.reconsider()  # its lines are staged from now on
         # A link that loses one kind loses the other too, which need not be paid for twice.
         other = self._copies[not flight.queued]
         other.count = max(other.count, min(_SHARED_COPIES, self._copies[flight.queued].count))

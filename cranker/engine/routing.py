@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from math import inf
+from statistics import fmean
 
 from cranker.model.events import RouteChanged, SendRefused
 from cranker.model.records import Route
@@ -94,17 +95,17 @@ class Routes:
         if self._slot - trial.since_slot > _WARM_UP_SLOTS:
             trial.scores.extend([trial.earned / slots] * slots)
         trial.earned = 0.0
-        if len(trial.scores) < _TRIAL_SLOTS:
+        if not (scores := list(trial.scores)):
             return
-        score = sum(trial.scores) / len(trial.scores)
-        if not any(each > 0 for each in list(trial.scores)[-_TRIAL_SLOTS:]):
-            score = 0.0
+        # A trial ends early once it would be lost even if the rest of it went perfectly.
+        hoped = scores + [max(ceilings[self.current], *scores)] * (_TRIAL_SLOTS - len(scores))
+        alive = any(each > 0 for each in hoped[-_TRIAL_SLOTS:])
         others = [r for r, record in self._records.items() if record.usable and r != self.current]
         expected = {route: self._expected(route, ceilings[route]) for route in others}
         best = max(others, key=expected.__getitem__, default=None)
         better = _BETTER_THAN_DIRECT if self.current is Route.DIRECT else _BETTER
-        if best and expected[best] > max(0, better * score):
-            self._switch(best, score)
+        if best and expected[best] > max(0, better * fmean(hoped) * alive):
+            self._switch(best, fmean(scores) * alive)
         elif self._slot - trial.since_slot > _MAX_MEMORY_SLOTS // 10:
             self._records[self.current].memory_slots = _FIRST_MEMORY_SLOTS[self.current]
 

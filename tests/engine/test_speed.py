@@ -131,6 +131,15 @@ def test_bundles_take_over_on_a_lossy_link(seed):
     assert ours.books.waste <= 0.05
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trial_of_single_sends_ends_as_soon_as_it_is_lost(seed):
+    world = World(seed=seed, **LOSSY)
+    world.open_run()
+    ours = Cranker(world, bundle_interval_s=0.2)
+    world.play(14)
+    assert ours.calls[Route.BUNDLE] > 0
+
+
 def test_bundles_keep_their_pace_close_to_the_engine():
     world = World(drop=0.4, client_delay_s=0.001)
     world.open_run()
