@@ -55,7 +55,7 @@ class Engine:
         orders = Orders(fees, risk, wallets, fuses, first_nonce)
         funder = Funder(fuses, orders, results, link)
         self._settler = Settler(policy, fees, link, orders, results)
-        runs = self._runs = Runs(policy, fees, backoffs, self._settler, actions)
+        runs = self.runs = Runs(policy, fees, backoffs, self._settler, actions)
         self._progress = Progress(link, fuses, funder, actions)
         money = wallets, fuses, backoffs, orders, funder, results
         turner = Turner(policy, fees, link, *money, actions)
@@ -73,13 +73,13 @@ class Engine:
     def handle(self, event: events.Event, now: float) -> list[Action]:
         self._learn(event, now)
         fault = self._fault()
-        reviewing = self._runs.changed or now >= self._review_at or (fault and not self._halt)
+        reviewing = self.runs.changed or now >= self._review_at or (fault and not self._halt)
         if reviewing:
             self._review(now)
-        news = bool(reviewing) or not isinstance(event, events.Tick)
-        if news:
+        if reviewing or not isinstance(event, events.Tick):
             self._scheduler.share(now)
-        self.wake_at = min(self._review_at, self._scheduler.step(now, everyone=news))
+        everyone = bool(reviewing) or isinstance(event, events.HeadsRead)
+        self.wake_at = min(self._review_at, self._scheduler.step(now, everyone=everyone))
         if fault is None and (settle := self._settler.step(now)):
             self._link.sent(settle, 0, now)
             self._actions.append(settle)
@@ -94,12 +94,8 @@ class Engine:
             self._policy = self._settler.policy = self._scheduler.turner.policy = policy
             self._link.call_lamports = policy.call_lamports
             self._risk.adopt(policy)
-            self._runs.adopt(policy, now)
-        self.paused, self._runs.changed = paused, True
-
-    @property
-    def runs(self) -> Runs:
-        return self._runs
+            self.runs.adopt(policy, now)
+        self.paused, self.runs.changed = paused, True
 
     @property
     def slot_s(self) -> float:
@@ -110,11 +106,11 @@ class Engine:
         return self._wallets.richest
 
     def snapshot(self, now: float) -> Snapshot:
-        link, risk, active = self._link, self._risk, self._runs.active
+        link, risk, active = self._link, self._risk, self.runs.active
         leads = [len(r.plan.turns) for r in active if r.plan.rehearsed and r.plan.end is None]
         firsts = [run.line.flights[0] for run in active if run.line and run.line.flights]
         return Snapshot(
-            runs=self._runs.reasons(),
+            runs=self.runs.reasons(),
             halt=self._halt,
             wallets={wallet: self._wallet_view(wallet) for wallet in self._wallets.balances},
             in_flight=len(self._results),
@@ -142,7 +138,7 @@ class Engine:
         return WalletView(self._wallets.balances[wallet], low, sum(held), len(held))
 
     def _learn(self, event: events.Event, now: float) -> None:
-        runs, link = self._runs, self._link
+        runs, link = self.runs, self._link
         match event:
             case events.Scanned():
                 runs.scanned(event, now)
@@ -183,6 +179,7 @@ class Engine:
                 link.routes.refused(event, now)
             case events.StatusesRead():
                 self._actions += self._results.read(event, now)
+                runs.changed |= any(runs.resting(run, now) for run in runs.active)
             case events.Lapsed():
                 self._actions += self._results.lapsed(event, now)
             case events.Audited():
@@ -206,11 +203,11 @@ class Engine:
         turns = sum(bool(booking.signed.order.turn_count) for booking in borne_out)
         if excess_lamports and turns:
             self._fees.overcharged(excess_lamports // turns, now)
-            self._runs.screen_all()
+            self.runs.screen_all()
         self._wallets.audited(audit, borne_out, overcharged=excess_lamports > 0)
         if audit.fuses_shared:
             self._fuses.shared.add(audit.wallet)
-        self._runs.changed = True
+        self.runs.changed = True
 
     def _fault(self) -> Reason | None:
         """What stops all sending, sponsored or not."""
@@ -238,12 +235,12 @@ class Engine:
         if halt != self._halt:
             self._halt = halt
             self._actions.append(HaltChanged(halt))
-        self._runs.review(halt, sponsor_halt, now)
-        if not self._runs.active:
+        self.runs.review(halt, sponsor_halt, now)
+        if not self.runs.active:
             self._link.floor.idle()
 
     def _ask(self, now: float) -> None:
-        active = self._runs.active
+        active = self.runs.active
         addresses = {run.key.address for run in active}
         if self._fault() is None:
             addresses |= self._settler.watched

@@ -76,8 +76,9 @@ class Floor:
         return list(self._windows.values())
 
     @property
-    def demanding(self) -> bool:
-        return any(w.needed_rank > w.offered_rank for w in self._windows.values())
+    def needed_ranks(self) -> list[int]:
+        """Of the leaders that turned us away."""
+        return [w.needed_rank for w in self._windows.values() if w.needed_rank > w.offered_rank]
 
     @property
     def reason(self) -> Reason | None:
@@ -88,7 +89,8 @@ class Floor:
     @property
     def hopeless(self) -> bool:
         """Whether to rest: no higher price is left to try."""
-        return self.stalled_reads > 0 and self._tried_reads >= _HOPELESS_READS
+        reads = _GUESS_READS if self.probing and self.unaffordable else _HOPELESS_READS
+        return self.stalled_reads > 0 and self._tried_reads >= reads
 
     @property
     def probing(self) -> bool:
@@ -100,11 +102,11 @@ class Floor:
 
     def landed(self, slot: int, offered_rank: int) -> None:
         self.moved()
-        self._windows.setdefault(slot // WINDOW_SLOTS, Window(offered_rank, offered_rank))
+        if slot // WINDOW_SLOTS not in self._windows:
+            self._remember(slot, Window(offered_rank, offered_rank))
         # While some leaders still turn us away, it is likely that others would at a lower price.
-        if slot - self._needed_slot > self._memory_slots and self.demanding:
+        if slot - self._needed_slot > self._memory_slots and self.needed_ranks:
             self._windows, self._forgot_slot = {}, slot
-        self._trim()
 
     def stalled(self, slot: int, offered_rank: int, most_rank: int, compute_limit: int) -> bool:
         """Nothing of ours landed in this slot. Says whether to sample its block."""
@@ -159,10 +161,10 @@ class Floor:
             self._forgot_slot = -1
         if self.stalled_reads >= _STALLED_READS and rank <= self._most_rank:
             self._windows.clear()  # lower needs have been tried, and were not enough
-        self._windows[slot // WINDOW_SLOTS] = Window(self._offered_rank, rank)
+        self._remember(slot, Window(self._offered_rank, rank))
         self._needed_slot = slot
-        self._trim()
 
-    def _trim(self) -> None:
+    def _remember(self, slot: int, window: Window) -> None:
+        self._windows[slot // WINDOW_SLOTS] = window
         if len(self._windows) > _MAX_MEMORY_SLOTS // WINDOW_SLOTS:
             del self._windows[min(self._windows)]

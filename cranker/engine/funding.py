@@ -50,6 +50,9 @@ class Funder:
             least = max(least, target * 2 // 3)  # its first turns will be stale
         if fuse := fuses.ready(wallet, least, slot):
             return fuse
+        alone = ladder.top_microlamports == ladder.bid_microlamports  # so it risks one fee anyway
+        if alone and all(fuse.in_use for fuse in fuses.of[wallet]):
+            return Unfused.ALL_IN_USE
         route = self._link.routes.single
         if now < self._link.routes[route].next_send_at:
             return None

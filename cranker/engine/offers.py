@@ -34,7 +34,8 @@ def make_offer(
     upcoming = packing.packs_from(run.plan.turns, turn, most, footprint, run.head.account_bytes)
     packs = [next(upcoming)]
     shape = packing.shape_for(packs, footprint, run.head.account_bytes)
-    going_on = (line := run.line) and not (bundled or line.bundled or line.spent)
+    line = run.line
+    going_on = line and not (bundled or line.bundled or line.spent)
     if line and going_on and packing.covers(line.ladder.shape, shape):
         shape = line.ladder.shape
     elif run.share or line:
@@ -56,8 +57,8 @@ def make_offer(
     most_rungs = _NO_END
     if bundled or not run.plan.rehearsed:
         most_rungs = 0
-    elif run.plan.end is not None and not run.in_flight and len(packs) > 1:
-        most_rungs = len(packs) - 1 if len(packs) <= _SHAPED_PACKS else _NO_END
+    elif not run.in_flight and run.plan.ends_at(packs[-1][-1].index + 1):
+        most_rungs = len(packs) - 1
     restart_slots = link.pace.restart_slots(link.routes[link.routes.single].interval_s)
     restart_slots += _RIVAL_RESTART_SLOTS * run.rivals.outbidding
     restart_turns = restart_slots * link.per_slot * len(packs[0])

@@ -140,7 +140,7 @@ class Progress:
         if line is None or line is not run.line:
             return Slowdown.GAPS
         if line.stalled_reads:
-            return Slowdown.FULL_BLOCKS if link.floor.demanding else Slowdown.GAPS
+            return Slowdown.FULL_BLOCKS if link.floor.needed_ranks else Slowdown.GAPS
         if line.bundled or link.per_slot < _SLOW_SHARE * link.pace.wallet.per_slot:
             return Slowdown.SEND_RATE
         return run.holdup

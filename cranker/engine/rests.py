@@ -60,10 +60,14 @@ class Backoffs:
         if old.strikes or old.net_lamports < 0:
             self._unsaved.add(key)
 
-    def paid(self, key: Key, fee_lamports: int) -> None:
-        """A transaction paid its fee for nothing."""
-        self._put(key, replace(self[key], net_lamports=self[key].net_lamports - fee_lamports))
+    def paid(self, key: Key, fee_lamports: int, racing_fees: int) -> bool:
+        """A transaction paid its fee for nothing. Says whether the stake is gone: time to rest."""
+        gone = self.room_lamports(key, fee_lamports, racing_fees) < 2 * fee_lamports
+        # The rest pays for what was lost beyond the stake, so that one more try can follow it.
+        lost = min(fee_lamports, self.room_lamports(key, fee_lamports)) if gone else fee_lamports
+        self._put(key, replace(self[key], net_lamports=self[key].net_lamports - lost))
         self._unsaved.add(key)
+        return gone
 
     def strike(self, key: Key, sent_at: float, now: float) -> None:
         """Rest, for longer each time. All that was in flight together makes one strike."""
@@ -73,11 +77,6 @@ class Backoffs:
             until = now + rest_s(Reason.BACKED_OFF, strikes)
             self._put(key, replace(old, strikes=strikes, struck_at=now, until=until))
             self._unsaved.add(key)
-
-    def write_off(self, key: Key, fee_lamports: int) -> None:
-        """A rest pays for what was lost beyond the stake, so that one more try can follow it."""
-        over_lamports = min(0, self.room_lamports(key, fee_lamports))
-        self._put(key, replace(self[key], net_lamports=self[key].net_lamports - over_lamports))
 
     def take_unsaved(self) -> list[Backoff]:
         unsaved, self._unsaved = self._unsaved, set()

@@ -115,13 +115,12 @@ class Run:
 
     def end_line(self, *, broken: bool = False) -> None:
         """Stop counting on what is in flight. It may still land, and is still followed."""
-        if self.line and not broken:
-            self.line.blamed = True  # it was our choice, so its failures teach nothing
-        if self.line and self.line.fuse:
-            abandoned = any(f.order.fuse == self.line.fuse.address for f in self._pending())
-            self.line.fuse.release(self.slot, abandoned=abandoned)
-        if self.line and broken and not self.line.won:
-            self.verdict_slot = self.slot  # it won nothing, and the next may fare no better
+        if line := self.line:
+            line.blamed |= not broken  # it was our choice, so its failures teach nothing
+            if line.fuse:
+                line.fuse.release(self.slot, abandoned=self._may_yet_run(line.fuse.address))
+            if broken and not line.won:
+                self.verdict_slot = self.slot  # it won nothing, and the next may fare no better
         self.line = None
 
     def rest(self, reason: Reason, now: float) -> None:
@@ -154,9 +153,10 @@ class Run:
         our_win_slot = self.win_slots.get(turn)
         return Circumstances(before, after, stopped, our_win_slot, self.rivals.contested(self.slot))
 
-    def _pending(self) -> list[Flight]:
-        """Those that may yet run: not the ones whose turns have just been seen to pass."""
-        return [f for f in self.flights.values() if f.pending and (f.beaten or not f.passed_slot)]
+    def _may_yet_run(self, fuse: Pubkey) -> bool:
+        """Whether the fuse has one out, other than those whose turns were just seen to pass."""
+        signed = (f for f in self.flights.values() if f.order.fuse == fuse)
+        return any(f.pending and (f.beaten or not f.passed_slot) for f in signed)
 
     def _note_passed(self, from_turn: int, slots: int) -> None:
         """Turns that none of our transactions named were surely a rival's."""

@@ -16,7 +16,7 @@ from cranker.engine.run import Run
 from cranker.engine.runs import Runs
 from cranker.engine.turner import Turner, Wait
 from cranker.engine.wallets import Wallets
-from cranker.model.actions import Action, Resend, SampleWinners
+from cranker.model.actions import Action, Resend, SampleWinners, Send
 from cranker.model.fees import LARGEST
 from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import Route
@@ -42,7 +42,7 @@ class Scheduler:
     actions: list[Action]
 
     def share(self, now: float) -> None:
-        link, runs = self.link, sorted(self.runs.active, key=_precedence, reverse=True)
+        link, runs = self.link, sorted(self.runs.active, key=self._precedence, reverse=True)
         wanted = {run: self._wanted_depth(run, now) for run in runs}
         self._assign_wallets(runs, wanted)
         claims = [Claim(r.wallet or Pubkey.default(), wanted[r], r.failures > 1) for r in runs]
@@ -72,29 +72,25 @@ class Scheduler:
         runs = [run for run in self.runs.active if everyone or run.share or run.line]
         runs.sort(key=lambda r: (r.worth, -r.line.sent_at if r.line else inf), reverse=True)
         wake_at = min((self._step(run, now) for run in runs), default=inf)
-        return min([wake_at, *(self._send_copies(run, now, wake_at) for run in runs)])
+        wake_at = min([wake_at, *(self._send_copies(run, now, wake_at) for run in runs)])
+        return now if self.runs.changed else wake_at
 
     def _step(self, run: Run, now: float) -> float:
-        if self.runs.resting(run, now):
-            self.runs.changed = True
-            return now
         self._ask(run, now)
-        if hopeless := self._hopeless(run):
-            return self._refuse(run, hopeless, now)
-        while True:
-            step = self.turner.step(run, now)
-            if isinstance(step, Reason) and (step is Reason.OUTBID or not run.in_flight):
-                return self._refuse(run, step, now)
-            if not self.runs.policy.dry_run and (run.share or run.line):
-                self.runs.announce(run, self.link.floor.reason)
-            if isinstance(step, Reason):
-                run.holdup = self._holdup(run, step)
-                return inf
-            if isinstance(step, Wait):
-                return step.until
+        hopeless = self._hopeless(run)
+        while isinstance(step := hopeless or self.turner.step(run, now), Send | Resend):
             self.link.sent(step, run.head.turn_reward, now)
             self.actions.append(step)
             run.holdup = None
+            if isinstance(step, Send) and run.plan.ends_at(step.drafts[-1].order.end_turn):
+                self.runs.changed = True  # packed turns leave some of its share for other runs
+        if isinstance(step, Reason):
+            run.holdup = self._holdup(run, step)
+        if isinstance(step, Reason) and (hopeless or step is Reason.OUTBID or not run.in_flight):
+            self._refuse(run, step, now)
+        elif not self.runs.policy.dry_run and (run.share or run.line):
+            self.runs.announce(run, self.link.floor.reason)
+        return step.until if isinstance(step, Wait) else inf
 
     def _send_copies(self, run: Run, now: float, new_turn_at: float) -> float:
         """Copies take only the sends that no new turn is waiting for."""
@@ -130,18 +126,15 @@ class Scheduler:
             return Reason.OUTBID
         return self.link.floor.reason if self.link.floor.hopeless else None
 
-    def _refuse(self, run: Run, reason: Reason, now: float) -> float:
+    def _refuse(self, run: Run, reason: Reason, now: float) -> None:
         stall = self.link.floor.reason
         turning = run.reason in (None, Reason.DRY_RUN) and (run.moved_turns or run.line)
         # A probed run is between plans after every turn, which is no news.
         if reason is not Reason.PLANNING or not (turning or (stall and run.reason is stall)):
             self.runs.announce(run, reason)
-        run.holdup = self._holdup(run, reason)
-        if reason not in RESTS_S or (reason is Reason.OUTBID and self.runs.policy.dry_run):
-            return inf
-        run.rest(reason, now)
-        self.runs.changed = True
-        return now
+        if reason in RESTS_S and not (reason is Reason.OUTBID and self.runs.policy.dry_run):
+            run.rest(reason, now)
+            self.runs.changed = True
 
     def _holdup(self, run: Run, reason: Reason) -> Slowdown | None:
         if reason is Reason.PLANNING:
@@ -197,9 +190,11 @@ class Scheduler:
                 run.wallet = min(usable, key=lambda w: (load[w], w != run.wallet), default=None)
             load[run.wallet] += wanted[run]
 
-
-def _precedence(run: Run) -> tuple[object, ...]:
-    """Among equals, uncontested ones come first and take turns. One won from rivals is kept."""
-    keeps = run.claimed and (run.slot - run.served_slot < _TURN_TAKING_SLOTS or run.failures > 1)
-    free, quiet = not run.rivals.pipelining(run.slot), not run.rivals.contested(run.slot)
-    return run.worth, free, keeps, quiet, not run.claimed, -run.served_slot
+    def _precedence(self, run: Run) -> tuple[object, ...]:
+        """Among equals, uncontested ones come first and take turns. One won from rivals is kept."""
+        rounds = (run.slot - run.served_slot) // _TURN_TAKING_SLOTS
+        keeps = run.claimed and (not rounds or run.failures > 1)
+        free, quiet = not run.rivals.pipelining(run.slot), not run.rivals.contested(run.slot)
+        # A run that has lost money sits out a round for each fee.
+        due = self.backoffs[run.key].net_lamports + rounds * (self.fees.last(LARGEST) or 0) >= 0
+        return run.worth, free, keeps, quiet, due, not run.claimed, -run.served_slot

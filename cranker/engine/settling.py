@@ -87,8 +87,8 @@ class Settler:
         if self._fees.current(_SHAPE, debt.run.slot, now) is None:
             return None
         # The floor that turns meet, as far as a fee of its own size can buy it.
-        needs = (window.needed_rank for window in self._link.floor.windows if window[1] > window[0])
-        price = min(price_at(min(needs, default=0), MAX_COMPUTE_UNITS), _MAX_PRICE_MICROLAMPORTS)
+        rank = min(self._link.floor.needed_ranks, default=0)
+        price = min(price_at(rank, MAX_COMPUTE_UNITS), _MAX_PRICE_MICROLAMPORTS)
         if self.policy.max_price_microlamports is not None:
             price = min(price, self.policy.max_price_microlamports)
         draft = self._orders.settle(debt.run, _SHAPE, price)

@@ -262,7 +262,8 @@ class Turner:
     ) -> tuple[float, int]:
         """Returns the least gap since the last send, and the copies that go out at once."""
         queued = not line.bundled and self._queues(run, line, position, now)
-        racing = (chasing := run.rivals.pipelining(run.slot)) or run.rivals.outbidding
+        chasing = run.rivals.pipelining(run.slot)
+        racing = chasing or run.rivals.outbidding
         copies = 1 if line.bundled else self.link.copies(queued=queued, racing=racing)
         # A queued turn's copies are spread, to outlast an outage. A chase hides which turns queue.
         at_once = 1 if queued and not chasing else copies

@@ -32,7 +32,7 @@ class Verdicts:
         if flight.state is State.WON:
             return
         order = flight.order
-        self._landed(run, line, flight, State.WON, slot)
+        self._landed(line, flight, State.WON, slot)
         line.won = True
         profit = order.reward_lamports - order.cost_lamports
         self.link.score(order, profit)
@@ -48,7 +48,7 @@ class Verdicts:
     ) -> None:
         if flight.state is State.JUDGED:
             return
-        self._landed(run, line, flight, State.FAILED, landing.slot)
+        self._landed(line, flight, State.FAILED, landing.slot)
         if run.slot < landing.slot and not (run.stopped or landing.confirmed):
             return  # the head has yet to show who took the turn
         flight.state = State.JUDGED
@@ -81,7 +81,7 @@ class Verdicts:
             if line.bundled and run.line is line:
                 run.end_line()  # the rest of its bundle cannot land without it
 
-    def _landed(self, run: Run, line: Line, flight: Flight, state: State, slot: int) -> None:
+    def _landed(self, line: Line, flight: Flight, state: State, slot: int) -> None:
         flight.state, flight.landed_slot = state, slot
         if line.bundled:
             self.link.floor.moved()
@@ -93,10 +93,8 @@ class Verdicts:
         fee, by_link = flight.order.fee_lamports, outcome in (Outcome.EARLY, Outcome.DUPLICATE)
         # The link's faults are no reason to shun an opener's other runs.
         for key in run.backoff_keys[: 1 if by_link else 2]:
-            self.backoffs.paid(key, fee)
-            if self.backoffs.room_lamports(key, fee, run.racing_fees) < fee:
+            if self.backoffs.paid(key, fee, run.racing_fees):
                 self.backoffs.strike(key, flight.first_sent_at, now)
-                self.backoffs.write_off(key, fee)
 
     def _unpaid(self, run: Run, line: Line, flight: Flight, slot: int, now: float) -> None:
         """Its turns ran and its transfer failed: they paid nothing, unless this finds a cause."""

@@ -92,4 +92,5 @@ class Unfused(StrEnum):
     LOSS = "a sponsored turn costs more than it pays"
     SMALL_WALLET = "the wallet is too small to fund a fuse"
     SMALL_LIMIT = "the loss limits have no room to fund a fuse"
+    ALL_IN_USE = "every fuse is in use, and no turn will wait behind this one"
     NO_ROOM = "a turn leaves no room in its transaction for the transfer"

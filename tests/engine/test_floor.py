@@ -71,6 +71,18 @@ def test_a_new_price_or_a_rest_gives_a_hopeless_stall_another_try(floor):
     assert floor.hopeless
 
 
+def test_after_a_rest_a_floor_that_is_still_too_dear_is_tried_for_little_over_a_leader(floor):
+    turn_away(floor, 100, 12_800)
+    stall(floor, 12, 104)
+    assert not floor.hopeless
+    stall(floor, 8, 116)
+    floor.idle()
+    stall(floor, 5, 140)
+    assert not floor.hopeless
+    stall(floor, 1, 145)
+    assert floor.hopeless
+
+
 def test_each_leader_is_sampled_once_from_the_second_empty_read(floor):
     assert stall(floor, 10) == [101, 104, 108]
 
@@ -88,7 +100,7 @@ def test_a_sample_raises_the_floor_only_above_our_offer(floor, price, rank, need
     stall(floor, 1)
     assert floor.sampled(FloorSampled(price, 100, rank)) is pays
     assert floor.windows == ([Window(FREE, needed)] if needed else [])
-    assert floor.demanding is bool(needed)
+    assert bool(floor.needed_ranks) is bool(needed)
     stall(floor, 9)
     assert floor.reason is reason
 
@@ -131,10 +143,10 @@ def test_a_sampled_floor_outlasts_a_rest(floor):
     for slot in (100, 200):
         turn_away(floor, slot)
         floor.idle()
-        assert floor.demanding
+        assert floor.needed_ranks
         stall(floor, 6, slot + 4, offered=3_300)
         floor.idle()
-        assert not floor.demanding
+        assert not floor.needed_ranks
 
 
 @pytest.mark.parametrize(
@@ -159,9 +171,9 @@ def test_a_floor_that_returns_at_once_is_kept_twice_as_long(floor):
     for free_slots, kept_slots in returns:
         turn_away(floor, slot := slot + free_slots)
         floor.landed(slot := slot + kept_slots, 3_300)
-        assert floor.demanding
+        assert floor.needed_ranks
         floor.landed(slot := slot + 1, 3_300)
-        assert not floor.demanding
+        assert not floor.needed_ranks
 
 
 def test_only_the_latest_leaders_are_remembered(floor):

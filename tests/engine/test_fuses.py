@@ -1,7 +1,10 @@
 """The rules that keep a fuse safe, in a seeded simulation."""
 
+from collections import Counter
+
 import pytest
 
+from cranker.chain.fuses import FUSES_PER_WALLET
 from cranker.model.events import Audited
 from cranker.model.policy import Selection
 from cranker.model.reasons import Reason, Unfused
@@ -139,6 +142,30 @@ def test_where_no_fuse_can_serve_the_wallet_signs_and_says_why_once(run, policy,
     assert ours.books.turns == 20
     assert {turn.signer for turn in ours.books.entries} == set(ours.wallets)
     assert ours.wallet_signs == [cause]
+
+
+def test_runs_of_one_transaction_pay_no_ladder_and_outnumber_the_fuses():
+    world = World()
+    for _ in range(96):
+        world.open_run(length=4, units=50_000)
+    ours = Cranker(world)
+    world.play(30)
+    assert ours.books.turns == 96 * 4
+    assert ours.books.failures == 0
+    assert {turn.price for turn in ours.turns} == {0}
+    assert max(Counter(turn.slot for turn in ours.turns).values()) > FUSES_PER_WALLET
+    assert ours.wallet_signs == [Unfused.ALL_IN_USE]
+
+
+def test_a_run_of_one_transaction_waits_for_a_fuse_that_can_be_funded():
+    world = World()
+    world.pays = False
+    for _ in range(8):
+        world.open_run(length=1)
+    ours = Cranker(world)
+    world.play(30)
+    assert ours.halts == [Reason.UNPAID]
+    assert not {turn.signer for turn in ours.turns} & set(ours.wallets)
 
 
 def test_fuses_that_another_process_signs_with_are_left_alone():

@@ -116,6 +116,7 @@ def test_a_front_run_run_is_tried_ever_more_rarely_while_the_others_are_turned()
     tries = [transaction.slot for transaction in ours.turns if transaction.run == bait]
     rests = [later - earlier for earlier, later in pairwise(tries) if later - earlier > 5]
     assert rests[-3] < rests[-2] < rests[-1]
+    assert min(rests) > 3 * 16  # a round for each fee that the first try lost
     assert len(tries) <= 24
     assert ours.books.worst_fall() <= 150_000
     assert world.runs[good].turns > 7 * 400
