@@ -144,10 +144,12 @@ class Sender:
             self._lanes[run] = _Lane()
         return self._lanes[run]
 
-    async def _await_turn(self, action: Send | Resend, lane: _Lane) -> None:
+    async def _await_turn(self, action: Send | Resend, lane: _Lane, refusals: int) -> None:
         """Spaced from when the last send really left, so that a late timer bunches none."""
         route = _route(action)
         async with lane.turn:
+            if lane.refusals != refusals:
+                return  # it will be held back, so it must not delay the sends that follow
             at = max(monotonic(), lane.sent_at + _GAP_SHARE * action.gap_s, self._free_at[route])
             if interval_s := self._carriers[route].interval_s:
                 self._free_at[route] = at + _RATE_SHARE * interval_s * action.copies
@@ -156,7 +158,7 @@ class Sender:
             lane.sent_at = monotonic()
 
     async def _send(self, action: Send | Resend, lane: _Lane, refusals: int) -> None:
-        await self._await_turn(action, lane)
+        await self._await_turn(action, lane, refusals)
         orders, route = _orders(action), _route(action)
         wires = [wire for order in orders if (wire := self._follower.wire(order.nonce))]
         if self._stopped or len(wires) < len(orders):

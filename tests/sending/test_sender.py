@@ -107,3 +107,14 @@ async def test_turns_behind_a_refused_one_are_held_back(bench):
     await until(lambda: len(bench.events) == 2)
     assert bench.events == [SendRefused((1,), 2.0, True), SendRefused((2,), 0.0, True)]
     assert [step for step, _ in bench.steps] == ["journalled"] * 2
+
+
+async def test_turns_that_are_held_back_use_none_of_the_rate(bench):
+    bench.send_interval_s = 0.2  # so that waiting out each would take minutes
+    bench.refusals.append(RateLimited("too many", 0.0))
+    for nonce in range(1_000):
+        bench.sender.submit(turn(nonce))
+    await until(lambda: len(bench.events) == 1_000)
+    bench.sender.submit(turn(1_000))
+    await until(lambda: bench.steps[-1][0] == "sent")
+    assert [step for step, _ in bench.steps].count("sent") == 1

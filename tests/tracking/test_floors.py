@@ -9,7 +9,7 @@ from solders.message import Message
 from solders.pubkey import Pubkey
 
 from cranker.chain.blocks import Included, parse_block, rank_of
-from cranker.chain.errors import BadReply
+from cranker.chain.errors import BadReply, RpcError
 from cranker.chain.node import Node
 from cranker.localnet.links import Schedule
 from cranker.tracking.floors import Floors
@@ -90,6 +90,16 @@ async def sampling(net):
         task.cancel()
 
 
+async def skipped(net, slot):
+    """A localnet that is starved of processor time makes no block in the slots that it misses."""
+    async with Node([net.rpc_url]) as node:
+        try:
+            await node.block(slot)
+        except RpcError as error:
+            return error.code == -32007
+    return False
+
+
 async def test_each_leaders_floor_is_read_from_its_block_and_blocks_are_rationed():
     options = {"slot_s": 0.1, "rank_floors": (0, 4_000, 40_000), "takes_quic": False}
     async with ForkedLocalnet("public", seed=1, **options) as net, sampling(net) as sample:
@@ -97,8 +107,9 @@ async def test_each_leaders_floor_is_read_from_its_block_and_blocks_are_rationed
         await net.wait_slots(1)
         first = await net.slot()  # its block is not yet confirmed
         for slot in range(first, first + 32, 4):
-            floor = schedule.leader(slot).rank_floor
-            assert floor <= (await sample(slot)).rank <= 1.5 * floor
+            rank = (await sample(slot)).rank
+            floor = 0 if await skipped(net, slot) else schedule.leader(slot).rank_floor
+            assert floor <= rank <= 1.5 * floor
             seen.add(floor)
         assert len(seen) > 1
 
