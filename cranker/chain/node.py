@@ -325,7 +325,8 @@ class Node:
                 problem = endpoint.view().problem or "its rate limit leaves no room"
                 errors[endpoint] = RateLimited(problem)
             elif endpoint.wait_s(SEND_METHOD, now) > 0:
-                errors[endpoint] = Unavailable(endpoint.view().problem or "too many sends pending")
+                problem = endpoint.view().problem or "it has yet to answer too many earlier sends"
+                errors[endpoint] = Unavailable(problem)
             else:
                 task = endpoint.start(request, timeout_s=_SEND_TIMEOUT_S, timed=True)
                 self._pool.keep(task)

@@ -31,7 +31,9 @@ def _runs(status: Status) -> str:
             f"  {run.address}",
             f"{run.turns:,}",
             f"{run.reward_lamports:,}",
-            run.status + (f", slowly: {status.meanings.get(run.slowdown)}" if run.slowdown else ""),
+            f"turning, slowly: {status.meanings.get(run.slowdown)}"
+            if run.slowdown and run.status == "turning"
+            else run.status,
         )
         for run in status.runs
     ]

@@ -8,9 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+import structlog
+
 from cranker.ledger import schema
 from cranker.ledger.errors import FolderInUse, LedgerError, damaged
 from cranker.ledger.rows import add_exact_arithmetic
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -60,8 +64,10 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
         db.execute("PRAGMA synchronous = FULL")
         db.execute(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
         if found < len(schema.STEPS):
-            copy(db, _unused_path(path, f"format-{found}"))
+            backup = _unused_path(path, f"format-{found}")
+            copy(db, backup)
             schema.migrate(db, found)
+            log.info("ledger_upgraded", format=len(schema.STEPS), backup=str(backup))
         yield db
 
 

@@ -149,4 +149,6 @@ async def test_it_earns_from_a_state_folder_in_format_1(scene, net):
     assert {key: after[key] - before[key] for key in TOTALS} == books.totals()
     assert after["unexplained_lamports"] == before["unexplained_lamports"]
     assert books.profit_lamports > 0 and books.funding_lamports > 0
-    assert contents(path.with_name("ledger.format-1.sqlite3")) == stored
+    backup = path.with_name("ledger.format-1.sqlite3")
+    assert contents(backup) == stored
+    assert [line["backup"] for line in daemon.events("ledger_upgraded")] == [str(backup)]
