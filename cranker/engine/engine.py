@@ -145,10 +145,11 @@ class Engine:
             case events.HeadsRead(slot, heads, balances):
                 self._wallets.see(balances, slot)
                 self._risk.see_floats(self._fuses.see(balances, slot))
+                lines = {run: run.line for run in runs.active if run.line}  # some may now end
                 for address, head in heads.items():
                     runs.see(address, head, slot, now)
                 if self._watch.addresses & heads.keys():
-                    self._progress.read(runs.active, slot, now)
+                    self._progress.read(runs.active, lines, slot, now)
             case events.ProgramSeen(deployed_slot):
                 if self._deployed_slot not in (None, deployed_slot):
                     runs.upgraded()

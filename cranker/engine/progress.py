@@ -31,14 +31,14 @@ class Progress:
     actions: list[Action]
     slot: int = 0
 
-    def read(self, active: Sequence[Run], slot: int, now: float) -> None:
+    def read(self, active: Sequence[Run], lines: dict[Run, Line], slot: int, now: float) -> None:
         slots, link = slot - self.slot, self.link
         if slots <= 0:
             return
         self.slot = slot
         link.pace.read(slot, now)
         runs = [run for run in active if run.slot == slot]
-        lines = {run: run.line for run in runs if run.line}
+        lines = {run: line for run, line in lines.items() if run.slot == slot}
         for run, line in lines.items():
             self._advance(run, line, now)
         sent_before = now - link.pace.overdue_s

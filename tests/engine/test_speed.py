@@ -140,6 +140,17 @@ def test_a_trial_of_single_sends_ends_as_soon_as_it_is_lost(seed):
     assert ours.calls[Route.BUNDLE] > 0
 
 
+def test_a_slot_in_which_runs_end_counts_towards_what_a_slot_takes():
+    world = World()
+    for _ in range(96):
+        world.open_run(length=4, units=50_000)
+    ours = Cranker(world)
+    depth = ours.engine.snapshot(world.now).depth
+    world.play(30)
+    assert ours.books.turns == 96 * 4
+    assert ours.engine.snapshot(world.now).depth > 1.5 * depth
+
+
 def test_bundles_keep_their_pace_close_to_the_engine():
     world = World(drop=0.4, client_delay_s=0.001)
     world.open_run()
