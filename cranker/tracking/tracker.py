@@ -47,7 +47,7 @@ class Tracker:
         subscriptions.on_slots(self._slot_began)
 
     def watch(self, addresses: frozenset[Pubkey], payers: frozenset[Pubkey]) -> None:
-        if addresses and not self._busy:
+        if addresses - self._addresses:  # a run is not planned until its whole head has been read
             self._alarm.ring()
         self._addresses, self._payers = addresses, payers
 
