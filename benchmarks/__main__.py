@@ -136,7 +136,8 @@ def main() -> int:
         cases = [] if found else suite.choose(arguments.names)
     except (ValueError, OSError) as error:
         parser.exit(2, f"{error}\n")
-    # As Ctrl-C does, so that the daemons and clusters are ended too.
+    # As Ctrl-C does, so that the daemons and clusters are ended too. A background job ignores that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         found = summarise(found or asyncio.run(_measure(cases, arguments)))

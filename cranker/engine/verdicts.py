@@ -26,6 +26,7 @@ class Verdicts:
     backoffs: Backoffs
     risk: Risk
     wallets: Wallets
+    gap_at: float = 0.0  # when the link last learnt from a gap
 
     def won(self, run: Run, line: Line, flight: Flight, slot: int) -> None:
         run.won(flight, slot)
@@ -67,8 +68,9 @@ class Verdicts:
         run.rivals.overshot |= led and outcome is Outcome.EARLY
         # In a full slot it is the leader that lets a small turn's room go to the wrong one.
         full = line.passed >= _FULL_SHARE * self.link.pace.wallet.per_slot
-        if outcome is Outcome.EARLY and not (line.blamed or full):
-            line.blamed = True
+        news = flight.first_sent_at >= self.gap_at  # all in flight together make one gap
+        if outcome is Outcome.EARLY and news and not (line.given_up or full):
+            self.gap_at = now
             self.link.gap(flight)
 
     def missing(self, run: Run, line: Line, flight: Flight, slot: int) -> None:

@@ -1,4 +1,4 @@
-"""What a turn that fails at its transfer is blamed on."""
+"""What a turn that fails is blamed on."""
 
 from types import SimpleNamespace
 
@@ -44,3 +44,18 @@ def test_a_surplus_that_our_own_earlier_failure_spent_is_no_fault_of_the_run(
     verdicts = Verdicts(Link(None, 0), backoffs, risk, wallets)
     verdicts.failed(run, line, collecting, landing, Outcome.FAILED, 2.0)
     assert (backoffs[run.key].strikes, risk.unpaid) == (strikes, unpaid)
+
+
+def test_gaps_among_turns_that_were_in_flight_together_count_as_one():
+    link = Link(None, 50)
+    verdicts = Verdicts(link, Backoffs([]), None, None)
+
+    def copies_after_gap(sent_at, now):
+        run = Run(address("run"), head(), SLOT, sponsored=False)
+        line = Line(WALLET, None, Ladder(LARGEST, None, 1, 0, 1, None), 0, bundled=False)
+        flight = Flight(order(fuse=FUSE, first_turn=1), 0, sent_at, sent_at)
+        landing = Landing(signed(flight.order), SLOT, False, 6015, True)
+        verdicts.failed(run, line, flight, landing, Outcome.EARLY, now)
+        return link.copies(queued=False)
+
+    assert [copies_after_gap(*times) for times in [(1, 2), (1.5, 2), (2.1, 3)]] == [3, 3, 5]
