@@ -57,7 +57,7 @@ class Line:
         self.keeping_lamports = 0  # that those in flight will add to the fuse
         self.opens_slot = 0  # before this it goes to the next leader alone, and cannot land
         self.won = False
-        self.given_up = False  # we chose to end it, so its failures teach nothing
+        self.blamed = False  # its break has been learnt from
         if fuse:
             fuse.in_use = True
 

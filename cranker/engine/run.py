@@ -116,7 +116,7 @@ class Run:
     def end_line(self, *, broken: bool = False) -> None:
         """Stop counting on what is in flight. It may still land, and is still followed."""
         if line := self.line:
-            line.given_up = not broken
+            line.blamed |= not broken  # it was our choice, so its failures teach nothing
             if line.fuse:
                 line.fuse.release(self.slot, abandoned=self._may_yet_run(line.fuse.address))
             if broken and not line.won:

@@ -26,7 +26,7 @@ class Verdicts:
     backoffs: Backoffs
     risk: Risk
     wallets: Wallets
-    gap_at: float = 0.0  # when the link last learnt from a gap
+    gap_at: float = 0.0  # the read that showed the last gap which the link learnt from
 
     def won(self, run: Run, line: Line, flight: Flight, slot: int) -> None:
         run.won(flight, slot)
@@ -69,8 +69,8 @@ class Verdicts:
         # In a full slot it is the leader that lets a small turn's room go to the wrong one.
         full = line.passed >= _FULL_SHARE * self.link.pace.wallet.per_slot
         news = flight.first_sent_at >= self.gap_at  # all in flight together make one gap
-        if outcome is Outcome.EARLY and news and not (line.given_up or full):
-            self.gap_at = now
+        if outcome is Outcome.EARLY and news and not (line.blamed or full):
+            line.blamed, self.gap_at = True, run.read_at or now
             self.link.gap(flight)
 
     def missing(self, run: Run, line: Line, flight: Flight, slot: int) -> None:
