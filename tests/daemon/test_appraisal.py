@@ -17,7 +17,8 @@ async def reasons(operator):
 
 async def test_where_fees_grow_with_units_the_listing_says_what_the_daemon_does(scene, net):
     await net.set_faults(resource_fee=100)
-    single = await net.open_run(SINGLE, max_tokens=1, reward=100_000)
+    # A gap costs the profit of four turns here, so a short run could lose by chance.
+    single = await net.open_run(SINGLE, max_tokens=16, reward=100_000)
     full = await net.open_run(FULL, max_tokens=1, reward=100_000)
     daemon = scene.prepare()
     assert await reasons(daemon) == {str(single): None, str(full): "below_fee"}
