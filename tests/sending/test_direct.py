@@ -20,8 +20,10 @@ from tests.support.waiting import until
 
 
 @pytest.fixture
-async def net():
+async def net(request):
+    marker = request.node.get_closest_marker("localnet")
     near = {"leader_spread_s": 0.01, "client_delay_s": 0.002, "slot_s": 0.1}
+    near |= marker.kwargs if marker else {}
     async with ForkedLocalnet("public", lost_share=1.0, **near) as net:  # nothing lands by RPC
         yield net
 
@@ -96,6 +98,7 @@ async def test_a_send_to_the_next_leader_alone_waits_for_its_window(net, rpc):
         assert (await rpc.confirmed(transaction))["slot"] // 4 > before // 4
 
 
+@pytest.mark.localnet(slot_s=1.0)  # what still waits for a leader whose window is over is dropped
 async def test_a_burst_beyond_the_open_streams_all_lands(net, rpc):
     transactions = await payments(rpc, 140)
     async with routing(net, Keypair()) as route:
