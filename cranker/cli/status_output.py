@@ -3,6 +3,7 @@
 import time
 
 from cranker.cli.printing import columns, sol
+from cranker.model.reasons import TURNING
 from cranker.model.status import EndpointStatus, Status
 from cranker.telemetry.text import inert
 
@@ -32,7 +33,7 @@ def _runs(status: Status) -> str:
             f"{run.turns:,}",
             f"{run.reward_lamports:,}",
             f"turning, slowly: {status.meanings.get(run.slowdown)}"
-            if run.slowdown and run.status == "turning"
+            if run.slowdown and run.status == TURNING
             else run.status,
         )
         for run in status.runs

@@ -15,7 +15,7 @@ from cranker.model.reasons import Reason
 _STALLED_READS = 10  # with nothing landed: more than two leaders, so the operator is told
 _HOPELESS_READS = 20
 _SAMPLE_READS = 2  # one read with nothing landed may be a lost send
-_GUESS_READS = 6  # more than one leader; each further guess gets as long
+_TRIAL_READS = 6  # that a price is tried for: more than one leader
 _GUESS_GROWTH = 2  # of the rank
 _GUESS_SHARE = 0.75  # of the ceiling: a guess never takes all the profit
 _MARGIN = 1 + 1 / 32  # above a sampled rank, which moves from block to block
@@ -89,7 +89,7 @@ class Floor:
     @property
     def hopeless(self) -> bool:
         """Whether to rest: no higher price is left to try."""
-        reads = _GUESS_READS if self.probing and self.unaffordable else _HOPELESS_READS
+        reads = _TRIAL_READS if self.probing and self.unaffordable else _HOPELESS_READS
         return self.stalled_reads > 0 and self._tried_reads >= reads
 
     @property
@@ -119,7 +119,7 @@ class Floor:
         if self.stalled_reads == _STALLED_READS:
             # So many leaders in a row are no chance: what earlier ones took no longer holds.
             self._windows = {n: w for n, w in self._windows.items() if w[1] > w[0]}
-        if self._tried_reads == _GUESS_READS and not self.unaffordable:
+        if self._tried_reads == _TRIAL_READS and not self.unaffordable:
             self._guess(slot)
         new_leader = slot // WINDOW_SLOTS > self._sampled_slot // WINDOW_SLOTS
         if sampling := new_leader and self._tried_reads >= _SAMPLE_READS:

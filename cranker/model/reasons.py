@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from cranker.model.constants import ADVISED_FUNDS
 
+TURNING = "turning"  # the status of a run that no reason holds back
+
 
 class Reason(StrEnum):
     NOT_RUNNING = "not_running"

@@ -12,7 +12,7 @@ class Profit:
 @dataclass(frozen=True, slots=True)
 class RunStatus:
     address: str
-    status: str  # "turning", or a reason
+    status: str  # TURNING, or a reason
     turns: int
     reward_lamports: int
     slowdown: str | None = None

@@ -7,7 +7,7 @@ from cranker.chain.secrets import scrub
 from cranker.engine.run import Run
 from cranker.ledger.rollup import DAY_S
 from cranker.model.constants import HOUR_S
-from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason
+from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, TURNING, Reason
 from cranker.model.records import Route
 from cranker.model.snapshot import Snapshot
 from cranker.model.status import (
@@ -22,7 +22,6 @@ from cranker.model.status import (
 from cranker.service.parts import Parts
 from cranker.telemetry.verdict import verdict, with_withdrawals
 
-_TURNING = "turning"
 _RUNS_A_STEP = 200  # then a turn that is due may go out
 
 
@@ -73,7 +72,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
 
 
 def _name(reason: Reason | None) -> str:
-    return reason.value if reason else _TURNING
+    return reason.value if reason else TURNING
 
 
 async def _runs(runs: list[Run], most: int | None) -> list[RunStatus]:

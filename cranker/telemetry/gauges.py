@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from cranker.model.reasons import Reason, Slowdown
+from cranker.model.reasons import TURNING, Reason, Slowdown
 from cranker.model.snapshot import Snapshot
 
 # The reasons that can stop all sending. Any other gets a series only while it does.
@@ -42,7 +42,7 @@ class EngineGauges(Collector):
             "status",
             "cranker_runs",
             "Known runs: those being turned, and the rest by the reason they are skipped.",
-            {str(reason or "turning"): now.runs.get(reason, 0) for reason in (None, *Reason)},
+            {str(reason or TURNING): now.runs.get(reason, 0) for reason in (None, *Reason)},
         )
         yield gauge_by(
             "reason",
