@@ -15,6 +15,9 @@ class State(Enum):
     JUDGED = auto()  # failed, and the cause has been acted on
 
 
+TO_SEND = (State.DUE, State.THROTTLED)
+
+
 @dataclass(slots=True, eq=False)
 class Flight:
     order: Order
@@ -32,8 +35,4 @@ class Flight:
 
     @property
     def pending(self) -> bool:
-        return self.due or self.state is State.SENT
-
-    @property
-    def due(self) -> bool:
-        return self.state in (State.DUE, State.THROTTLED)
+        return self.state in TO_SEND or self.state is State.SENT

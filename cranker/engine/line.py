@@ -6,7 +6,7 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.flight import Flight, State
+from cranker.engine.flight import TO_SEND, Flight, State
 from cranker.engine.fuses import Fuse, float_for
 from cranker.engine.pricing import Terms, fall_microlamports, rung_microlamports
 from cranker.model.reasons import Unfused
@@ -148,7 +148,7 @@ class Line:
 
     def due(self) -> tuple[int, Flight] | None:
         """The first transaction that must go out again, and its position."""
-        return next((each for each in enumerate(self.flights) if each[1].due), None)
+        return next(((n, f) for n, f in enumerate(self.flights) if f.state in TO_SEND), None)
 
     def spare(self) -> Flight | None:
         """The transaction whose next spare copy has waited longest."""

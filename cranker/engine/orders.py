@@ -39,13 +39,7 @@ class Orders:
         price = 0 if line.bundled else line.price_microlamports  # in a bundle only the tip counts
         drafts = []
         for pack in packs:
-            order = replace(
-                self._blank(run, line.wallet, price, route),
-                first_turn=pack[0].index,
-                turn_count=len(pack),
-                reward_lamports=run.head.turn_reward * len(pack),
-                fuse=line.fuse.address if line.fuse else None,
-            )
+            order = self._unpriced(run, line.wallet, price, route, pack)
             sections = footprint.sections
             weights = tuple(tuple(sections[s] for s in (0, *turn.sections)) for turn in pack)
             draft = Draft(order, ladder.shape, weights)
@@ -62,14 +56,14 @@ class Orders:
 
     def funding(self, run: Run, transfers: Transfers, price: int, route: Route) -> Draft | None:
         assert run.wallet
-        order = self._blank(run, run.wallet, price, route)
+        order = self._unpriced(run, run.wallet, price, route)
         nobody = NO_RUN.address
         order = replace(order, run=NO_RUN, model=nobody, opener=nobody, first_turn=0)
         draft = Draft(replace(order, transfers=tuple(transfers)), _FUNDING, ())
         return self._priced(draft, len(transfers))
 
     def settle(self, run: Run, shape: Shape, price: int) -> Draft | None:
-        order = self._blank(run, self._wallets.richest, price, Route.PLAIN)
+        order = self._unpriced(run, self._wallets.richest, price, Route.PLAIN)
         return self._priced(Draft(order, shape, ()))
 
     def admit(self, drafts: Sequence[Draft], now: float, spare_lamports: int = 0) -> Reason | None:
@@ -86,15 +80,17 @@ class Orders:
         self._risk.sent_at = now
         return None
 
-    def _blank(self, run: Run, wallet: Pubkey, price: int, route: Route) -> Order:
+    def _unpriced(
+        self, run: Run, wallet: Pubkey, price: int, route: Route, pack: Pack = ()
+    ) -> Order:
         return Order(
             *(next(self._nonces), run.key, run.head.model, run.head.opener, wallet),
-            first_turn=run.head.turns,
-            turn_count=0,
+            first_turn=pack[0].index if pack else run.head.turns,
+            turn_count=len(pack),
             price_microlamports=price,
             fee_lamports=0,
             tip_lamports=0,
-            reward_lamports=0,
+            reward_lamports=run.head.turn_reward * len(pack),
             route=route,
             sponsored=run.sponsored,
         )
@@ -130,4 +126,5 @@ class Orders:
         left = max(0, reward - priced.order.fee_lamports - kept)
         refills = [(f.address, min(left, target - fuses.float_lamports(f))) for f in refilled]
         paid = line.wallet, left - sum(lamports for _, lamports in refills)
-        return replace(priced, order=replace(priced.order, transfers=(*refills, paid)))
+        order = replace(priced.order, fuse=line.fuse.address, transfers=(*refills, paid))
+        return Draft(order, priced.shape, priced.weights)

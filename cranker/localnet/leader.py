@@ -1,11 +1,11 @@
 """The order in which a leader takes what has arrived. No clock, no accounts, no execution."""
 
+import bisect
 import heapq
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
-from operator import itemgetter
 from random import Random
 from typing import Generic, TypeVar
 
@@ -72,7 +72,8 @@ class Queue(Generic[T]):
         self._random = random
         self._capacity = capacity
         self._travelling: list[tuple[float, float, Offer[T]]] = []
-        self._waiting: dict[Hashable, tuple[tuple[int, float], Offer[T]]] = {}
+        self._waiting: dict[Hashable, tuple[int, float, Offer[T]]] = {}  # in order of arrival
+        self._ranked: list[tuple[int, float, Offer[T]]] = []  # the same, best first
 
     def send(self, offer: Offer[T], arrival_s: float) -> None:
         if len(self._travelling) < self._capacity:
@@ -81,18 +82,19 @@ class Queue(Generic[T]):
 
     def pending(self) -> list[Offer[T]]:
         """Every offer, whether it has arrived or not."""
-        arrived = [offer for _, offer in self._waiting.values()]
+        arrived = [offer for _, _, offer in self._waiting.values()]
         return arrived + [offer for _, _, offer in self._travelling]
 
     def waiting(self, now_s: float) -> list[Offer[T]]:
         """What has arrived, best first. Beyond the capacity, the worst are dropped."""
         while self._travelling and self._travelling[0][0] <= now_s:
             _, draw, offer = heapq.heappop(self._travelling)
-            self._waiting.setdefault(offer.key, ((-offer.rank, draw), offer))
-        ranked = sorted(self._waiting.values(), key=itemgetter(0))
-        for _, offer in ranked[self._capacity :]:
-            del self._waiting[offer.key]
-        return [offer for _, offer in ranked[: self._capacity]]
+            if offer.key not in self._waiting:
+                self._waiting[offer.key] = -offer.rank, draw, offer
+                bisect.insort(self._ranked, self._waiting[offer.key])
+        for _, _, offer in self._ranked[self._capacity :]:
+            self._remove(offer)
+        return [offer for _, _, offer in self._ranked]
 
     def take(
         self, now_s: float, height: int, space: BlockSpace, floor: int = 0, rank_floor: int = 0
@@ -106,7 +108,7 @@ class Queue(Generic[T]):
         space.resume_s = math.inf
         for offer in self.waiting(now_s):
             if height > offer.last_height:
-                del self._waiting[offer.key]
+                self._remove(offer)
             elif (
                 offer.price >= floor and offer.rank >= rank_floor and offer.key not in space.refused
             ):
@@ -135,5 +137,8 @@ class Queue(Generic[T]):
                 space.refused.add(offer.key)
         for offer in admitted:
             space.charge(-offer.requested_cost, offer.writable)
-            del self._waiting[offer.key]
+            self._remove(offer)
             yield offer.item
+
+    def _remove(self, offer: Offer[T]) -> None:
+        del self._ranked[bisect.bisect_left(self._ranked, self._waiting.pop(offer.key))]

@@ -1,6 +1,7 @@
 """Which consecutive turns share a transaction, and what that transaction must request."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from cranker.curta import CONFIG_BYTES, MODEL_BYTES
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
@@ -19,6 +20,7 @@ _FIXED_UNITS = 5 * 150
 # Limits are rounded up so that runs share fee quotes, and so that a ladder's limit lasts.
 _UNITS_GRAIN = 50_000
 _LOADED_GRAIN = 2**20
+_UNITS_OF = attrgetter("compute_units")
 
 
 def pack_at(
@@ -48,9 +50,9 @@ def shape_for(packs: Sequence[Pack], footprint: Footprint, run_bytes: int) -> Sh
     ahead of it, and fit into a slot that has no room for them.
     """
     units = max(_units(pack) for pack in packs)
-    sections = max(_section_bytes(pack, footprint) for pack in packs)
-    any_two = sum(sorted(footprint.section_bytes[1:])[-2:])
-    loaded = _base_bytes(footprint, run_bytes) + max(sections, any_two)
+    any_two = sum(sorted(footprint.section_bytes[1:])[-2:])  # enough for any lone turn
+    packed = (_section_bytes(pack, footprint) for pack in packs if len(pack) > 1)
+    loaded = _base_bytes(footprint, run_bytes) + max([any_two, *packed])
     return Shape(
         min(MAX_COMPUTE_UNITS, _round_up(units, _UNITS_GRAIN)),
         min(MAX_LOADED_BYTES, _round_up(loaded, _LOADED_GRAIN)),
@@ -59,7 +61,7 @@ def shape_for(packs: Sequence[Pack], footprint: Footprint, run_bytes: int) -> Sh
 
 def has_room_for_transfers(packs: Sequence[Pack]) -> bool:
     """Judged without the margin, which a turn close to the limit does not get in any case."""
-    units = max(sum(turn.compute_units for turn in pack) for pack in packs)
+    units = max(sum(map(_UNITS_OF, pack)) for pack in packs)
     return units + _FIXED_UNITS <= MAX_COMPUTE_UNITS
 
 
@@ -68,18 +70,16 @@ def covers(shape: Shape, needed: Shape) -> bool:
 
 
 def _fits(pack: Sequence[PlannedTurn], footprint: Footprint, run_bytes: int) -> bool:
+    if _units(pack) > MAX_COMPUTE_UNITS:
+        return False
     wire_bytes = _FIXED_BYTES + _TURN_BYTES * len(pack) + 32 * len(_sections(pack))
     loaded = _base_bytes(footprint, run_bytes) + _section_bytes(pack, footprint)
-    return (
-        _units(pack) <= MAX_COMPUTE_UNITS
-        and wire_bytes <= MAX_TRANSACTION_BYTES
-        and loaded <= MAX_LOADED_BYTES
-    )
+    return wire_bytes <= MAX_TRANSACTION_BYTES and loaded <= MAX_LOADED_BYTES
 
 
 def _units(pack: Sequence[PlannedTurn]) -> int:
     """With a margin, since the cluster's runtime is newer than rehearsal's."""
-    units = sum(turn.compute_units for turn in pack)
+    units = sum(map(_UNITS_OF, pack))
     return units + units // 100 + 1_000 * len(pack) + _FIXED_UNITS
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -46,6 +46,7 @@ _ORDER = Order(
 )
 
 
+@lru_cache(maxsize=256)  # most runs stand still in most slots
 def head(**fields):
     return replace(_HEAD, **fields)
 
