@@ -160,7 +160,12 @@ class Read(Generic[T]):
         left = [endpoint for endpoint in self._pool.admitted() if self._has_tries_left(endpoint)]
         busy = {attempt.endpoint for attempt in self._running.values()}
         idle = [endpoint for endpoint in left if endpoint not in busy]
-        return idle or left
+        return idle or left or self._last_resorts()
+
+    def _last_resorts(self) -> list[Endpoint]:
+        """A silent attempt keeps the read open, and those that failed may recover meanwhile."""
+        failed = [e for e, error in self._errors.items() if not isinstance(error, TooLarge)]
+        return [endpoint for endpoint in failed if endpoint.admitted] if self._running else []
 
     def _has_tries_left(self, endpoint: Endpoint) -> bool:
         match self._errors.get(endpoint):
@@ -195,6 +200,9 @@ class Read(Generic[T]):
             elif self._may_lack_confirmed(error, attempt):
                 self._try_finalized.add(endpoint)
                 del self._errors[endpoint]
+                return False
+            if not self._has_tries_left(endpoint):
+                self._not_before[endpoint] = now + self._urgency.patience_s
             return False
         if attempt.finalized and endpoint in self._try_finalized:
             endpoint.refused_confirmed(now)

@@ -319,6 +319,27 @@ async def test_a_download_that_hangs_is_asked_for_again_but_not_soon(alone, firs
     assert asked_at[1] - started_at >= 0.5
 
 
+@pytest.mark.parametrize(
+    "failure", [lambda: web.Response(status=503), lambda: error_reply(-32999, "odd")]
+)
+async def test_a_download_that_hangs_does_not_outwait_an_endpoint_that_has_recovered(
+    alone, first, monkeypatch, failure
+):
+    urgency = replace(BULK, patience_s=0.05, repeat_s=0.1, deadline_s=20)
+    monkeypatch.setattr("cranker.chain.node.BULK", urgency)
+    clock, asked_at = asyncio.get_running_loop().time, []
+
+    def hangs_then_fails_then_answers(params):
+        asked_at.append(clock())
+        if len(asked_at) == 1:
+            return hang(params)
+        return failure() if len(asked_at) <= 4 else in_context([account_json(b"weights")])
+
+    first.script[READ] = hangs_then_fails_then_answers
+    assert (await alone.accounts([ADDRESS])).value[0].data == b"weights"
+    assert asked_at[4] - asked_at[3] >= urgency.patience_s
+
+
 async def test_a_send_reaches_all_and_returns_at_the_first_acceptance(pair, first, second):
     first.script[SEND] = hang
     await pair.send(b"wire")
