@@ -57,8 +57,11 @@ class Scheduler:
             in_all = min(in_all, max(per_wallet, sendable))
         # A new ladder would outrank what is left of another, and keep it waiting.
         backlogged = {run.wallet for run in runs if run.in_flight > link.per_slot}
+        awaited = set()  # no later run may refill these wallets, or take the waiting run's place
         for run, share in zip(runs, share_out(claims, per_wallet, in_all), strict=True):
-            waits = not run.in_flight and run.wallet in backlogged and share > link.per_slot
+            share = 0 if run.wallet in awaited else share
+            if waits := not run.in_flight and run.wallet in backlogged and share > link.per_slot:
+                awaited.add(run.wallet)
             if share and not run.claimed:
                 run.served_slot = run.slot
             run.claimed, run.share = share > 0, 0 if waits else share

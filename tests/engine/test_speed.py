@@ -218,6 +218,16 @@ def test_the_best_paying_run_goes_first_when_one_wallet_must_serve_both():
     assert world.runs[rich].turns > 10 * world.runs[poor].turns
 
 
+@pytest.mark.parametrize("length", [12, 20, 26])
+def test_a_short_run_gets_its_turn_among_endless_ones_that_pay_the_same(length):
+    world = World()
+    *_, short = (world.open_run(length=each) for each in (10**6, 10**6, length))
+    ours = Cranker(world)
+    world.play(80)
+    assert world.runs[short].turns == length
+    assert ours.books.turns >= 0.9 * 8 * 80
+
+
 def test_sends_keep_to_the_endpoints_rate():
     world = World()
     world.open_run()
