@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 from solana.rpc.async_api import AsyncClient
 from solders.account import Account
+from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from cranker import curta
@@ -108,6 +109,25 @@ async def test_closing_survives_a_strangers_settle(localnet, connection, client)
 
     await Client(connection, localnet.program_id, approve=settle_meanwhile).close_run(opener, run)
     assert await localnet.account(run) is None
+
+
+async def test_a_blockhash_that_dies_before_the_fee_is_quoted_is_replaced(
+    localnet, client, connection, costs, monkeypatch
+):
+    funder, run = await asyncio.gather(localnet.new_wallet(), localnet.open_run(budget=100_000))
+    send, dead = connection.send_rpc_request, [str(Hash.new_unique())]
+
+    async def first_from_a_dead_fork(request, kind):
+        result = await send(request, kind)
+        if request.method == "getLatestBlockhash" and dead:
+            result["value"]["blockhash"] = dead.pop()
+        return result
+
+    monkeypatch.setattr(connection, "send_rpc_request", first_from_a_dead_fork)
+    before = await localnet.balance(funder)
+    await client.fund_run(funder, run, 1_000)
+    assert not dead
+    assert before - await localnet.balance(funder) == costs[0].total
 
 
 @pytest.mark.localnet(blockhash_life_blocks=15)

@@ -7,9 +7,10 @@ ask for `minContextSlot`.
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import ValidationError
@@ -130,6 +131,12 @@ class Rpc:
         parse: Callable[[Any], T],
         longest_pause_s: float = _LONGEST_PAUSE_S,
     ) -> T:
+        return await self.persist(partial(self.attempt, method, params, parse), longest_pause_s)
+
+    async def persist(
+        self, attempt: Callable[[], Awaitable[T]], longest_pause_s: float = _LONGEST_PAUSE_S
+    ) -> T:
+        """Try again after each failure that may pass, for as long as patience lasts."""
         started_s = time.monotonic()
 
         def out_of_patience(_: object) -> bool:
@@ -142,7 +149,7 @@ class Rpc:
             wait=wait_exponential(_FIRST_PAUSE_S, longest_pause_s, exp_base=1.5),
             reraise=True,
         )
-        return await retrying(self.attempt, method, params, parse)
+        return await retrying(attempt)
 
     async def attempt(
         self,

@@ -127,9 +127,18 @@ class Spender:
             return 0
 
     async def fee(self, draft: Draft) -> int:
-        blockhash, _ = await latest_blockhash(self._rpc)
-        message = b64encode(draft.message_bytes(blockhash)).decode()
-        return await self._rpc.read("getFeeForMessage", [message], int)
+        def parse(value: Any) -> int | None:
+            return None if value is None else int(value)
+
+        async def quote() -> int:
+            blockhash, _ = await latest_blockhash(self._rpc)
+            message = b64encode(draft.message_bytes(blockhash)).decode()
+            if (fee := await self._rpc.read("getFeeForMessage", [message], parse)) is None:
+                # Its block may have died, so the next try takes a new one.
+                raise CallFailed("getFeeForMessage", "did not know the blockhash that was sent")
+            return fee
+
+        return await self._rpc.persist(quote)
 
     async def sized(self, draft: Draft) -> Draft:
         """With the compute limit that it needs. Raises if it would fail."""
