@@ -1,3 +1,5 @@
+from collections import ChainMap
+
 import pytest
 
 from tests.daemon.scene import PROFILE, Scene
@@ -6,8 +8,8 @@ from tests.support.forks import ForkedLocalnet
 
 @pytest.fixture
 async def scene(request, tmp_path):
-    marker = request.node.get_closest_marker("localnet")
-    async with ForkedLocalnet("fast", **PROFILE | (marker.kwargs if marker else {})) as net:
+    overrides = [marker.kwargs for marker in request.node.iter_markers("localnet")]
+    async with ForkedLocalnet("fast", **ChainMap(*overrides, PROFILE)) as net:
         scene = Scene(net, await net.new_wallet(), tmp_path)
         yield scene
         for daemon in scene.daemons:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from cranker.chain.fuses import fuse_keys
 from cranker.curta import RunState
 from cranker.ledger.reports import read_report
@@ -19,6 +21,8 @@ ENDLESS_TOKENS = 500
 BASE_FEE = 5_000
 # Few turns a slot keep the tests cheap, and a short blockhash life lets them see expiry.
 PROFILE = {"account_limit": 3_200_000, "blockhash_life_blocks": 60}
+# For a test that waits on the daemon's timers, and only needs turns to go on meanwhile.
+two_turns_a_slot = pytest.mark.localnet(account_limit=1_700_000)
 # A run in any other state is sent nothing until its head has been read anew, or a limit lets go.
 _BUSY = ("turning", "planning", "queued")
 

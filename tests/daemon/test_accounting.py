@@ -5,7 +5,7 @@ import csv
 import re
 from collections import Counter
 
-from tests.daemon.scene import SINGLE
+from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.support.commands import refusal, succeeded
 from tests.support.tools import ROOT
 
@@ -27,6 +27,7 @@ async def test_the_books_count_the_calls_that_the_node_saw(scene, net):
     assert sum(int(row["lamports"]) for row in rows) == report["profit_lamports"]
 
 
+@two_turns_a_slot
 async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scene, net):
     await scene.open_endless()
     daemon = await scene.start()

@@ -3,6 +3,7 @@
 import pytest
 
 from cranker.ledger.reports import Grouping, read_report
+from tests.daemon.scene import two_turns_a_slot
 
 pytestmark = pytest.mark.localnet(leaders_rotate=True, takes_quic=True, slot_s=0.12)
 
@@ -41,6 +42,7 @@ async def test_it_earns_where_the_node_takes_no_send_and_turns_to_rpc_when_udp_s
     ],
     ids=["udp", "addresses", "methods"],
 )
+@two_turns_a_slot
 async def test_where_it_cannot_work_turns_go_by_rpc_with_one_log_line(scene, net, faults, cause):
     await net.set_faults(**faults)
     run = await scene.open_endless()

@@ -5,7 +5,7 @@ import random
 from base64 import b64encode
 from dataclasses import replace
 
-from tests.daemon.scene import QUICK, SINGLE, turns_in
+from tests.daemon.scene import QUICK, SINGLE, turns_in, two_turns_a_slot
 
 BAD_REPLIES = (
     "server_errors",
@@ -39,6 +39,7 @@ async def test_one_endpoint_is_enough_whatever_it_does_to_some_replies(scene, ne
     assert report["turns_unknown"] == 0
 
 
+@two_turns_a_slot
 async def test_work_moves_to_another_endpoint_and_comes_back(scene, net):
     run = await scene.open_endless()
     daemon = await start_on_two_endpoints(scene, scan_interval=1)

@@ -11,7 +11,7 @@ import pytest
 from solders.pubkey import Pubkey
 
 from cranker.chain.fuses import fuse_keys
-from tests.daemon.scene import SINGLE, turns_in
+from tests.daemon.scene import SINGLE, turns_in, two_turns_a_slot
 
 CACHE_SLOTS = 150
 # Without statuses no expiry can be proved, so a blockhash must last as long as a real one.
@@ -215,6 +215,7 @@ async def test_a_stop_on_a_full_disk_says_what_the_journal_still_holds(scene, ne
     await scene.close_books()
 
 
+@two_turns_a_slot
 async def test_deposits_and_withdrawals_are_not_profit(scene, net):
     run = await scene.open_endless()
     daemon = await scene.start()

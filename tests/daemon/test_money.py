@@ -11,7 +11,7 @@ import pytest
 from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import Ledger
 from cranker.model.records import Outcome
-from tests.daemon.scene import worst_fall
+from tests.daemon.scene import two_turns_a_slot, worst_fall
 from tests.ledger.samples import booked, enter
 
 either_signer = pytest.mark.parametrize("fuses", ["on", "off"])
@@ -146,6 +146,7 @@ async def test_a_ledger_that_is_tampered_with_stops_sending_until_the_advised_re
 
 
 @pytest.mark.parametrize(("fuses", "no_history"), [("on", False), ("on", True), ("off", True)])
+@two_turns_a_slot
 async def test_a_withdrawal_is_told_and_stays_outside_the_limits(scene, net, fuses, no_history):
     half = await net.balance(scene.wallet) // 2
     await net.set_faults(no_history=no_history)

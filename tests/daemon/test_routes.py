@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.daemon.scene import SINGLE
+from tests.daemon.scene import SINGLE, two_turns_a_slot
 
 WALLET_RENT = 128 * 5_080
 
@@ -26,6 +26,7 @@ async def test_bundles_land_with_their_tips_and_plain_sends_take_over_from_a_dea
     assert report["tips_lamports"] >= 1_000 * await scene.count("bundles_landed") > 0
 
 
+@two_turns_a_slot
 async def test_a_low_wallet_is_named_once_and_used_when_funded(scene, net):
     poor = await net.new_wallet(WALLET_RENT + 1_000)
     runs = await asyncio.gather(scene.open_endless(), scene.open_endless())

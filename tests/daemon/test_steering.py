@@ -6,7 +6,7 @@ import signal
 import pytest
 from solders.keypair import Keypair
 
-from tests.daemon.scene import SINGLE
+from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.support.commands import refusal, succeeded
 from tests.support.forks import ForkedLocalnet
 
@@ -142,6 +142,7 @@ async def test_a_known_run_is_sponsored_and_settled_after_a_reload(scene, net):
     await daemon.until(lambda: daemon.events("run_settled"))
 
 
+@two_turns_a_slot
 async def test_a_dry_run_works_beside_a_daemon_and_leaves_it_alone(scene, net):
     run = await scene.open_endless()
     daemon = await scene.start()
