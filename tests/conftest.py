@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.forks import ForkedLocalnet
-from tests.support.ordering import mixed
+from tests.support.ordering import mixed, simulations
 
 # Where this is set, every worker and every process that it starts compiles all its imports anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -50,9 +50,12 @@ def pytest_make_collect_report(collector):
         return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):  # there are several workers
         items[:] = mixed(items)
+        for item in simulations(items):
+            item.add_marker(pytest.mark.xdist_group("simulations"))
 
 
 def pytest_collection_finish():

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 # These hold the long tests, which must not be left for last.
-_LONG = ("cli", "curta", "daemon", "deploy", "engine")
+_LONG = ("cli", "curta", "daemon", "deploy")
 _LONG_DONE_BY = 0.7  # of the way through the rest
 
 
@@ -18,3 +18,9 @@ def mixed(items):
         for number, item in enumerate(tests)
     }
     return sorted(items, key=places.get)
+
+
+def simulations(items):
+    """These never wait, so a worker that has them all fills every pause of the others."""
+    found = [item for item in items if item.path.parent.name == "engine"]
+    return found if len(found) < len(items) / 2 else []  # by themselves they are better shared
