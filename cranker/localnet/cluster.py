@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -26,6 +25,7 @@ MAX_SAMPLES = 720
 SAMPLE_PERIOD_S = 60
 _BUNDLE_LIFE_BLOCKS = 2
 _BUNDLE_RANK_SCALE = 1_000  # a bundle's rank is finer than a transaction's
+_TIMER_GRAIN_S = 0.001  # uvloop rounds a shorter wait down to none, and the leader would spin
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +54,10 @@ class Cluster:
         self.on_take: list[Callable[[], None]] = []
         self.before_execution: list[Callable[[Parsed, BlockSpace], None]] = []
         self._bundles: Queue[Sequence[Parsed]] = Queue(self.random("bundle ties"))
+        self._gets_bundles = False
         self._schedule = self.random("schedule")
         self._block_ended = asyncio.Event()
-        self._forwarded = asyncio.Event()
+        self._wake = asyncio.Event()
         self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
         self._first_slot = self.bank.block.slot
         self.network = Network(profile, seed, self._accepts, self._first_slot, time.monotonic())
@@ -107,7 +108,7 @@ class Cluster:
             self.network.send_to(to, offer, sent_s)
         else:
             self.network.send(offer, sent_s)
-        self._forwarded.set()
+        self._wake.set()
 
     def forward_bundle(self, bundle: Sequence[Parsed]) -> None:
         units = max(1, sum(parsed.terms.compute_limit for parsed in bundle))
@@ -124,6 +125,7 @@ class Cluster:
         )
         travel_s = self.network.links.travel_s(self.network.leader)
         self._bundles.send(offer, time.monotonic() + travel_s)
+        self._gets_bundles = True
 
     async def next_block(self) -> Block:
         await self._block_ended.wait()
@@ -142,10 +144,12 @@ class Cluster:
         while True:
             start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
             space = self.network.space
-            for take in range(1, TAKES_PER_SLOT + 1):
+            # Only bundles and listeners need the leader to look up when nothing has arrived.
+            takes = TAKES_PER_SLOT if self._gets_bundles or self.on_take else 1
+            for take in range(1, takes + 1):
                 await self._take_bundles(space)
                 await self._take_transactions(space)
-                while await self._work_before(start_s + take * slot_s / TAKES_PER_SLOT):
+                while await self._work_before(start_s + take * slot_s / takes):
                     await self._take_transactions(space)
             # A starved process skips the slots that it missed, rather than rush through them.
             missed = max(0, int((time.monotonic() - start_s) / slot_s) - 1)
@@ -161,10 +165,11 @@ class Cluster:
         while (now_s := time.monotonic()) < end_s:
             if self.network.deliver(now_s):
                 return True
-            self._forwarded.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(end_s, self.network.next_event_s) - now_s):
-                    await self._forwarded.wait()
+            self._wake.clear()
+            wait_s = max(_TIMER_GRAIN_S, min(end_s, self.network.next_event_s) - now_s)
+            timer = asyncio.get_running_loop().call_later(wait_s, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
         return False
 
     async def _take_bundles(self, space: BlockSpace) -> None:

@@ -120,7 +120,7 @@ class Control:
     async def open_run(self, order: RunOrder, address: Pubkey | None, bait: int | None) -> Pubkey:
         run = self._stage.open_run(order, address)
         if bait is not None:
-            self._baiter.thresholds[run] = bait
+            self._baiter.bait(run, bait)
         await self._cluster.confirmation()
         return run
 

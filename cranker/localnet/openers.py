@@ -20,19 +20,23 @@ class Baiter:
     """Cancels a run just before the leader would take the turns that wait for it."""
 
     def __init__(self, cluster: Cluster, stage: Stage) -> None:
-        self.thresholds: dict[Pubkey, int] = {}  # waiting turns that spring each trap
+        self._thresholds: dict[Pubkey, int] = {}  # waiting turns that spring each trap
         self._cluster = cluster
         self._stage = stage
-        cluster.on_take.append(self._look)
+
+    def bait(self, run: Pubkey, waiting_turns: int) -> None:
+        self._thresholds[run] = waiting_turns
+        if self._look not in self._cluster.on_take:
+            self._cluster.on_take.append(self._look)
 
     def _look(self) -> None:
-        if not self.thresholds:
+        if not self._thresholds:
             return
         offers = self._cluster.network.pending()
         waiting = Counter(call.accounts[1] for each in offers for call in turn_calls(each.item))
-        for run, threshold in list(self.thresholds.items()):
+        for run, threshold in list(self._thresholds.items()):
             if waiting[run] >= threshold:
-                del self.thresholds[run]
+                del self._thresholds[run]
                 if _is_running(self._cluster.bank.block, run):
                     self._stage.cancel_run(run)
 

@@ -32,8 +32,10 @@ def _random_tokens(vocab_size: int, dice: random.Random) -> tuple[Token, ...]:
     """As llama2.c lays them out: three marks and the 256 bytes, then letters and their merges."""
     marks = [b"<unk>", b"\n<s>\n", b"\n</s>\n", *(b"<0x%02X>" % byte for byte in range(256))]
     pieces = [letter.encode() for letter in " é" + string.ascii_lowercase]
+    seen = set(pieces)
     while len(marks) + len(pieces) < vocab_size:
         merged = dice.choice(pieces) + dice.choice(pieces)
-        if merged not in pieces and len(merged) <= 16:
+        if merged not in seen and len(merged) <= 16:
+            seen.add(merged)
             pieces.append(merged)
     return tuple(Token(text, -dice.randrange(50)) for text in (marks + pieces)[:vocab_size])
