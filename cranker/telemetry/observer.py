@@ -57,7 +57,7 @@ class Telemetry(Collector):
         self._started = asyncio.Event()
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
+        self.registry = CollectorRegistry(auto_describe=True)  # so that `name[]` finds each
         self._tallies = Tallies(self.registry, started_at=time.time())
         self._endpoints = EndpointMetrics(self.registry, node, subscriptions)
         self.registry.register(EngineGauges(snapshot))

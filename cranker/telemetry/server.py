@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 Causes = Callable[[], list[str]]
@@ -22,7 +22,7 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Serves for the length of the block, and gives the address that was bound."""
     app = web.Application()
-    app.router.add_get("/metrics", _metrics(registry))
+    app.router.add_get("/metrics", make_aiohttp_handler(registry, disable_compression=True))
     app.router.add_get("/healthz", _verdict(why_unhealthy))
     app.router.add_get("/readyz", _verdict(why_unready))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
@@ -45,14 +45,6 @@ async def serving(
 
 def _join(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _metrics(registry: CollectorRegistry) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(registry), headers={"Content-Type": content_type})
-
-    return handle
 
 
 def _verdict(why_not: Causes) -> Handler:

@@ -109,10 +109,8 @@ class Daemon:
         await self.until(is_ready)
 
     async def samples(self, *names):
-        """All, or those so named: parsing the whole page at every look would be costly."""
-        _, text = await self.get("/metrics")
-        if names:
-            text = "\n".join(line for line in text.splitlines() if line.startswith(names))
+        """All, or those so named: the whole page at every look would be costly."""
+        _, text = await self.get("/metrics?" + "&".join(f"name[]={name}" for name in names))
         return [s for family in text_string_to_metric_families(text) for s in family.samples]
 
     async def metric(self, name, **labels):
