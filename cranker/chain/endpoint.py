@@ -3,12 +3,12 @@
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
 import aiohttp
 import structlog
+from msgspec.structs import replace
 from solders.hash import Hash
 
 from cranker.chain.access import Access

@@ -3,10 +3,12 @@
 import asyncio
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
 
 from cranker.chain.endpoint import Endpoint, at_finalized, commitment_of
 from cranker.chain.errors import (

@@ -1,9 +1,9 @@
 """A node's replies, as typed values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -11,14 +11,12 @@ from solders.signature import Signature
 T_co = TypeVar("T_co", covariant=True)
 
 
-@dataclass(frozen=True)
-class AtSlot(Generic[T_co]):
+class AtSlot(Struct, Generic[T_co], frozen=True):
     slot: int
     value: T_co
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(Struct, frozen=True):
     lamports: int
     owner: Pubkey
     data: bytes  # only the slice that was asked for
@@ -26,15 +24,13 @@ class Account:
     executable: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Blockhash:
+class Blockhash(Struct, frozen=True):
     hash: Hash
     last_valid_height: int
     slot: int
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """Why a transaction failed. For an instruction's error, `name` is the inner one."""
 
     name: str
@@ -42,22 +38,19 @@ class Failure:
     code: int | None = None  # the program's own, when `name` is "Custom"
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(Struct, frozen=True):
     slot: int
     failure: Failure | None
     confirmed: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
+class Position(Struct, frozen=True):
     slot: int
     block_height: int
     next_epoch_slot: int | None = None  # None if the node does not say
 
 
-@dataclass(frozen=True, slots=True)
-class Simulation:
+class Simulation(Struct, frozen=True):
     slot: int
     failure: Failure | None
     units: int
@@ -67,8 +60,7 @@ class Simulation:
     fee_lamports: int | None = None  # older nodes do not say
 
 
-@dataclass(frozen=True, slots=True)
-class SignatureInfo:
+class SignatureInfo(Struct, frozen=True):
     signature: Signature
     slot: int
     failed: bool
@@ -80,8 +72,7 @@ class LandedInstruction(NamedTuple):
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class LandedTransaction:
+class LandedTransaction(Struct, frozen=True):
     slot: int
     failure: Failure | None
     fee_lamports: int
@@ -93,8 +84,7 @@ class LandedTransaction:
     priority_fee_lamports: int
 
 
-@dataclass(frozen=True, slots=True)
-class CallMade:
+class CallMade(Struct, frozen=True):
     """One request to one endpoint.
 
     `result` is "ok", "error", "behind", "rate_limited", "bad_reply", "unavailable" or "timeout";
@@ -107,8 +97,7 @@ class CallMade:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class EndpointView:
+class EndpointView(Struct, frozen=True):
     label: str
     healthy: bool  # on our cluster, and answering
     latency_s: float | None

@@ -7,11 +7,11 @@ import asyncio
 import os
 import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import aiohttp
 import msgspec
+from msgspec import Struct
 from solders.rpc.requests import Body
 
 from cranker.chain.access import Access
@@ -25,8 +25,7 @@ MAX_REPLY_BYTES = 4 * 2**20
 _PARSE_IN_THREAD_BYTES = 256 * 2**10
 
 
-@dataclass(frozen=True)
-class Request(Generic[T]):
+class Request(Struct, Generic[T], frozen=True):
     method: str
     params: list[Any]
     parse: Callable[[object], T]

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from solders.pubkey import Pubkey
 
 FIRST_WALLET_DEPTH = 2
@@ -24,8 +24,7 @@ def wallet_depth(
     return int(min(earned, 1 + between_gaps / (_GAP_PARTS * fee_lamports)))
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     wallet: Pubkey
     wanted: int
     whole: bool = False  # a part is of no use to it, or others' turns would outrank its own

@@ -1,9 +1,10 @@
 """One run's consecutive transactions from one payer, at falling prices."""
 
 from collections import deque
-from dataclasses import dataclass, replace
 from math import inf
 
+from msgspec import Struct
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.engine.flight import TO_SEND, Flight, State
@@ -15,8 +16,7 @@ from cranker.model.records import Shape
 _TIMER_SLACK = 0.1  # of a spacing
 
 
-@dataclass(frozen=True, slots=True)
-class Ladder:
+class Ladder(Struct, frozen=True):
     """Falling prices for one shape, so that a leader runs the turns that it holds in order."""
 
     shape: Shape

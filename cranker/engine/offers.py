@@ -1,7 +1,9 @@
 """Chooses the packing and the price ladder of a run's next turns, or finds them unprofitable."""
 
-from dataclasses import dataclass, replace
 from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cranker.engine import pricing
 from cranker.engine.line import Ladder
@@ -19,8 +21,7 @@ _RIVAL_RESTART_SLOTS = 1.0  # of profit: a restart may let a rival back in
 _NO_END = 2**32
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(Struct, frozen=True):
     packs: list[packing.Pack]  # the first is next; a bundle takes several
     ladder: Ladder  # on which a line would start now
 

@@ -1,9 +1,9 @@
 """Committing money: the orders for turns, for funding fuses and for settling, within the limits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.engine.fuses import Fuses

@@ -1,6 +1,6 @@
 """Classifies a failed turn by who took it and when, which its error code does not show."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from cranker.curta import ProgramError
 from cranker.model.records import Outcome
@@ -11,8 +11,7 @@ _OWN_FAULTS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Circumstances:
+class Circumstances(Struct, frozen=True):
     """What is known of a run around the slot in which one of our turns failed."""
 
     turns_before: int | None = None  # before that slot, by the last read or by our own wins

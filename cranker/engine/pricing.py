@@ -1,8 +1,9 @@
 """The price of a run's turns: the least that lands and beats the rivals, and a ladder above it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import isqrt
+
+from msgspec import Struct
 
 from cranker.engine.floor import Window, best_rank, price_at, rank_at
 from cranker.model.fees import price_for, priority_fee_lamports
@@ -16,8 +17,7 @@ _COST_OVERHEAD_UNITS = 20_000
 _TRANSFER_COST_UNITS = 500  # a write lock and an instruction's data
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """One transaction's reward, its fee at a price of zero, and its compute limit."""
 
     reward_lamports: int

@@ -1,8 +1,8 @@
 """Back-offs: how long a run or an opener is skipped, and how much may be risked on it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.model.backoff import backoff_s

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from math import inf
 
+from msgspec import Struct
 from solders.pubkey import Pubkey
 
 from cranker.engine.depth import wallet_depth
@@ -37,8 +38,7 @@ _RUNNING_SLOTS = 0.6  # in which a leader may still run a ladder's end, which a 
 _STAGING_SLOTS = 2  # that a backlog needs to reach the next leader
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """The run is being turned, but nothing is due before this time or the next event."""
 
     until: float = inf

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.chain.replies import LandedTransaction

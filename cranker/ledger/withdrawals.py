@@ -1,8 +1,8 @@
 """Withdrawals that we sign ourselves. Each function runs inside the writer's transaction."""
 
 import sqlite3
-from dataclasses import replace
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.ledger import anchors, entries

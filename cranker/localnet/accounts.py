@@ -1,9 +1,10 @@
 """One version of one account, held so that versions share whatever did not change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Self
 
+from msgspec import Struct
+from msgspec.structs import replace
 from solders.account import Account
 from solders.pubkey import Pubkey
 from solders.system_program import ID as SYSTEM_PROGRAM
@@ -18,8 +19,7 @@ def rent_exempt_lamports(data_bytes: int) -> int:
     return (data_bytes + _RENT_OVERHEAD_BYTES) * RENT_LAMPORTS_PER_BYTE
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Stored:
+class Stored(Struct, frozen=True, eq=False):
     """Compared by identity: the same object means that nothing changed."""
 
     lamports: int

@@ -1,8 +1,8 @@
 """The block being built: runs transactions on it and commits them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.curta import RUN_TURNS_OFFSET

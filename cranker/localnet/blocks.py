@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from solders.clock import Clock
 from solders.hash import Hash
 from solders.pubkey import Pubkey
@@ -22,8 +23,7 @@ SLOTS_PER_EPOCH = 432_000
 _FIRST_SLOT, _FIRST_HEIGHT = 500_000, 480_000
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Landed:
+class Landed(Struct, frozen=True, eq=False):
     """What a node's history keeps of a transaction."""
 
     signature: Signature

@@ -5,9 +5,10 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
-from dataclasses import dataclass
 from random import Random
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 TAKES_PER_SLOT = 8  # of bundles; a plain transaction is also taken the moment it arrives
 MAX_WAITING = 10_000
@@ -20,8 +21,7 @@ _PACING_STEP_S = 0.0001  # far below the 4 ms in which a full turn's space is re
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Offer(Generic[T]):
+class Offer(Struct, Generic[T], frozen=True, eq=False):
     key: Hashable  # a second offer with this key is a duplicate
     item: T
     rank: int

@@ -6,8 +6,8 @@ loaded-data limit are applied here.
 
 import json
 from collections import OrderedDict
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from solders.account import Account
 from solders.clock import Clock
 from solders.litesvm import LiteSVM
@@ -35,8 +35,7 @@ _MAX_HELD_BYTES = 64 * 1024 * 1024
 _MAX_HELD_ACCOUNTS = 2_048
 
 
-@dataclass(frozen=True, slots=True)
-class Execution:
+class Execution(Struct, frozen=True):
     error: TransactionError | None
     fee_lamports: int | None = None  # None: it cannot enter a block, and costs nothing
     writes: Writes = field(default_factory=dict)

@@ -1,9 +1,9 @@
 """What can be known of a transaction before it runs: its locks, budget, cost, fee and rank."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from solders.compute_budget import ID as COMPUTE_BUDGET_PROGRAM
 from solders.hash import Hash
 from solders.instruction import CompiledInstruction, Instruction
@@ -31,8 +31,7 @@ class Unsanitary(ValueError):
     """A message that no bank would look at."""
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """What a message asks of the leader, and what it offers."""
 
     signatures: int
@@ -62,8 +61,7 @@ class Terms:
         return _LEADER_LAMPORTS_PER_SIGNATURE * self.signatures + self.priority_lamports + burned
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     program: Pubkey
     accounts: tuple[Pubkey, ...]
     data: bytes
@@ -76,8 +74,7 @@ class Call:
         return self.accounts[0], self.accounts[1], int.from_bytes(self.data[4:12], "little")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Parsed:
+class Parsed(Struct, frozen=True, eq=False):
     transaction: VersionedTransaction
     signature: Signature
     blockhash: Hash

@@ -1,8 +1,8 @@
 """Actions: the engine's instructions to the parts that do its I/O. Telemetry also reads them."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
+from msgspec import Struct
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
@@ -10,8 +10,7 @@ from cranker.model.reasons import Reason, Slowdown, Unfused
 from cranker.model.records import Backoff, Booking, Order, Route, RunKey, Shape
 
 
-@dataclass(frozen=True, slots=True)
-class Watch:
+class Watch(Struct, frozen=True):
     """Read the heads of these runs, and the balances of these accounts, at every slot."""
 
     addresses: frozenset[Pubkey]
@@ -27,8 +26,7 @@ class Doubt(StrEnum):
     MOVED = "moved"  # the run was funded or went back on a fork: no fault of the plan
 
 
-@dataclass(frozen=True, slots=True)
-class WantPlan:
+class WantPlan(Struct, frozen=True):
     """Plan a run's turns from its head up to `until_turn`, answering with Planned events.
 
     It is repeated as the head moves. A higher generation starts again from the chain's state.
@@ -42,35 +40,29 @@ class WantPlan:
     doubt: Doubt | None  # why the generation last rose
 
 
-@dataclass(frozen=True, slots=True)
-class DropPlan:
+class DropPlan(Struct, frozen=True):
     run: RunKey
 
 
-@dataclass(frozen=True, slots=True)
-class QuoteFee:
+class QuoteFee(Struct, frozen=True):
     shape: Shape
 
 
-@dataclass(frozen=True, slots=True)
-class SampleWinners:
+class SampleWinners(Struct, frozen=True):
     run: RunKey
 
 
-@dataclass(frozen=True, slots=True)
-class SampleFloor:
+class SampleFloor(Struct, frozen=True):
     """Find what it took to get into the block of this slot, which has just ended."""
 
     slot: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class WantAudit:
+class WantAudit(Struct, frozen=True):
     """Compare the wallets' balances with the books now, without waiting for the minute."""
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """An order with all that is needed to build its transaction."""
 
     order: Order
@@ -78,8 +70,7 @@ class Draft:
     weights: tuple[tuple[Pubkey, ...], ...]  # for each turn: section zero, then those it reads
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(Struct, frozen=True):
     """Sign, journal and send one plain transaction, or the several of one bundle."""
 
     drafts: tuple[Draft, ...]
@@ -88,8 +79,7 @@ class Send:
     next_leader_only: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Resend:
+class Resend(Struct, frozen=True):
     """Send the same bytes again, which cannot be charged twice."""
 
     orders: tuple[Order, ...]
@@ -100,22 +90,19 @@ class Resend:
     next_leader_only: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Book:
+class Book(Struct, frozen=True):
     """Record how a transaction ended."""
 
     booking: Booking
 
 
-@dataclass(frozen=True, slots=True)
-class Remember:
+class Remember(Struct, frozen=True):
     """Store a back-off in the ledger, replacing any earlier one of its run or opener."""
 
     backoff: Backoff
 
 
-@dataclass(frozen=True, slots=True)
-class RunChanged:
+class RunChanged(Struct, frozen=True):
     """A run is now turned (no reason), or skipped for this reason."""
 
     run: RunKey
@@ -123,31 +110,27 @@ class RunChanged:
     detail: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class RunSlowed:
+class RunSlowed(Struct, frozen=True):
     """A run is turned well below the chain's limit for this cause, or (None) no longer."""
 
     run: RunKey
     cause: Slowdown | None
 
 
-@dataclass(frozen=True, slots=True)
-class WalletSigns:
+class WalletSigns(Struct, frozen=True):
     """A notice that a wallet signs turns without a fuse. Given once for each cause."""
 
     wallet: Pubkey
     cause: Unfused
 
 
-@dataclass(frozen=True, slots=True)
-class HaltChanged:
+class HaltChanged(Struct, frozen=True):
     """All sending has stopped for this reason, or (None) goes on again."""
 
     reason: Reason | None
 
 
-@dataclass(frozen=True, slots=True)
-class WalletChanged:
+class WalletChanged(Struct, frozen=True):
     wallet: Pubkey
     low: bool
     balance_lamports: int

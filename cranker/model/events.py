@@ -1,30 +1,27 @@
 """Events: the facts that are reported to the engine. Telemetry also reads them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec import Struct, field
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
 from cranker.model.records import Correction, Footprint, PlannedTurn, Route, RunKey, Shape, Signed
 
 
-@dataclass(frozen=True, slots=True)
-class Tick:
+class Tick(Struct, frozen=True):
     """Nothing happened, but time has passed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scanned:
+class Scanned(Struct, frozen=True):
     """Every run that may need us, at one slot. A run that is missing has ended or closed."""
 
     slot: int
     heads: Mapping[Pubkey, RunHead]
 
 
-@dataclass(frozen=True, slots=True)
-class HeadsRead:
+class HeadsRead(Struct, frozen=True):
     """Some runs at one slot; None is a closed one."""
 
     slot: int
@@ -32,8 +29,7 @@ class HeadsRead:
     balances: Mapping[Pubkey, int] = field(default_factory=dict)  # of wallets and fuses
 
 
-@dataclass(frozen=True, slots=True)
-class ProgramSeen:
+class ProgramSeen(Struct, frozen=True):
     """The slot of the program's last deployment, which names its version."""
 
     deployed_slot: int
@@ -48,8 +44,7 @@ class PlanEnd(StrEnum):
     TOO_COSTLY = "too_costly"  # the run's allowance of simulations is spent
 
 
-@dataclass(frozen=True, slots=True)
-class Planned:
+class Planned(Struct, frozen=True):
     """More consecutive turns of a run. With an `end`, `turns` may be empty."""
 
     run: RunKey
@@ -62,16 +57,14 @@ class Planned:
     detail: str = ""  # with FAILS: the error's name
 
 
-@dataclass(frozen=True, slots=True)
-class RehearsalChanged:
+class RehearsalChanged(Struct, frozen=True):
     """Rehearsal stopped or started working for the program as a whole."""
 
     working: bool
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class FeeQuoted:
+class FeeQuoted(Struct, frozen=True):
     """The node's whole fee for a transaction of this shape at a price of zero."""
 
     shape: Shape
@@ -79,8 +72,7 @@ class FeeQuoted:
     next_epoch_slot: int | None = None  # fee rules change only as an epoch begins
 
 
-@dataclass(frozen=True, slots=True)
-class Winner:
+class Winner(Struct, frozen=True):
     signer: Pubkey
     slot: int
     turns: int
@@ -88,16 +80,14 @@ class Winner:
     tipped: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class WinnersSampled:
+class WinnersSampled(Struct, frozen=True):
     """A few of the latest transactions by which others turned a run."""
 
     run: RunKey
     winners: tuple[Winner, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class FloorSampled:
+class FloorSampled(Struct, frozen=True):
     """A sample of the lowest price and rank that got into a block."""
 
     price_microlamports: int  # the lowest that recent blocks took, typically
@@ -105,8 +95,7 @@ class FloorSampled:
     rank: int = 0  # that cleared its block; zero if the block was not full, or was not read
 
 
-@dataclass(frozen=True, slots=True)
-class RouteChanged:
+class RouteChanged(Struct, frozen=True):
     """A route's current send interval, availability and cost in calls."""
 
     route: Route
@@ -115,15 +104,13 @@ class RouteChanged:
     calls_per_send: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Withdrawn:
+class Withdrawn(Struct, frozen=True):
     """These orders were never signed, so they can cost nothing."""
 
     nonces: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class SendRefused:
+class SendRefused(Struct, frozen=True):
     """Nobody is known to have taken these signed orders. They may land all the same."""
 
     nonces: tuple[int, ...]
@@ -132,8 +119,7 @@ class SendRefused:
     route: Route = Route.PLAIN
 
 
-@dataclass(frozen=True, slots=True)
-class Landing:
+class Landing(Struct, frozen=True):
     """A transaction in a block. `error_code` is the program's own, if it gave one."""
 
     signed: Signed
@@ -145,8 +131,7 @@ class Landing:
     error: str = ""  # as the chain gave it, for the log
 
 
-@dataclass(frozen=True, slots=True)
-class StatusesRead:
+class StatusesRead(Struct, frozen=True):
     """The statuses of our transactions at one slot."""
 
     slot: int
@@ -154,16 +139,14 @@ class StatusesRead:
     missing: tuple[int, ...]  # nonces that were asked about and not found
 
 
-@dataclass(frozen=True, slots=True)
-class Lapsed:
+class Lapsed(Struct, frozen=True):
     """A transaction can no longer land. Unless `proved`, it may have done so unseen."""
 
     signed: Signed
     proved: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Audited:
+class Audited(Struct, frozen=True):
     """A wallet and its fuses, at one confirmed slot, have been compared with the books."""
 
     wallet: Pubkey
@@ -180,21 +163,18 @@ class Audited:
     other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
 
 
-@dataclass(frozen=True, slots=True)
-class ReserveQuoted:
+class ReserveQuoted(Struct, frozen=True):
     """The rent-exempt minimum balance of a wallet."""
 
     lamports: int
 
 
-@dataclass(frozen=True, slots=True)
-class LedgerChanged:
+class LedgerChanged(Struct, frozen=True):
     writable: bool
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Stopping:
+class Stopping(Struct, frozen=True):
     """The daemon is shutting down."""
 
 

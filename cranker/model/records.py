@@ -1,9 +1,9 @@
 """The values that pass between the engine and the parts that do its I/O."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec import Struct
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
@@ -42,8 +42,7 @@ class Route(StrEnum):
     DIRECT = "direct"
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedTurn:
+class PlannedTurn(Struct, frozen=True):
     """A turn that is known to succeed and pay, once the turns before it have landed."""
 
     index: int
@@ -52,8 +51,7 @@ class PlannedTurn:
     core: bytes  # bytes 256-384 of the run before this turn; empty if not known
 
 
-@dataclass(frozen=True, slots=True)
-class Footprint:
+class Footprint(Struct, frozen=True):
     """The accounts that a run's turns load. Sizes are data lengths."""
 
     sections: tuple[Pubkey, ...]  # section zero first
@@ -61,8 +59,7 @@ class Footprint:
     program_bytes: int  # the program's ProgramData
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(Struct, frozen=True):
     """The resources that a transaction requests, which set its fee and rank."""
 
     compute_limit: int
@@ -71,8 +68,7 @@ class Shape:
     turns: bool = True  # False for funding
 
 
-@dataclass(frozen=True, slots=True)
-class Order:
+class Order(Struct, frozen=True):
     """One transaction that the engine has decided on, and the money at stake in it."""
 
     nonce: int  # unique within a state folder, below 2**63
@@ -113,8 +109,7 @@ class Order:
         return self.reward_lamports - self.cost_lamports - passed_on if self.fuse else 0
 
 
-@dataclass(frozen=True, slots=True)
-class Signed:
+class Signed(Struct, frozen=True):
     """An order as the journal holds it."""
 
     order: Order
@@ -124,8 +119,7 @@ class Signed:
     signed_at: float  # Unix seconds
 
 
-@dataclass(frozen=True, slots=True)
-class Booking:
+class Booking(Struct, frozen=True):
     """How a transaction ended and what it moved. Amounts are zero if `expired` or `unknown`."""
 
     signed: Signed
@@ -159,24 +153,21 @@ class Booking:
         return self.profit_lamports
 
 
-@dataclass(frozen=True, slots=True)
-class Correction:
+class Correction(Struct, frozen=True):
     """The chain's record of a transaction differed from the books, which now follow it."""
 
     before: Booking
     after: Booking
 
 
-@dataclass(frozen=True, slots=True)
-class LossHistory:
+class LossHistory(Struct, frozen=True):
     """The recent results and the fall from the peak, which restore a loss limit at a start."""
 
     below_peak_lamports: int = 0
     last_hour: tuple[tuple[float, int], ...] = ()  # (Unix seconds, counted lamports), oldest first
 
 
-@dataclass(frozen=True, slots=True)
-class Backoff:
+class Backoff(Struct, frozen=True):
     """A run's or an opener's recent profit or loss, and the time until which it is skipped."""
 
     address: Pubkey
@@ -187,8 +178,7 @@ class Backoff:
     until: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Recovered:
+class Recovered(Struct, frozen=True):
     """The state that a starting daemon restores from the ledger."""
 
     unsettled: tuple[Signed, ...] = ()

@@ -6,9 +6,10 @@ They go through the daemon's own Node, so its rate limits, failover and call cou
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 from solders.sysvar import CLOCK, RENT
 

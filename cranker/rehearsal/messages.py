@@ -2,9 +2,9 @@
 
 import pickle
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead, RunState
@@ -20,18 +20,15 @@ def frame(message: object) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     subject: Subject
 
 
-@dataclass(frozen=True, slots=True)
-class RunRequest(Request):
+class RunRequest(Request, frozen=True):
     run: RunKey
 
 
-@dataclass(frozen=True, slots=True)
-class OpenStage(Request):
+class OpenStage(Request, frozen=True):
     """Load the program for a model. The reply is None, or why it cannot be loaded."""
 
     elf: bytes
@@ -40,41 +37,35 @@ class OpenStage(Request):
     cache_scope: bytes  # names these weights among those of every cluster, program and model
 
 
-@dataclass(frozen=True, slots=True)
-class LoadCached(Request):
+class LoadCached(Request, frozen=True):
     """Load sections from the cache. The reply lists those that it does not hold."""
 
     sections: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(Struct, frozen=True):
     section: int
     offset: int
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class LoadPieces(Request):
+class LoadPieces(Request, frozen=True):
     """Load downloaded weights. The reply is None, or why a completed section is invalid."""
 
     pieces: tuple[Piece, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class CloseStage(Request):
+class CloseStage(Request, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Copied:
+class Copied(Struct, frozen=True):
     address: Pubkey
     lamports: int
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class RunCopy:
+class RunCopy(Struct, frozen=True):
     """The accounts that a run's turns read besides weights, copied from the chain."""
 
     slot: int
@@ -84,34 +75,29 @@ class RunCopy:
     clock: bytes | None
 
 
-@dataclass(frozen=True, slots=True)
-class LoadRun(RunRequest):
+class LoadRun(RunRequest, frozen=True):
     copy: RunCopy
 
 
-@dataclass(frozen=True, slots=True)
-class Advance(RunRequest):
+class Advance(RunRequest, frozen=True):
     """Play turns until one of the two limits. Answered with Advanced."""
 
     until_turn: int
     time_slice_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class UnloadRun(RunRequest):
+class UnloadRun(RunRequest, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Advanced:
+class Advanced(Struct, frozen=True):
     turns: tuple[PlannedTurn, ...]
     seconds: float
     end: PlanEnd | None = None  # COMPLETE or BUDGET
     failure: Trial | None = None  # of the turn after these
 
 
-@dataclass(frozen=True, slots=True)
-class Crashed:
+class Crashed(Struct, frozen=True):
     """The error that a dying worker sends in place of a reply."""
 
     reason: str

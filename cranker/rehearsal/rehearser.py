@@ -2,7 +2,8 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cranker.chain.errors import ChainError
 from cranker.curta import RunHead

@@ -4,8 +4,7 @@ The turn is signed by a witness: a fresh account to which the payer first gives 
 the turn paid can be read from one balance, however the payer's own is moving.
 """
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from solders.compute_budget import set_compute_unit_limit, set_compute_unit_price
 from solders.message import Message
 from solders.pubkey import Pubkey
@@ -25,8 +24,7 @@ WRONG_SECTIONS = error_name(ProgramError.INVALID_WEIGHTS)
 UNPAID = "Unpaid"
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """A model under one version of the program."""
 
     program_id: Pubkey
@@ -39,8 +37,7 @@ class Subject:
         return len(self.footprint.sections) - 1
 
 
-@dataclass(frozen=True, slots=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """The result of trying a turn with one choice of sections."""
 
     sections: Choice
@@ -56,8 +53,7 @@ class Trial:
         return cls(sections, max(0, transaction_units - _OVERHEAD_UNITS), None if paid else UNPAID)
 
 
-@dataclass(frozen=True, slots=True)
-class Calibration:
+class Calibration(Struct, frozen=True):
     """One turn's units in rehearsal and on the node, whose runtime may count differently."""
 
     rehearsed_units: int = 1

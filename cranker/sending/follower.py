@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
 import structlog
+from msgspec.structs import replace
 from solders.signature import Signature
 
 from cranker.chain.budget import BUDGET_INSTRUCTIONS

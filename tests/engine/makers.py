@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import replace
 from functools import cache, lru_cache
 
+from msgspec import structs
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
@@ -52,7 +53,7 @@ def head(**fields):
 
 
 def order(**fields):
-    return replace(_ORDER, **fields)
+    return structs.replace(_ORDER, **fields)
 
 
 def signed(order, slot=0, at=0.0):

@@ -1,7 +1,8 @@
 """The engine in a simulated world, with everything that the daemon's I/O does played for it."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cranker.chain.fuses import FUSES_PER_WALLET
 from cranker.engine.engine import Engine

@@ -1,8 +1,7 @@
 """What signed transactions hold of the loss limits, and when their results count."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from cranker.engine.limits import LossLimit
 from cranker.engine.risk import Risk

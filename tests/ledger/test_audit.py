@@ -1,7 +1,7 @@
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from cranker.chain.errors import BadReply, RpcError, Unavailable
 from cranker.chain.replies import Failure

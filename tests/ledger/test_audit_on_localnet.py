@@ -1,5 +1,6 @@
 import asyncio
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cranker.chain.node import Node
 from cranker.ledger.reconciler import Reconciler

@@ -2,6 +2,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 from solders.account import Account
 from solders.keypair import Keypair
 
@@ -172,7 +173,7 @@ async def test_a_program_that_litesvm_cannot_load_is_probed(chain, start):
         reply = await honest(addresses, **options)
         if addresses == [PROGRAM_DATA_ADDRESS]:
             data = reply.value[0].data
-            reply.value[0] = replace(reply.value[0], data=data[:45] + bytes(len(data) - 45))
+            reply.value[0] = structs.replace(reply.value[0], data=data[:45] + bytes(len(data) - 45))
         return reply
 
     honest, chain.accounts = chain.accounts, accounts

@@ -1,9 +1,10 @@
+import re
 import socket
 import time
-from dataclasses import replace
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import Unavailable
@@ -139,3 +140,12 @@ def test_an_endpoints_present_fault_comes_before_an_older_scans(rig):
     rig.telemetry.scan_failed("on another cluster")
     rig.node.endpoints = [replace(rig.node.endpoints[0], healthy=False, problem="quota is spent")]
     assert "quota is spent" in rig.telemetry.why_unready()[0]
+
+
+@pytest.mark.parametrize("name", ["cranker_healthy", "cranker_rpc_calls_total", "cranker_runs"])
+async def test_a_scrape_can_ask_for_one_metric(rig, name):
+    async with rig.serving() as url:
+        _, whole = await get(f"{url}/metrics")
+        _, part = await get(f"{url}/metrics?name[]={name}")
+    series = [line for line in part.splitlines() if not line.startswith("#")]
+    assert series and series == re.findall(rf"^{name}[ {{].*", whole, re.MULTILINE)

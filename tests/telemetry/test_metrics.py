@@ -1,10 +1,10 @@
 import math
 import re
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 import cranker.chain.node
