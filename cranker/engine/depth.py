@@ -35,8 +35,7 @@ def share_out(claims: Sequence[Claim], per_wallet: int, in_all: int) -> list[int
     used: Counter[Pubkey] = Counter()
     shares = []
     for claim in claims:
-        left = min(per_wallet - used[claim.wallet], in_all - used.total())
-        share = max(0, min(claim.wanted, left))
+        share = max(0, min(claim.wanted, per_wallet - used[claim.wallet], in_all - used.total()))
         if claim.whole and share < claim.wanted and used.total():
             share = 0
         used[claim.wallet] += share

@@ -58,8 +58,8 @@ def make_offer(
     most_rungs = _NO_END
     if bundled or not run.plan.rehearsed:
         most_rungs = 0
-    elif not run.in_flight and run.plan.ends_at(packs[-1][-1].index + 1):
-        most_rungs = len(packs) - 1
+    elif not (run.in_flight or run.beside_longer) and run.plan.ends_at(packs[-1][-1].index + 1):
+        most_rungs = len(packs) - 1  # so low a ladder would wait under a long run's
     restart_slots = link.pace.restart_slots(link.routes[link.routes.single].interval_s)
     restart_slots += _RIVAL_RESTART_SLOTS * run.rivals.outbidding
     restart_turns = restart_slots * link.per_slot * len(packs[0])

@@ -34,13 +34,12 @@ class Orders:
         self, run: Run, line: Line, packs: Sequence[Pack], route: Route
     ) -> list[Draft] | None:
         """One transaction, or the several of a bundle. None while a fee is being quoted."""
-        ladder, footprint = line.ladder, run.plan.footprint
-        assert footprint
+        assert run.plan.footprint
+        ladder, sections = line.ladder, run.plan.footprint.sections
         price = 0 if line.bundled else line.price_microlamports  # in a bundle only the tip counts
         drafts = []
         for pack in packs:
             order = self._unpriced(run, line.wallet, price, route, pack)
-            sections = footprint.sections
             weights = tuple(tuple(sections[s] for s in (0, *turn.sections)) for turn in pack)
             draft = Draft(order, ladder.shape, weights)
             priced = self._with_transfers(draft, run, line) if line.fuse else self._priced(draft)

@@ -44,6 +44,7 @@ class Run:
         self.rivals = Rivals()
         self.wallet: Pubkey | None = None
         self.claimed = False  # it has its wallet, or is next once another run's backlog has gone
+        self.beside_longer = False  # its wallet has a run whose end is not in sight
         self.served_slot = 0  # when that last began
         self.share = 0  # of its wallet's depth
         self.racing_fees = 0  # that overtaking a pipeline may cost before the first win

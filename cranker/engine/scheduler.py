@@ -57,6 +57,7 @@ class Scheduler:
             in_all = min(in_all, max(per_wallet, sendable))
         # A new ladder would outrank what is left of another, and keep it waiting.
         backlogged = {run.wallet for run in runs if run.in_flight > link.per_slot}
+        endless = {run.wallet for run in runs if run.plan.turns and not run.plan.end}
         awaited = set()  # no later run may refill these wallets, or take the waiting run's place
         for run, share in zip(runs, share_out(claims, per_wallet, in_all), strict=True):
             share = 0 if run.wallet in awaited else share
@@ -65,6 +66,7 @@ class Scheduler:
             if share and not run.claimed:
                 run.served_slot = run.slot
             run.claimed, run.share = share > 0, 0 if waits else share
+            run.beside_longer = run.wallet in endless
             self._size_float(run, now)
 
     def step(self, now: float, *, everyone: bool) -> float:
@@ -200,4 +202,5 @@ class Scheduler:
         free, quiet = not run.rivals.pipelining(run.slot), not run.rivals.contested(run.slot)
         # A run that has lost money sits out a round for each fee.
         due = self.backoffs[run.key].net_lamports + rounds * (self.fees.last(LARGEST) or 0) >= 0
-        return run.worth, free, keeps, quiet, due, not run.claimed, -run.served_slot
+        next_up = not run.claimed, -run.served_slot, run.plan.end is not None
+        return run.worth, free, keeps, quiet, due, *next_up

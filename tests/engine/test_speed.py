@@ -228,6 +228,22 @@ def test_a_short_run_gets_its_turn_among_endless_ones_that_pay_the_same(length):
     assert ours.books.turns >= 0.9 * 8 * 80
 
 
+@pytest.mark.parametrize("length", [3, 12])
+@pytest.mark.parametrize(
+    ("endless", "reward", "within_slots"), [(1, 200_000, 6), (1, 20_000, 6), (2, 20_000, 20)]
+)
+def test_a_short_run_does_not_wait_under_a_long_ones_ladder(length, endless, reward, within_slots):
+    world = World("public")
+    for _ in range(endless):
+        world.open_run()
+    ours = Cranker(world)
+    world.play(20)
+    short = world.open_run(reward, length)
+    ours.scan()
+    world.play(within_slots)
+    assert world.runs[short].turns == length
+
+
 def test_sends_keep_to_the_endpoints_rate():
     world = World()
     world.open_run()
