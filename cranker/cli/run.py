@@ -1,11 +1,14 @@
 """`cranker run`: the daemon."""
 
 import asyncio
+import gc
 import signal
 
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
+
+_OBJECTS_BETWEEN_SWEEPS = 5_000  # more than come and go with a slot's turns
 
 
 def run() -> None:
@@ -44,6 +47,9 @@ def run() -> None:
         else:
             await serve(settings, wallets, stop, hangup=hangup)
 
+    # A sweep for cycles holds up every send. Through all the imports, it would take 0.1 s.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
     try:
         uvloop.run(until_signalled())
     except (SettingsError, MetricsError, OthersLedger) as error:
