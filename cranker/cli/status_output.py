@@ -43,7 +43,7 @@ def _runs(status: Status) -> str:
         lines.append(f"  ...and {hidden:,} more, which --all lists.")
     counts = status.run_counts.items()
     legend = [(f"  {count:,}", f"{name}: {status.meanings[name]}") for name, count in counts]
-    return "\n".join([*lines, columns(legend, "><")])
+    return "\n".join([*lines, "Runs in each state", columns(legend, "><")])
 
 
 def _rivals(status: Status) -> str:

@@ -42,7 +42,7 @@ async def open_run(order: Order, budget: int | None, payment: Payment) -> Result
         f"Open a run of up to {plural(max_tokens, 'token')} on {inert(model.name)}.\n"
         f"It costs {rates}.\n"
         f"The budget{' is an estimate, and' * estimated} pays for at most "
-        f"{plural(budget // quote.turn_reward, 'turn')}."
+        f"{plural(budget // quote.turn_reward, 'turn')}, less what the royalty and share take."
     )
     run = await client.open_run(
         payment.key,
