@@ -1,11 +1,10 @@
 """What one node knows while it answers one request, and the JSON-RPC envelope."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
-from uuid import uuid4
+
+import msgspec
 
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
@@ -15,14 +14,6 @@ from cranker.localnet.transactions import Parsed, TransactionError
 
 VERSION = "4.1.2"
 _FUTURE_ERROR = "ErrorFromANewerValidator"
-_PLACEHOLDER = uuid4().hex
-
-
-@dataclass(frozen=True, slots=True)
-class Encoded:
-    """Part of a reply that is JSON already."""
-
-    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,22 +70,13 @@ def in_context(view: Block, value: Any) -> Json:
 def decode_body(body: bytes | str) -> Any:
     """None if it is not JSON."""
     try:
-        return json.loads(body)
+        return msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return None
 
 
 def encode_body(reply: Any) -> str:
-    verbatim: list[str] = []
-
-    def set_aside(part: Encoded) -> str:
-        verbatim.append(part.text)
-        return _PLACEHOLDER
-
-    first, *rest = json.dumps(reply, separators=(",", ":"), default=set_aside).split(
-        f'"{_PLACEHOLDER}"'
-    )
-    return "".join([first, *chain.from_iterable(zip(verbatim, rest, strict=True))])
+    return msgspec.json.encode(reply).decode()
 
 
 def methods_in(request: Any) -> list[str]:

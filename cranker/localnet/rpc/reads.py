@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from solders.hash import Hash
 from solders.message import from_bytes_versioned
 
@@ -10,7 +11,7 @@ from cranker.localnet.accounts import Stored, rent_exempt_lamports
 from cranker.localnet.blocks import SLOTS_PER_EPOCH, Block
 from cranker.localnet.cluster import MAX_SAMPLES, SAMPLE_PERIOD_S
 from cranker.localnet.rpc import params as read
-from cranker.localnet.rpc.node import VERSION, Encoded, Node, encode_body, in_context
+from cranker.localnet.rpc.node import VERSION, Node, encode_body, in_context
 from cranker.localnet.rpc.params import Json, invalid
 from cranker.localnet.rpc.shapes import AccountFormat
 from cranker.localnet.transactions import Unsanitary, terms_of
@@ -46,7 +47,7 @@ def program_accounts(node: Node, params: list[Any]) -> Any:
             shown[account] = encode_body(form.show(account)) if wanted else ""
         if shown[account]:
             entries.append(f'{{"pubkey":"{address}","account":{shown[account]}}}')
-    found = Encoded(f"[{','.join(entries)}]")
+    found = msgspec.Raw(f"[{','.join(entries)}]")
     return in_context(view, found) if read.option(config, "withContext", False) else found
 
 
