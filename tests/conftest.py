@@ -7,7 +7,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.forks import ForkedLocalnet
+from tests.support.forks import ForkedLocalnet, share_a_server
 from tests.support.ordering import mixed, simulations
 
 # Where this is set, every worker and every process that it starts compiles all its imports anew.
@@ -38,6 +38,8 @@ async def localnet(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "localnet(**overrides): the `localnet` fixture's profile")
+    if config.getoption("numprocesses"):
+        share_a_server()  # before the workers start, or each would import the product for its own
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,8 @@
 """Imports the product once, and then forks a process for each `python -m` that it is asked for.
 
 Standard input is a socket. A request brings four descriptors: the process's three standard
-streams, and a pipe that is told its id and then its exit code.
+streams, and a pipe that is told its id and then its exit code. It ends once nobody reads its
+standard output.
 """
 
 import atexit
@@ -28,10 +29,13 @@ def _serve():
     """Returns only in a forked process, with what it is to run."""
     with socket.socket(fileno=os.dup(0)) as requests:
         signal.signal(signal.SIGCHLD, _reap)
+        news = select.poll()
+        news.register(requests, select.POLLIN)
+        news.register(sys.stdout, 0)
         while True:
-            request, descriptors, *_ = socket.recv_fds(requests, _MOST_REQUEST_BYTES, 4)
-            if not request:
+            if sys.stdout.fileno() in dict(news.poll()):
                 os._exit(0)
+            request, descriptors, *_ = socket.recv_fds(requests, _MOST_REQUEST_BYTES, 4)
             if os.fork() == 0:
                 break
             _close(descriptors)
@@ -40,7 +44,7 @@ def _serve():
     os.setsid()
     *streams, status = descriptors
     if pid := os.fork():
-        _close([0, *streams])
+        _close([0, 1, 2, *streams])
         _report(pid, status)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)

@@ -12,25 +12,28 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cranker.localnet.handle import Localnet
 
+_ADDRESS = "TEST_FORK_SERVER"
 _LONGEST_LINE_BYTES = 2**20
 
 
-@cache
-def _server():
-    """It ends when this process does. Its streams are pipes, as its forks' will be."""
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+def share_a_server():
+    """Start one for this process and its children, unless it has one. It ends with this process."""
+    if _ADDRESS in os.environ:
+        return
+    folder = TemporaryDirectory(prefix="cranker-forks-")
+    os.environ[_ADDRESS] = f"{folder.name}/requests"
     command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py")]
-    with theirs:
-        process = subprocess.Popen(
-            command, stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-    atexit.register(ours.close)
-    return ours, process
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as requests:
+        requests.bind(os.environ[_ADDRESS])
+        # Its output is a pipe, as its forks' will be.
+        server = subprocess.Popen(command, stdin=requests, stdout=subprocess.PIPE)
+    atexit.register(folder.cleanup)
+    atexit.register(server.stdout.close)
 
 
 class Fork:
@@ -68,8 +71,10 @@ class Fork:
 async def fork(module, *arguments, env, cwd, stdin=None, stdout=None, stderr=None):
     """`python -m module`. A stream is a descriptor, or `subprocess`'s PIPE or STDOUT."""
     request = {"module": module, "arguments": arguments, "environment": env, "folder": cwd}
-    requests, server = _server()
+    share_a_server()
     with ExitStack() as theirs:
+        requests = theirs.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        requests.connect(os.environ[_ADDRESS])
 
         async def pipe():
             read_end, write_end = os.pipe()
@@ -87,7 +92,7 @@ async def fork(module, *arguments, env, cwd, stdin=None, stdout=None, stderr=Non
         streams = [stdin, stdout, stdout if stderr == subprocess.STDOUT else stderr, status_end]
         socket.send_fds(requests, [json.dumps(request, default=str).encode()], streams)
     if not (pid := await status.readline()):
-        raise RuntimeError(f"the fork server ended:\n{server.communicate()[0].decode()}")
+        raise RuntimeError("the fork server ended")
     return Fork(int(pid), status, out, err)
 
 
