@@ -43,15 +43,17 @@ async def test_new_runs_are_found_with_no_scan_due_even_at_an_address_used_befor
 
 async def test_runs_are_dropped_when_they_end_and_taken_up_again_when_funded(scene, net):
     short = 3 * turn_cost(20_000) + 1
-    starved = await net.open_run(SINGLE, budget=short)
+    cancelled, closed, starved = await asyncio.gather(
+        scene.open_endless(opener=await net.new_wallet()),
+        scene.open_endless(opener=await net.new_wallet()),
+        net.open_run(SINGLE, budget=short),
+    )
     await scene.start(scan_interval=1)
 
     async def turns(run):
         return (await net.run_head(run)).turns
 
-    await scene.at_least(3, lambda: turns(starved))  # first, or longer lines would outrank it
-    cancelled, closed = [await scene.open_endless(opener=await net.new_wallet()) for _ in range(2)]
-    for run in (cancelled, closed):
+    for run in (cancelled, closed, starved):
         await scene.at_least(3, lambda run=run: turns(run))
     await asyncio.gather(net.cancel_run(cancelled), net.close_run(closed))
     await scene.skips(turning=0)
