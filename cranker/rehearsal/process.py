@@ -49,7 +49,7 @@ class Worker:
         process = None
         try:
             await asyncio.sleep(start_in_s)
-            process = await _spawn()
+            process = await spawn_worker()
             assert process.stdin and process.stdout
             reason = await self._converse(process.stdin, process.stdout)
         except Exception as error:  # whatever it was, those who wait must be told
@@ -104,7 +104,7 @@ class Worker:
             return pickle.loads(await stdout.readexactly(*LENGTH.unpack(header)))
 
 
-async def _spawn() -> asyncio.subprocess.Process:
+async def spawn_worker() -> asyncio.subprocess.Process:
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return await asyncio.create_subprocess_exec(
         sys.executable,

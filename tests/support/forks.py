@@ -17,21 +17,22 @@ from tempfile import TemporaryDirectory
 
 from cranker.localnet.handle import Localnet
 
-_ADDRESS = "TEST_FORK_SERVER"
+ADDRESS = "TEST_FORK_SERVER"
+_CHECKOUT = Path(__file__).parents[2]
 _LONGEST_LINE_BYTES = 2**20
 
 
 def share_a_server():
     """Start one for this process and its children, unless it has one. It ends with this process."""
-    if _ADDRESS in os.environ:
+    if ADDRESS in os.environ:
         return
     folder = TemporaryDirectory(prefix="cranker-forks-")
-    os.environ[_ADDRESS] = f"{folder.name}/requests"
-    command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py")]
+    os.environ[ADDRESS] = f"{folder.name}/requests"
+    command = [sys.executable, "-m", "tests.support.fork_server"]
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as requests:
-        requests.bind(os.environ[_ADDRESS])
+        requests.bind(os.environ[ADDRESS])
         # Its output is a pipe, as its forks' will be.
-        server = subprocess.Popen(command, stdin=requests, stdout=subprocess.PIPE)
+        server = subprocess.Popen(command, stdin=requests, stdout=subprocess.PIPE, cwd=_CHECKOUT)
     atexit.register(folder.cleanup)
     atexit.register(server.stdout.close)
 
@@ -74,7 +75,7 @@ async def fork(module, *arguments, env, cwd, stdin=None, stdout=None, stderr=Non
     share_a_server()
     with ExitStack() as theirs:
         requests = theirs.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        requests.connect(os.environ[_ADDRESS])
+        requests.connect(os.environ[ADDRESS])
 
         async def pipe():
             read_end, write_end = os.pipe()
@@ -94,6 +95,16 @@ async def fork(module, *arguments, env, cwd, stdin=None, stdout=None, stderr=Non
     if not (pid := await status.readline()):
         raise RuntimeError("the fork server ended")
     return Fork(int(pid), status, out, err)
+
+
+async def fork_worker():
+    """How a forked daemon starts a rehearsal worker. The demo's and rehearsal's tests do not."""
+    ours, theirs = socket.socketpair()
+    with theirs, Path(os.devnull).open("w") as nowhere:  # noqa: ASYNC230
+        streams = {"stdin": theirs.fileno(), "stdout": theirs.fileno(), "stderr": nowhere.fileno()}
+        worker = await fork("cranker.rehearsal.worker", env={}, cwd=Path.cwd(), **streams)
+    worker.stdout, worker.stdin = await asyncio.open_connection(sock=ours)
+    return worker
 
 
 class ForkedLocalnet(Localnet):
