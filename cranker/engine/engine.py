@@ -64,7 +64,7 @@ class Engine:
             results.expect(signed.order)
         self._deployed_slot: int | None = None
         self._ledger_writable = True
-        self._stopping = self.paused = False
+        self._stopping = self._standby = self.paused = False
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
         self._review_at = -inf
@@ -88,14 +88,14 @@ class Engine:
         self._actions.clear()
         return actions
 
-    def steer(self, policy: Policy, *, paused: bool, now: float) -> None:
+    def steer(self, policy: Policy, *, paused: bool, standby: bool = False, now: float) -> None:
         """The operator's latest wishes, which hold from the next event on."""
         if policy != self._policy:
             self._policy = self._settler.policy = self._scheduler.turner.policy = policy
             self._link.call_lamports = policy.call_lamports
             self._risk.adopt(policy)
             self.runs.adopt(policy, now)
-        self.paused, self.runs.changed = paused, True
+        self.paused, self._standby, self.runs.changed = paused, standby, True
 
     @property
     def slot_s(self) -> float:
@@ -220,6 +220,8 @@ class Engine:
             return Reason.UNPAID
         if self.paused and not self._policy.dry_run:
             return Reason.PAUSED
+        if self._standby:
+            return Reason.STANDBY
         if self._wallets.all_low and not self._policy.dry_run:
             return Reason.WALLET_LOW
         return None

@@ -78,6 +78,9 @@ class Risk:
         self._audited_slots[audit.wallet] = audit.slot
         self.unpaid = self.unpaid or _shows_unpaid(audit)
         self.own.count(-audit.unpaid_lamports - audit.short_lamports, now)
+        for booking in audit.adopted:
+            limit = self._limit(booking.signed.order.sponsored)
+            limit.count(booking.counted_lamports, booking.booked_at)
         for correction in audit.corrections:
             order = correction.after.signed.order
             if order.nonce in self._unaudited:

@@ -124,6 +124,20 @@ class WalletSigns(Struct, frozen=True):
     cause: Unfused
 
 
+class WindowClosed(Struct, frozen=True):
+    """What became of one leader's window, in which there was work."""
+
+    first_slot: int
+    leader: str
+    client: str
+    route: Route
+    price_microlamports: int
+    forecast_turns: int
+    landed_turns: int  # ours
+    rival_turns: int
+    profit_lamports: int  # as ordered, before the audit
+
+
 class HaltChanged(Struct, frozen=True):
     """All sending has stopped for this reason, or (None) goes on again."""
 
@@ -151,6 +165,7 @@ Action = (
     | RunChanged
     | RunSlowed
     | WalletSigns
+    | WindowClosed
     | HaltChanged
     | WalletChanged
 )

@@ -7,7 +7,16 @@ from msgspec import Struct, field
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.model.records import Correction, Footprint, PlannedTurn, Route, RunKey, Shape, Signed
+from cranker.model.records import (
+    Booking,
+    Correction,
+    Footprint,
+    PlannedTurn,
+    Route,
+    RunKey,
+    Shape,
+    Signed,
+)
 
 
 class Tick(Struct, frozen=True):
@@ -161,6 +170,7 @@ class Audited(Struct, frozen=True):
     fuses: Mapping[Pubkey, int] = field(default_factory=dict)  # balances; a missing one is empty
     fuses_shared: bool = False  # one has signed something that our journal lacks
     other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
+    adopted: tuple[Booking, ...] = ()  # found in history, and not ordered by this process
 
 
 class ReserveQuoted(Struct, frozen=True):

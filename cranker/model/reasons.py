@@ -29,6 +29,7 @@ class Reason(StrEnum):
     UNPAID = "unpaid"
     LEDGER = "ledger"
     PAUSED = "paused"
+    STANDBY = "standby"
     DRY_RUN = "dry_run"
     STOPPING = "stopping"
 
@@ -58,6 +59,7 @@ MEANING = {
     ),
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
+    Reason.STANDBY: "another daemon is turning with this key",
     Reason.DRY_RUN: "it would be turned, but this is a dry run",
     Reason.STOPPING: "the daemon is shutting down",
 }

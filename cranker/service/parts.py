@@ -250,6 +250,7 @@ class Parts:
                 actions.RunChanged()
                 | actions.RunSlowed()
                 | actions.WalletSigns()
+                | actions.WindowClosed()
                 | actions.HaltChanged()
                 | actions.WalletChanged()
             ):
