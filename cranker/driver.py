@@ -1,10 +1,10 @@
 """Runs the engine on the event loop: supplies its clock and timer, and dispatches its actions."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 
+from cranker.clock import monotonic, unix_time
 from cranker.engine.engine import Engine
 from cranker.model.actions import Action
 from cranker.model.events import Event, Tick
@@ -16,7 +16,7 @@ class Driver:
     """Feeds events to the engine at once and in order, so none waits behind the network."""
 
     def __init__(self) -> None:
-        self._epoch = time.time() - time.monotonic()
+        self._epoch = unix_time() - monotonic()
         self._loop = asyncio.get_running_loop()
         self._failure: asyncio.Future[None] = self._loop.create_future()
         self._backlog: deque[Event] = deque()  # only those raised while another is handled
@@ -26,7 +26,7 @@ class Driver:
 
     def now(self) -> float:
         """Unix seconds that never step, whatever is done to the system's clock."""
-        return self._epoch + time.monotonic()
+        return self._epoch + monotonic()
 
     def emit(self, event: Event) -> None:
         self._backlog.append(event)

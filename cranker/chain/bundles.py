@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 from typing import Self, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,6 +17,7 @@ from cranker.chain.refusals import result_name
 from cranker.chain.replies import CallMade
 from cranker.chain.secrets import endpoint_label
 from cranker.chain.transport import Request, open_session, post
+from cranker.clock import monotonic
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from time import monotonic
 from typing import TypeVar
 
 import structlog
@@ -11,6 +10,7 @@ import structlog
 from cranker.chain.errors import Behind, ChainError, RpcError, TooManyKeys
 from cranker.chain.refusals import METHOD_NOT_FOUND, NO_HISTORY
 from cranker.chain.replies import AtSlot
+from cranker.clock import monotonic
 
 K = TypeVar("K")
 V = TypeVar("V")

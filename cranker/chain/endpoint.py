@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable
-from time import monotonic
 from typing import TypeVar
 
 import aiohttp
@@ -28,6 +27,7 @@ from cranker.chain.refusals import result_name
 from cranker.chain.replies import CallMade, EndpointView
 from cranker.chain.slots import Motion, SlotClock
 from cranker.chain.transport import Request, post
+from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -28,6 +27,7 @@ from cranker.chain.refusals import INVALID_PARAMS
 from cranker.chain.replies import AtSlot, Simulation
 from cranker.chain.transport import Request
 from cranker.chain.vetting import vet
+from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")

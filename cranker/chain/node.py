@@ -4,7 +4,6 @@ import asyncio
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 from typing import Any, Self, TypeVar
 
 from solders.commitment_config import CommitmentLevel
@@ -48,6 +47,7 @@ from cranker.chain.replies import (
 )
 from cranker.chain.secrets import endpoint_labels
 from cranker.chain.transport import MAX_REPLY_BYTES, Request, open_session, request_for
+from cranker.clock import monotonic
 
 T = TypeVar("T")
 

@@ -4,8 +4,9 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from time import monotonic
 from typing import Self
+
+from cranker.clock import monotonic
 
 _BEAT_S = 0.25
 _SHORTEST_PAUSE_S = 1.0

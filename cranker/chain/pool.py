@@ -6,7 +6,6 @@ Checks are prompted by calls, never by a timer, so an idle daemon pays for none.
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from time import monotonic
 from typing import Any
 
 import structlog
@@ -21,6 +20,7 @@ from cranker.chain.errors import ChainError, Interrupted, RateLimited, RpcError
 from cranker.chain.pauses import Pauses
 from cranker.chain.slots import SlotClock
 from cranker.chain.transport import request_for
+from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 
 GENESIS = request_for(GetGenesisHash(), parsing.hash_value)

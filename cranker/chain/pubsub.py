@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from time import monotonic
 from typing import Any
 
 import msgspec
@@ -29,6 +28,7 @@ from cranker.chain.replies import Account, CallMade
 from cranker.chain.secrets import endpoint_labels
 from cranker.chain.slots import AHEAD_SLOTS
 from cranker.chain.transport import connection_problem
+from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 
 MAX_FRAME_BYTES = 16 * 2**20  # a 10 MiB account is 13.4 MiB in base64

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from time import monotonic
 
 from solders.pubkey import Pubkey
 
@@ -11,6 +10,7 @@ from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 
 # With `slots.STILL_S` this is under 30 s, and no more than two reads fall between two audits.
 OVERDUE_S = 21.0

@@ -4,7 +4,6 @@ Providers put the same condition in different statuses, codes and words, so all 
 """
 
 import re
-import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -22,6 +21,7 @@ from cranker.chain.errors import (
     Unavailable,
 )
 from cranker.chain.secrets import scrub
+from cranker.clock import unix_time
 
 MAX_RETRY_AFTER_S = 120.0
 METHOD_NOT_FOUND = -32601
@@ -116,7 +116,7 @@ def _seconds_in(retry_after: str | None) -> float:
         seconds = float(retry_after or 0)
     except ValueError:
         try:
-            seconds = parsedate_to_datetime(retry_after or "").timestamp() - time.time()
+            seconds = parsedate_to_datetime(retry_after or "").timestamp() - unix_time()
         except (ValueError, OverflowError):
             return 0.0
     return min(seconds, MAX_RETRY_AFTER_S) if seconds > 0 else 0.0

@@ -1,10 +1,9 @@
 """Logs when a repeated call keeps failing, and when it recovers."""
 
-from time import monotonic
-
 import structlog
 
 from cranker.chain.errors import ChainError, Interrupted
+from cranker.clock import monotonic
 
 log = structlog.get_logger()
 

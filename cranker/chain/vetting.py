@@ -1,6 +1,5 @@
 """Checks a well-formed reply against what else its endpoint says, before anyone acts on it."""
 
-from time import monotonic
 from typing import Any, cast
 
 from cranker.chain import parsing
@@ -17,6 +16,7 @@ from cranker.chain.replies import (
 )
 from cranker.chain.slots import AHEAD_SLOTS
 from cranker.chain.transport import Request
+from cranker.clock import monotonic
 
 # Time to sign with it until the next is fetched, and for a leader to take the last of those turns.
 _LEAST_BLOCKS_LEFT = 24

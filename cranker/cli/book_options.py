@@ -1,7 +1,6 @@
 """Options of the commands that read the books: a period, and the state folder."""
 
 import re
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
+from cranker.clock import unix_time
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -49,7 +49,7 @@ class Period(NamedTuple):
 
 
 def period_or_exit(since: str | None, until: str | None) -> Period:
-    now = time.time()
+    now = unix_time()
 
     def moment(option: str, text: str | None) -> float | None:
         try:

@@ -2,13 +2,13 @@
 
 import asyncio
 import textwrap
-import time
 from collections.abc import Sequence
 
 import structlog
 from solders.keypair import Keypair
 
 from cranker.cli.printing import columns, sol
+from cranker.clock import monotonic
 from cranker.inspection import forecast
 from cranker.inspection.forecast import Forecast, Outlook
 from cranker.model.words import plural
@@ -42,11 +42,11 @@ async def serve_and_forecast(
         settings.policy(), settings.scan_interval or IDLE_INTERVAL_S, direct=settings.direct
     )
     daemon = asyncio.create_task(
-        serve(settings, wallets, stop, [lambda fact: seen.saw(fact, time.monotonic())], hangup)
+        serve(settings, wallets, stop, [lambda fact: seen.saw(fact, monotonic())], hangup)
     )
     while True:
         ended, _ = await asyncio.wait([daemon], timeout=_LOG_INTERVAL_S)
-        if outlook := seen.outlook(time.monotonic()):
+        if outlook := seen.outlook(monotonic()):
             _log(outlook)
         if ended:
             await daemon

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from statistics import median
-from time import monotonic
 
 from solders.hash import Hash
 from solders.signature import Signature
@@ -19,6 +18,7 @@ from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.secrets import endpoint_labels
+from cranker.clock import monotonic
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.fees import SMALLEST

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
-from time import monotonic
 
 from solders.keypair import Keypair
 
@@ -12,6 +11,7 @@ from cranker.chain import quic
 from cranker.chain.errors import ChainError, Unavailable
 from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
+from cranker.clock import monotonic
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.constants import WINDOW_SLOTS
 from cranker.sending.routes.directory import Directory

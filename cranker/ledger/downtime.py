@@ -1,11 +1,11 @@
 """Keeps a change of the wall clock between two starts from ageing losses and back-offs."""
 
 import sqlite3
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cranker.clock import monotonic
 from cranker.ledger.entries import fact, set_fact
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -23,7 +23,7 @@ def this_boot(now: float) -> Boot:
     name = None
     with suppress(OSError):
         name = _BOOT_ID.read_text().strip()
-    return Boot(name, now - time.monotonic())
+    return Boot(name, now - monotonic())
 
 
 def redate(db: sqlite3.Connection, boot: Boot, now: float) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from cranker.chain.pauses import waking_timeout
+from cranker.clock import unix_time
 from cranker.ledger import backoffs, downtime, entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
 from cranker.ledger.rollup import Retention
@@ -38,7 +38,7 @@ class Ledger:
         state_dir: Path,
         emit: Callable[[LedgerChanged], object],
         *,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = unix_time,
         retention: Retention = Retention(),  # noqa: B008 (it is frozen)
         boot: downtime.Boot | None = None,
     ) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from math import inf
-from time import monotonic
 
 import structlog
 from solders.keypair import Keypair
@@ -14,6 +13,7 @@ from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.ledger.audit import Auditor
 from cranker.ledger.errors import LedgerError
 from cranker.model.backoff import backoff_s

@@ -2,7 +2,6 @@
 
 import sqlite3
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cranker.clock import monotonic
 from cranker.ledger import custody, database, entries
 from cranker.ledger.errors import LedgerError, explain
 from cranker.model.backoff import backoff_s
@@ -107,7 +107,7 @@ class Writer:
             self.closed.set_result(None)
 
     def _serve(self, db: sqlite3.Connection) -> None:
-        upkeep_at = time.monotonic()
+        upkeep_at = monotonic()
         failures = 0
         while True:
             with self._changed:
@@ -116,7 +116,7 @@ class Writer:
                     retry_s = backoff_s(failures, FIRST_RETRY_S, LONGEST_RETRY_S)
                     self._changed.wait_for(lambda: self._closing, retry_s)
                 else:
-                    idle_s = upkeep_at - time.monotonic()
+                    idle_s = upkeep_at - monotonic()
                     self._changed.wait_for(lambda: self._jobs or self._closing, idle_s)
                 closing = self._closing
                 # Recovery is announced only once all that was kept has been written.
@@ -130,9 +130,9 @@ class Writer:
                 self._write(db, group)
                 group = []
                 self._custody.checkpoint_if_due()
-                if not closing and time.monotonic() >= upkeep_at:
+                if not closing and monotonic() >= upkeep_at:
                     (more,) = self._commit(db, [self._upkeep])
-                    upkeep_at = time.monotonic() + (UPKEEP_BUSY_S if more else UPKEEP_IDLE_S)
+                    upkeep_at = monotonic() + (UPKEEP_BUSY_S if more else UPKEEP_IDLE_S)
             except Exception as error:
                 self._refuse(group, explain(self._custody.cause_of(error), self.path))
             else:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from random import Random
 
 from solders.hash import Hash
 
+from cranker.clock import monotonic, unix_time
 from cranker.localnet.bank import Bank
 from cranker.localnet.blocks import Block, Chain
 from cranker.localnet.books import Bookkeeper, tip_lamports
@@ -44,7 +44,7 @@ class Cluster:
         self.faults = ClusterFaults()
         self.runtime = Runtime()
         # Whatever the seed, each start is a new cluster, and no client may take it for the last.
-        self.chain = Chain(profile, Hash(os.urandom(32)), int(time.time()))
+        self.chain = Chain(profile, Hash(os.urandom(32)), int(unix_time()))
         self.chain.rooted.update(self.runtime.builtins)
         self.bookkeeper = Bookkeeper()
         self.counts: Counter[str] = Counter()
@@ -60,7 +60,7 @@ class Cluster:
         self._wake = asyncio.Event()
         self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
         self._first_slot = self.bank.block.slot
-        self.network = Network(profile, seed, self._accepts, self._first_slot, time.monotonic())
+        self.network = Network(profile, seed, self._accepts, self._first_slot, monotonic())
         # The newest slot, and the slots and transactions of the period that it ended. The first
         # stands for the time before the start.
         self._sample_slots = round(SAMPLE_PERIOD_S / profile.slot_s)
@@ -101,7 +101,7 @@ class Cluster:
             parsed.writable,
             last_height,
         )
-        sent_s = time.monotonic() if sent_s is None else sent_s
+        sent_s = monotonic() if sent_s is None else sent_s
         if to and direct:
             self.network.arrive(to, offer, sent_s)
         elif to:
@@ -124,7 +124,7 @@ class Cluster:
             last_height=self.bank.block.height + _BUNDLE_LIFE_BLOCKS,
         )
         travel_s = self.network.links.travel_s(self.network.leader)
-        self._bundles.send(offer, time.monotonic() + travel_s)
+        self._bundles.send(offer, monotonic() + travel_s)
         self._gets_bundles = True
 
     async def next_block(self) -> Block:
@@ -140,7 +140,7 @@ class Cluster:
 
     async def run(self) -> None:
         slot_s = self.profile.slot_s
-        started_s = time.monotonic()
+        started_s = monotonic()
         while True:
             start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
             space = self.network.space
@@ -152,7 +152,7 @@ class Cluster:
                 while await self._work_before(start_s + take * slot_s / takes):
                     await self._take_transactions(space)
             # A starved process skips the slots that it missed, rather than rush through them.
-            missed = max(0, int((time.monotonic() - start_s) / slot_s) - 1)
+            missed = max(0, int((monotonic() - start_s) / slot_s) - 1)
             self.counts["late_slots"] += missed
             slot = self.bank.block.slot + 1 + missed
             while self._schedule.random() < self.profile.skipped_share:
@@ -162,7 +162,7 @@ class Cluster:
     async def _work_before(self, end_s: float) -> bool:
         """Wait until the leader has something new to take, or until `end_s`."""
         await asyncio.sleep(0)  # a leader that is behind must still let the nodes answer
-        while (now_s := time.monotonic()) < end_s:
+        while (now_s := monotonic()) < end_s:
             if self.network.deliver(now_s):
                 return True
             self._wake.clear()
@@ -173,7 +173,7 @@ class Cluster:
         return False
 
     async def _take_bundles(self, space: BlockSpace) -> None:
-        now_s, floor = time.monotonic(), self.faults.price_floor
+        now_s, floor = monotonic(), self.faults.price_floor
         rank_floor = self.network.leader.rank_floor * _BUNDLE_RANK_SCALE
         for bundle in self._bundles.take(now_s, self.bank.block.height, space, floor, rank_floor):
             if self._leader_takes_bundles():
@@ -183,7 +183,7 @@ class Cluster:
     async def _take_transactions(self, space: BlockSpace) -> None:
         for listener in self.on_take:
             listener()
-        bank, now_s, floor = self.bank, time.monotonic(), self.faults.price_floor
+        bank, now_s, floor = self.bank, monotonic(), self.faults.price_floor
         for parsed in self.network.take(now_s, bank.block.height, floor):
             self._announce(parsed, space)
             bank.process(parsed, self.faults, space)
@@ -218,7 +218,7 @@ class Cluster:
         self.chain.publish(block)
         self._sample(block)
         self.bank = self._begin(bank.parent if self._abandon(bank) else block, next_slot)
-        self.network.begin(next_slot, time.monotonic())
+        self.network.begin(next_slot, monotonic())
         for listener in self.on_block:
             listener(block)
         self._block_ended.set()
@@ -251,5 +251,5 @@ class Cluster:
         return True
 
     def _begin(self, parent: Block, slot: int) -> Bank:
-        block = self.chain.begin(parent, slot, int(time.time()))
+        block = self.chain.begin(parent, slot, int(unix_time()))
         return Bank(self.chain, self.runtime, block, parent)

@@ -1,6 +1,5 @@
 """Other crankers. They know the stand-in's sections, and pay real fees like anyone."""
 
-import time
 from collections.abc import Collection
 from functools import partial
 
@@ -9,6 +8,7 @@ from solders.instruction import AccountMeta, Instruction
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.clock import monotonic
 from cranker.curta import RunHead, RunState
 from cranker.localnet.blocks import Block
 from cranker.localnet.books import turn_calls
@@ -60,7 +60,7 @@ class Racer:
             head = run_head(block, run)
             if head and head.state is RunState.RUNNING and head.model in self._stage.models:
                 fate = partial(self._fate, block)
-                self._contender.review(race, time.monotonic(), head.turns, fate)
+                self._contender.review(race, monotonic(), head.turns, fate)
                 self._send(race, block, run, head)
             elif self._joins_new_runs and run not in block.writes:
                 # Not in the block that ended the run, which may yet be abandoned.
@@ -92,7 +92,7 @@ class Racer:
             self._cluster.forward(parsed, at_s)
             return parsed
 
-        self._contender.send(race, time.monotonic(), head.turns, len(turns), send)
+        self._contender.send(race, monotonic(), head.turns, len(turns), send)
 
 
 class FrontRunner:

@@ -3,7 +3,6 @@
 import asyncio
 import datetime
 import logging
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, cast
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from solders.pubkey import Pubkey
 from solders.transaction import VersionedTransaction
 
+from cranker.clock import monotonic
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.links import Leader
 from cranker.localnet.rpc.listening import HOST
@@ -65,7 +65,7 @@ class Port(asyncio.DatagramProtocol):
 
     def admits(self, key: Pubkey) -> bool:
         """Every sender is on loopback, so all share the limit on one address's new connections."""
-        now_s = time.monotonic()
+        now_s = monotonic()
         forgotten = (now_s - self._connected_s) * _NEW_CONNECTIONS_PER_S
         self._recent_connections = max(0.0, self._recent_connections - forgotten)
         self._connected_s = now_s
@@ -76,7 +76,7 @@ class Port(asyncio.DatagramProtocol):
 
     def receive(self, key: Pubkey, wire: bytes) -> None:
         """Streams beyond a key's share wait for a later period."""
-        now_s = time.monotonic()
+        now_s = monotonic()
         start_s, streams = self._periods.get(key, (0.0, 0))
         if now_s >= start_s + _PERIOD_S:
             start_s, streams = now_s, 0
@@ -97,7 +97,7 @@ class Port(asyncio.DatagramProtocol):
 
     def _carry(self, deliver: Callable[[bytes, Any], None], data: bytes, addr: Any) -> None:
         cluster = self._cluster
-        if cluster.faults.udp_blocked or cluster.network.is_cut_off(self._leader, time.monotonic()):
+        if cluster.faults.udp_blocked or cluster.network.is_cut_off(self._leader, monotonic()):
             self.counts["datagrams_lost"] += 1
         else:
             self._loop.call_later(self._leader.distance_s, deliver, data, addr)

@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
+
+from cranker.clock import unix_time
 
 _MAGIC = b"CRNKWGT1"
 _HEADER_BYTES = len(_MAGIC) + 32
@@ -63,7 +64,7 @@ class WeightsCache:
                     files.append((status.st_mtime, status.st_size, path))
         used_bytes = sum(size for _, size, _ in files)
         for used_at, size, path in sorted(files):
-            abandoned = path.suffix == ".part" and time.time() - used_at > _ABANDONED_AFTER_S
+            abandoned = path.suffix == ".part" and unix_time() - used_at > _ABANDONED_AFTER_S
             if used_bytes > limit_bytes or abandoned:
                 path.unlink(missing_ok=True)
                 used_bytes -= size

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from cranker.chain.retries import pause_s
+from cranker.clock import monotonic
 from cranker.curta import RunHead
 from cranker.model.records import Footprint, RunKey
 from cranker.rehearsal.downloads import Survey
@@ -193,14 +193,14 @@ class Pool:
 
     def _start_worker(self) -> Worker:
         worker = Worker(self._bury)
-        start_in_s = max(0.0, self._died_at + pause_s(self._deaths) - time.monotonic())
+        start_in_s = max(0.0, self._died_at + pause_s(self._deaths) - monotonic())
         self._workers[worker] = self._start(worker.run(start_in_s))
         return worker
 
     def _bury(self, worker: Worker, culprit: Request | None, reason: str) -> None:
         model = str(culprit.subject.model) if culprit else None
         log.warning("rehearsal_worker_died", reason=reason, model=model)
-        now = time.monotonic()
+        now = monotonic()
         self._deaths = 1 + self._deaths * (now - self._died_at < _DEATHS_FORGOTTEN_S)
         self._died_at = now
         self._workers.pop(worker, None)

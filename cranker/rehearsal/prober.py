@@ -1,9 +1,9 @@
 """Plans a run one turn at a time, by simulation on the node."""
 
 import math
-import time
 from collections.abc import Iterator
 
+from cranker.clock import monotonic
 from cranker.model.events import PlanEnd
 from cranker.model.records import PlannedTurn
 from cranker.rehearsal.downloads import Survey
@@ -32,12 +32,12 @@ class Prober:
         guesser = self._shared.model_notes(subject).guesser
         if self._plan.notes.allowance is None:
             self._plan.notes.allowance = Allowance(
-                self._plan.want.head, subject.matrices, time.monotonic()
+                self._plan.want.head, subject.matrices, monotonic()
             )
         allowance = self._plan.notes.allowance
         trail, trail_turn = Trail(), 0
-        deadline = time.monotonic() + for_s
-        while time.monotonic() < deadline:
+        deadline = monotonic() + for_s
+        while monotonic() < deadline:
             head, slot = self._plan.want.head, self._plan.want.slot
             if end := plan_end(head):
                 self._plan.end(end, head.turns)
@@ -58,7 +58,7 @@ class Prober:
                 trail, trail_turn, failed = trail.then(trial.sections), head.turns + 1, None
                 turn = PlannedTurn(head.turns, trial.sections, trial.compute_units, head.core)
                 self._plan.tell((turn,), rehearsed=False)
-                await self._plan.head_leaves(head.turns, deadline - time.monotonic())
+                await self._plan.head_leaves(head.turns, deadline - monotonic())
             elif await self._shared.simulator.outdated(run, head, slot, trial):
                 await self._plan.stale_head_leaves(head.turns)
             else:
@@ -78,8 +78,6 @@ class Prober:
             return trial
 
         def may_try() -> int:
-            return (
-                allowance.left(time.monotonic()) if self._plan.want.head.turns == head.turns else 0
-            )
+            return allowance.left(monotonic()) if self._plan.want.head.turns == head.turns else 0
 
         return await search(choices, attempt, may_try)

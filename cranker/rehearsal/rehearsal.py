@@ -1,7 +1,6 @@
 """One run's copy in a worker, as the daemon drives it."""
 
-import time
-
+from cranker.clock import monotonic
 from cranker.curta import RunHead
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads
@@ -30,13 +29,13 @@ class Rehearsal:
 
     async def load(self, head: RunHead, min_slot: int) -> tuple[RunHead, int]:
         """Copy the run from the chain. Returns the copy's head, and the slot of it."""
-        started = time.monotonic()
+        started = monotonic()
         async with self._downloads.room_for(head):
             copy = await self._downloads.run(self._run, head, min_slot)
             if copy is None:
                 raise Closed("the run has been closed")
             await self._worker.ask(LoadRun(self._subject, self._run, copy))
-        self._reload_s = max(time.monotonic() - started, _LEAST_RELOAD_S)
+        self._reload_s = max(monotonic() - started, _LEAST_RELOAD_S)
         self.next_turn = copy.head.turns
         return copy.head, copy.slot
 

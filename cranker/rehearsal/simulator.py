@@ -1,7 +1,6 @@
 """Simulates a turn on the node."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -11,6 +10,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.node import Node
 from cranker.chain.replies import Failure
 from cranker.chain.retries import patiently
+from cranker.clock import monotonic
 from cranker.curta import ProgramError, RunHead, error_name
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads, Survey
@@ -82,7 +82,7 @@ class Simulator:
             if not _is_the_payers(result.failure):
                 return Trial.failed(sections, result.failure.name, result.failure.code)
             self._unfunded_at.pop(payer, None)
-            self._unfunded_at.use(payer, time.monotonic)
+            self._unfunded_at.use(payer, monotonic)
         raise NoPayer("neither our wallet, the run's opener nor the model's publisher is funded")
 
     async def outdated(self, run: RunKey, head: RunHead, slot: int, trial: Trial) -> bool:
@@ -94,7 +94,7 @@ class Simulator:
 
     def _payers(self, *strangers: Pubkey) -> list[Pubkey]:
         """Ours first, but in a dry run it may hold nothing. No signature is needed."""
-        long_ago = time.monotonic() - _UNFUNDED_FOR_S
+        long_ago = monotonic() - _UNFUNDED_FOR_S
         payers = dict.fromkeys((self._payer(), *strangers))
         return sorted(payers, key=lambda payer: self._unfunded_at.get(payer, long_ago) > long_ago)
 

@@ -1,7 +1,6 @@
 """One LiteSVM instance in a worker, on which a model's runs are played ahead of the chain."""
 
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from solders.rent import Rent
 from solders.system_program import ID as SYSTEM_PROGRAM
 from solders.transaction_metadata import FailedTransactionMetadata
 
+from cranker.clock import monotonic
 from cranker.curta import (
     RUN_HEAD_BYTES,
     WEIGHTS_HEADER_BYTES,
@@ -100,7 +100,7 @@ class Stage:
         run = self._runs[address]
         turns: list[PlannedTurn] = []
         failure = None
-        started = time.monotonic()
+        started = monotonic()
         while failure is None and plan_end(run.head) is None and run.head.turns < until_turn:
             run.untried = run.untried or self._guesser.choices(run.trail)
             sections = next(run.untried, None)
@@ -113,9 +113,9 @@ class Stage:
                 run.trail, run.untried = run.trail.then(sections), None
             elif trial.error != WRONG_SECTIONS:
                 failure = trial
-            if time.monotonic() - started >= time_slice_s:
+            if monotonic() - started >= time_slice_s:
                 break
-        return Advanced(tuple(turns), time.monotonic() - started, plan_end(run.head), failure)
+        return Advanced(tuple(turns), monotonic() - started, plan_end(run.head), failure)
 
     def _play(self, address: Pubkey, run: _Run, sections: Choice) -> Trial:
         """Try a turn, and move the run's head on if it succeeds and pays."""

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
-from time import monotonic
 
 import structlog
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from cranker.chain.node import MAX_SIGNATURES, Node
 from cranker.chain.replies import Failure, Status
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.curta import error_name
 from cranker.model.events import Emit, Landing, Lapsed, StatusesRead
 from cranker.model.records import NO_RUN, Order, Signed

@@ -1,7 +1,6 @@
 """Fetches the recent blockhash and the fee quotes that signing needs."""
 
 from collections.abc import Callable, Iterable
-from time import monotonic
 
 import structlog
 from solders.pubkey import Pubkey
@@ -11,6 +10,7 @@ from cranker.chain.node import Node
 from cranker.chain.replies import Blockhash
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.model.events import Emit, FeeQuoted
 from cranker.model.records import Shape
 from cranker.sending.messages import quote_message

@@ -1,7 +1,6 @@
 """Telemetry's entry point: passes each event and action to the metrics, logs and health."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
@@ -15,6 +14,7 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import CallMade
 from cranker.chain.secrets import scrub
 from cranker.chain.streaks import Streak
+from cranker.clock import monotonic, unix_time
 from cranker.model.actions import Action
 from cranker.model.events import Event, RehearsalChanged, Scanned, Stopping
 from cranker.model.snapshot import Snapshot
@@ -42,7 +42,7 @@ class Telemetry(Collector):
         subscriptions: Subscriptions,
         *,
         dry_run: bool = False,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = monotonic,
     ) -> None:
         self._snapshot = snapshot
         self._node = node
@@ -58,7 +58,7 @@ class Telemetry(Collector):
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry(auto_describe=True)  # so that `name[]` finds each
-        self._tallies = Tallies(self.registry, started_at=time.time())
+        self._tallies = Tallies(self.registry, started_at=unix_time())
         self._endpoints = EndpointMetrics(self.registry, node, subscriptions)
         self.registry.register(EngineGauges(snapshot))
         self.registry.register(self)
@@ -67,7 +67,7 @@ class Telemetry(Collector):
     def saw(self, fact: Event | Action) -> None:
         self._health.last_event_at = self._clock()
         self._started.set()
-        self._tallies.saw(fact, time.time())
+        self._tallies.saw(fact, unix_time())
         self._narrator.saw(fact)
         match fact:
             case Scanned():
@@ -139,9 +139,9 @@ class Telemetry(Collector):
     async def _measure_lag(self) -> None:
         await self._started.wait()  # start-up's imports and set-up delay no turn
         while True:
-            due = time.perf_counter() + LAG_SAMPLE_S
+            due = monotonic() + LAG_SAMPLE_S
             await asyncio.sleep(LAG_SAMPLE_S)
-            self._tallies.loop_lag.observe(max(0.0, time.perf_counter() - due))
+            self._tallies.loop_lag.observe(max(0.0, monotonic() - due))
 
     async def _report(self) -> None:
         await self._started.wait()

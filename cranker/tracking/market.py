@@ -5,7 +5,6 @@ import math
 from collections.abc import Awaitable, Callable, Collection, Sized
 from contextlib import suppress
 from statistics import median_low
-from time import monotonic
 
 import structlog
 from solders.pubkey import Pubkey
@@ -17,6 +16,7 @@ from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.curta import DecodeError, Turn, decode_instruction
 from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
 from cranker.model.fees import price_for

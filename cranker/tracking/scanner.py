@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from math import inf
-from time import monotonic
 
 from solders.pubkey import Pubkey
 
@@ -14,6 +13,7 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.chain.replies import Account
 from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.model.events import Emit, HeadsRead, Scanned
 from cranker.tracking.heads import head_of
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from math import inf
-from time import monotonic
 
 import structlog
 from solders.keypair import Keypair
@@ -11,6 +10,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.control.protocol import Refused
 from cranker.ledger.errors import LedgerError
 from cranker.model.actions import Book, HaltChanged

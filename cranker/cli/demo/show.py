@@ -3,7 +3,6 @@
 import asyncio
 import math
 import signal
-import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from cranker.cli.demo.lanes import TOKENS, Lane, StoryLane, SyntheticLane
 from cranker.cli.demo.score import FinalBooks, Score
 from cranker.cli.demo.story import ROYALTY_LAMPORTS, Story
 from cranker.cli.demo.view import View
+from cranker.clock import monotonic
 from cranker.curta.client import Client
 from cranker.driver import Observer
 from cranker.ledger.reports import read_report
@@ -116,7 +116,7 @@ class _Race:
     ) -> None:
         self.score, self.lanes = Score(), lanes
         self._net, self._rival, self._longest_s, self._view = net, rival, longest_s, view
-        self._started_s = time.monotonic()
+        self._started_s = monotonic()
 
     async def follow(
         self, daemon: asyncio.Task[None], interrupted: asyncio.Event, *, forever: bool
@@ -144,7 +144,7 @@ class _Race:
         score.runs_completed = sum(lane.completed for lane in self.lanes)
         if self._rival:
             score.rival_turns = (await self._net.books(self._rival, entries=False)).turns_won
-        score.advance(time.monotonic() - self._started_s)
+        score.advance(monotonic() - self._started_s)
         self._view.show(score)
 
 

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -18,6 +17,7 @@ from rich.text import Text
 
 from cranker.cli.demo.score import FinalBooks, Progress, Score
 from cranker.cli.printing import columns
+from cranker.clock import monotonic
 from cranker.curta import RunState
 from cranker.curta.client import Progress as Upload
 from cranker.model.records import Outcome
@@ -83,8 +83,8 @@ class _Lines:
         self._told: dict[str, tuple[int, int]] = {}  # by model: a run's seed, and characters of it
 
     def publishing(self, model_name: str, upload: Upload) -> None:
-        if time.monotonic() >= self._upload_due_s:
-            self._upload_due_s = time.monotonic() + _LINES_APART_S
+        if monotonic() >= self._upload_due_s:
+            self._upload_due_s = monotonic() + _LINES_APART_S
             typer.echo(_upload_words(model_name, upload))
 
     def show(self, score: Score) -> None:

@@ -5,7 +5,6 @@ expired and the node has no trace of it.
 """
 
 import asyncio
-import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from itertools import islice
 from solders.hash import Hash
 from solders.signature import Signature
 
+from cranker.clock import monotonic
 from cranker.curta.client import replies
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.errors import Refused, RpcError, refusal
@@ -94,28 +94,28 @@ class Delivery:
         waiting = iter(drafts)
         more = True
         while more or self._flights or self._expired:
-            round_ends_s = time.monotonic() + _ROUND_S
+            round_ends_s = monotonic() + _ROUND_S
             while True:
-                now_s = time.monotonic()
+                now_s = monotonic()
                 burst = [each for each in self._flights if each.due_s <= now_s][: self._burst]
                 room = min(self._burst - len(burst), _WINDOW - len(self._flights))
                 unsigned = [self._expired.popleft() for _ in range(min(room, len(self._expired)))]
                 unsigned += ((draft, 1) for draft in islice(waiting, room - len(unsigned)))
                 more = more and len(unsigned) == room
                 burst += await self._sign(unsigned)
-                if not burst or not await self._send(burst) or time.monotonic() > round_ends_s:
+                if not burst or not await self._send(burst) or monotonic() > round_ends_s:
                     break
             if self._flights:
-                await asyncio.sleep(max(0.0, round_ends_s - time.monotonic()))
+                await asyncio.sleep(max(0.0, round_ends_s - monotonic()))
                 await self._look()
 
     async def _sign(self, drafts: list[tuple[Draft, int]]) -> list[_Flight]:
         if not drafts:
             return []
-        if not self._blockhash or time.monotonic() > self._blockhash[2]:
+        if not self._blockhash or monotonic() > self._blockhash[2]:
             self._blockhash = (
                 *await latest_blockhash(self._rpc),
-                time.monotonic() + _BLOCKHASH_REUSE_S,
+                monotonic() + _BLOCKHASH_REUSE_S,
             )
         blockhash, last_height, _ = self._blockhash
         flights = []
@@ -150,9 +150,9 @@ class Delivery:
             failure = error
         flight.sends += 1
         if not failure:
-            flight.due_s = time.monotonic() + min(flight.sends, _LONGEST_RESEND_S)
+            flight.due_s = monotonic() + min(flight.sends, _LONGEST_RESEND_S)
         elif not failure.throttled:
-            flight.due_s = time.monotonic() + min(flight.sends * _ROUND_S, _LONGEST_RESEND_S)
+            flight.due_s = monotonic() + min(flight.sends * _ROUND_S, _LONGEST_RESEND_S)
         return failure
 
     async def _look(self) -> None:
@@ -180,7 +180,7 @@ class Delivery:
                 self._rpc.landed_in(status.slot)
                 self._landed(flight, status.err)
             elif status:
-                flight.due_s = time.monotonic() + _LONGEST_RESEND_S  # in case its fork dies
+                flight.due_s = monotonic() + _LONGEST_RESEND_S  # in case its fork dies
                 self._flights.append(flight)
             elif height > flight.entry.last_height:
                 self._lapsed(flight, height, watched=watched)

@@ -6,7 +6,6 @@ ask for `minContextSlot`.
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -21,6 +20,7 @@ from solders.account import Account
 from solders.pubkey import Pubkey
 from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 
+from cranker.clock import monotonic
 from cranker.curta.client import replies
 from cranker.curta.client.errors import RpcError
 from cranker.curta.client.replies import decoded
@@ -137,11 +137,11 @@ class Rpc:
         self, attempt: Callable[[], Awaitable[T]], longest_pause_s: float = _LONGEST_PAUSE_S
     ) -> T:
         """Try again after each failure that may pass, for as long as patience lasts."""
-        started_s = time.monotonic()
+        started_s = monotonic()
 
         def out_of_patience(_: object) -> bool:
             patience_s = _PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S
-            return max(time.monotonic(), self._quiet_until_s) > started_s + patience_s
+            return max(monotonic(), self._quiet_until_s) > started_s + patience_s
 
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda e: isinstance(e, CallFailed) and not e.lasting),
@@ -158,7 +158,7 @@ class Rpc:
         parse: Callable[[Any], T],
         deadline_s: float = _CALL_DEADLINE_S,
     ) -> T:
-        await asyncio.sleep(max(0.0, self._quiet_until_s - time.monotonic()))
+        await asyncio.sleep(max(0.0, self._quiet_until_s - monotonic()))
         pause_s = _THROTTLE_PAUSE_S
         try:
             async with asyncio.timeout(deadline_s):
@@ -181,7 +181,7 @@ class Rpc:
             failure = CallFailed(method, "gave an unreadable answer")
         if failure.throttled:
             self._has_answered = True
-            self._quiet_until_s = time.monotonic() + min(pause_s, _PATIENCE_S)
+            self._quiet_until_s = monotonic() + min(pause_s, _PATIENCE_S)
         # Out here it is not chained to the original, whose traceback holds the whole URL.
         raise failure
 

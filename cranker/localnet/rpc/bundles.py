@@ -2,12 +2,12 @@
 
 import asyncio
 import hashlib
-import time
 from collections import Counter
 from typing import Any
 
 from aiohttp import web
 
+from cranker.clock import monotonic
 from cranker.localnet.accounts import Stored, rent_exempt_lamports
 from cranker.localnet.books import TIP_ACCOUNTS, tip_lamports
 from cranker.localnet.cluster import Cluster
@@ -55,7 +55,7 @@ class BundleEngine:
         if faults.bundle_key is not None and key != faults.bundle_key:
             return web.json_response(error_reply(Refusal(-32097, "Unknown key"), None), status=401)
         count = max(1, len(methods_in(calls)))
-        if not self._limit.allows(count, faults.bundle_rate, time.monotonic()):
+        if not self._limit.allows(count, faults.bundle_rate, monotonic()):
             self._cluster.counts["bundles_rate_limited"] += 1
             return web.json_response(error_reply(Refusal(-32097, "Rate limited"), None), status=429)
         reply = answer(calls, self._dispatch)

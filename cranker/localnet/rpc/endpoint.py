@@ -1,7 +1,6 @@
 """One RPC provider: its HTTP server, its delay, its resends and its faults."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any
 from aiohttp import web
 from solders.signature import Signature
 
+from cranker.clock import monotonic
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.faults import EndpointFaults, RateLimit
@@ -94,7 +94,7 @@ class Endpoint:
 
     async def _turn_away(self, methods: list[str]) -> web.Response | None:
         """What the provider's front door does before any node sees the request."""
-        faults, now_s = self.faults, time.monotonic()
+        faults, now_s = self.faults, monotonic()
         allowed = self._requests.allows(len(methods), faults.request_rate, now_s)
         sent = methods.count("sendTransaction")
         if not (allowed and self._sends.allows(sent, faults.send_rate, now_s)):
@@ -172,7 +172,7 @@ class Endpoint:
             cluster = self._cluster
             self._resending[parsed.signature] = _Resending(
                 parsed,
-                time.monotonic() + _RESEND_INTERVAL_S,
+                monotonic() + _RESEND_INTERVAL_S,
                 max_retries or float("inf"),
                 cluster.chain.head.height + cluster.profile.blockhash_life_blocks,
             )
@@ -183,7 +183,7 @@ class Endpoint:
             self._cluster.forward(parsed)
 
     def _resend(self, head: Block) -> None:
-        now_s = time.monotonic()
+        now_s = monotonic()
         for signature, entry in list(self._resending.items()):
             landed = self._cluster.chain.find(signature, head.ancestor(1))
             if landed or head.height > entry.last_height or entry.retries_left <= 0:

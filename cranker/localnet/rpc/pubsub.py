@@ -1,7 +1,6 @@
 """An endpoint's websocket connections."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+from cranker.clock import monotonic
 from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import Cluster
 from cranker.localnet.rpc import listening
@@ -56,7 +56,7 @@ class PubSub:
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         await socket.prepare(request)
-        connection = _Connection(request, time.monotonic())
+        connection = _Connection(request, monotonic())
         self.connections.add(connection)
         self._counts["ws_connections"] += 1
         try:
@@ -74,7 +74,7 @@ class PubSub:
         with suppress(ConnectionError):
             while True:
                 due_s, text = await connection.outbox.get()
-                await asyncio.sleep(max(0.0, due_s - time.monotonic()))
+                await asyncio.sleep(max(0.0, due_s - monotonic()))
                 await socket.send_str(text)
                 connection.backlog_bytes -= len(text)
 
@@ -108,7 +108,7 @@ class PubSub:
         return held[key][0]
 
     def _notify(self, _head: Block) -> None:
-        node, now_s = self._node(), time.monotonic()
+        node, now_s = self._node(), monotonic()
         life_s = node.faults.ws_drop_after_s
         for connection in self.connections:
             if node.faults.down or (life_s is not None and now_s - connection.opened_s > life_s):
@@ -134,4 +134,4 @@ class PubSub:
         text = encode_body(message)
         connection.backlog_bytes += len(text)
         self._counts["ws_bytes"] += len(text)
-        connection.outbox.put_nowait((time.monotonic() + delay_s, text))
+        connection.outbox.put_nowait((monotonic() + delay_s, text))

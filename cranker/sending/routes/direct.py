@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from time import monotonic
 
 import structlog
 from solders.keypair import Keypair
@@ -15,6 +14,7 @@ from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
 from cranker.chain.refusals import METHOD_NOT_FOUND
 from cranker.chain.waking import Alarm
+from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 from cranker.model.constants import WINDOW_SLOTS
 from cranker.sending.routes.directory import NO_SCHEDULE, Directory

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from time import monotonic
 
 from cranker.chain.errors import RpcError
 from cranker.chain.leaders import Schedule, TpuAddress, may_dial
 from cranker.chain.node import Node
 from cranker.chain.refusals import METHOD_NOT_FOUND
+from cranker.clock import monotonic
 
 _SCHEDULE_SLOTS = 2_000
 # A node knows only this epoch's leaders and the next one's, and an epoch may be this short.
