@@ -5,17 +5,20 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 MAX_LAG_SLOTS = 64
+SPOILT_BLOCKS = ("null", "no_costs", "unavailable")
 
 
 @dataclass(frozen=True, slots=True)
 class EndpointFaults:
     drop_sends: float = 0.0  # accepted, never forwarded
     lose_send_replies: float = 0.0  # forwarded, then the connection is cut
+    send_delay_s: float | None = None  # each send is held for a third of this, up to all of it
     request_rate: float | None = None  # 429 above this many a second
     send_rate: float | None = None
     retry_after_s: int | None = None  # the header on a 429
     throttled_methods: Collection[str] = ()  # always 429
     quota_spent: bool = False
+    data_cap_status: int | None = None  # the HTTP status under which all calls get code 413
     key_cap: int | None = None  # the most addresses or signatures in one call
     key_cap_unnamed: bool = False  # the refusal does not say that there is a cap
     key_header: str | None = None  # "Name: key", without which the answer is 401
@@ -30,6 +33,7 @@ class EndpointFaults:
     unlisted_leaders: float = 0.0  # getClusterNodes gives no address for them
     no_history: bool = False
     hidden_statuses: float = 0.0  # of landed signatures: getSignatureStatuses never finds them
+    statuses_need_history: bool = False  # null unless `searchTransactionHistory` is set
     never_confirmed: bool = False  # every status stays `processed`
     stale_fee_quotes: bool = False  # getFeeForMessage leaves out the cluster's `resource_fee`
     refuse_confirmed: bool = False
@@ -37,6 +41,10 @@ class EndpointFaults:
     other_genesis: bool = False
     lag_slots: int = 0
     lag_share: float = 1.0
+    behind_code: int = -32016  # of a refusal for `minContextSlot`
+    slot_as_height: bool = False  # in getEpochInfo and getBlockHeight
+    height_off_by: int = 0  # in the same two
+    spoilt_blocks: str | None = None  # one of SPOILT_BLOCKS
     stuck: bool = False  # HTTP is answered from one block for good
     blockhash_lag_slots: int = 0  # the reply names the present slot all the same
     wrong_slot_by: int = 0  # in the next reply or notification of each kind
@@ -49,6 +57,8 @@ class EndpointFaults:
         for name in ("lag_slots", "blockhash_lag_slots"):
             if not 0 <= (slots := getattr(self, name)) <= MAX_LAG_SLOTS:
                 raise ValueError(f"{name} is 0 to {MAX_LAG_SLOTS}, not {slots}")
+        if self.spoilt_blocks not in (None, *SPOILT_BLOCKS):
+            raise ValueError(f"spoilt_blocks is one of {', '.join(SPOILT_BLOCKS)}")
         for name in ("disabled_methods", "throttled_methods"):
             if isinstance(getattr(self, name), str):
                 raise ValueError(f"{name} is a list of names")

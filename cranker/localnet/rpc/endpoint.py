@@ -23,7 +23,7 @@ from cranker.localnet.rpc.node import (
 )
 from cranker.localnet.rpc.params import Refusal
 from cranker.localnet.rpc.pubsub import PubSub
-from cranker.localnet.rpc.slips import Slips, kind_of
+from cranker.localnet.rpc.slips import Slips, kind_of, spoilt_block
 from cranker.localnet.transactions import Parsed
 
 _METHODS = reads.METHODS | sends.METHODS | leaders.METHODS
@@ -135,6 +135,8 @@ class Endpoint:
                 )
             )
         result = _METHODS[method](node, params)
+        if method == "getBlock":
+            result = spoilt_block(self.faults, result)
         return self._slips.applied(self.faults, kind_of(method, params), result)
 
     async def _truncate(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
@@ -180,7 +182,11 @@ class Endpoint:
     def _forward(self, parsed: Parsed) -> None:
         # Another cluster's leaders never hear of this one's blockhashes.
         if not self.faults.other_genesis and not self._happens("drop_sends"):
-            self._cluster.forward(parsed)
+            if most_s := self.faults.send_delay_s:
+                delay_s = self._random.uniform(most_s / 3, most_s)
+                asyncio.get_running_loop().call_later(delay_s, self._cluster.forward, parsed)
+            else:
+                self._cluster.forward(parsed)
 
     def _resend(self, head: Block) -> None:
         now_s = monotonic()

@@ -39,8 +39,12 @@ class Node:
         block = self.at(commitment or self.commitment(config))
         if block.slot < option(config, "minContextSlot", 0):
             message = "Minimum context slot has not been reached"
-            raise Refusal(-32016, message, {"contextSlot": block.slot})
+            raise Refusal(self.faults.behind_code, message, {"contextSlot": block.slot})
         return block
+
+    def height(self, view: Block) -> int:
+        height = view.slot if self.faults.slot_as_height else view.height
+        return max(0, height + self.faults.height_off_by)
 
     def history_view(self, config: Json) -> Block:
         commitment = self.commitment(config)

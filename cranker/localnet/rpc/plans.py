@@ -27,6 +27,8 @@ def too_many_requests(faults: EndpointFaults, message: str = "Too many requests"
 def outside_plan(faults: EndpointFaults, call: Any) -> web.Response | None:
     if faults.quota_spent:
         return too_many_requests(faults, "Your monthly quota is spent; it renews on the 1st")
+    if faults.data_cap_status:
+        return _refusal(faults.data_cap_status, 413, "Data allowance used")
     match call:
         case {"method": str(method)} if method in faults.throttled_methods:
             return too_many_requests(faults)

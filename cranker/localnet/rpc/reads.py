@@ -61,7 +61,7 @@ def epoch_info(node: Node, params: list[Any]) -> Json:
     view = node.view(read.config_at(params, 0))
     return {
         "absoluteSlot": view.slot,
-        "blockHeight": view.height,
+        "blockHeight": node.height(view),
         "epoch": view.slot // SLOTS_PER_EPOCH,
         "slotIndex": view.slot % SLOTS_PER_EPOCH,
         "slotsInEpoch": SLOTS_PER_EPOCH,
@@ -134,7 +134,7 @@ def performance_samples(node: Node, params: list[Any]) -> list[Json]:
 METHODS: dict[str, Method] = {
     "getAccountInfo": account_info,
     "getBalance": balance,
-    "getBlockHeight": lambda node, params: node.view(read.config_at(params, 0)).height,
+    "getBlockHeight": lambda node, params: node.height(node.view(read.config_at(params, 0))),
     "getEpochInfo": epoch_info,
     "getFeeForMessage": fee_for_message,
     "getFirstAvailableBlock": lambda node, _: node.cluster.chain.first_available_slot,

@@ -79,6 +79,8 @@ def statuses(node: Node, params: list[Any]) -> Json:
     if read.option(read.config_at(params, 1), "searchTransactionHistory", False):
         node.require_history()
         oldest_slot = 0
+    elif node.faults.statuses_need_history:
+        oldest_slot = node.head.slot
     hidden_below = node.faults.hidden_statuses * 256
     found = (
         None if bytes(each)[0] < hidden_below else node.cluster.chain.find(each, node.head)

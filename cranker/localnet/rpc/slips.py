@@ -1,8 +1,9 @@
-"""Replies and notifications that name a wrong slot."""
+"""Replies and notifications that name a wrong slot, and blocks that are of no use."""
 
 from typing import Any
 
 from cranker.localnet.faults import EndpointFaults
+from cranker.localnet.rpc.params import Refusal
 
 _SLOT_FIELDS = ("slot", "absoluteSlot")
 
@@ -21,6 +22,18 @@ class Slips:
             return result
         self._spoilt.add(kind)
         return _shifted(result, self._by)
+
+
+def spoilt_block(faults: EndpointFaults, block: Any) -> Any:
+    match faults.spoilt_blocks:
+        case "null":
+            return None
+        case "unavailable":
+            raise Refusal(-32004, "Block not available for slot")
+        case "no_costs":
+            for entry in block["transactions"]:
+                entry["meta"]["costUnits"] = None
+    return block
 
 
 def kind_of(method: str, params: list[Any]) -> str:

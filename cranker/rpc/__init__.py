@@ -1,0 +1,1 @@
+"""How the daemon and the client both judge what a node says. No I/O."""
