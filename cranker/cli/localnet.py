@@ -33,7 +33,8 @@ localnet.command()(convert)
 def serve_cluster(
     context: typer.Context,
     profile: Annotated[
-        str, typer.Option(help="classic, today, fast, public, or a public-* variation.")
+        str,
+        typer.Option(help="classic, today, fast, public, mainnet, or a variation of those two."),
     ] = "classic",
     port: Annotated[
         int,

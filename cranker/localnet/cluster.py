@@ -5,6 +5,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count, filterfalse
 from random import Random
 
 from solders.hash import Hash
@@ -15,8 +16,9 @@ from cranker.localnet.blocks import Block, Chain
 from cranker.localnet.books import Bookkeeper, tip_lamports
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.leader import TAKES_PER_SLOT, BlockSpace, Offer, Queue
-from cranker.localnet.links import SLOTS_PER_LEADER, Leader
+from cranker.localnet.links import SLOTS_PER_LEADER
 from cranker.localnet.network import Network
+from cranker.localnet.population import Leader
 from cranker.localnet.profiles import Profile
 from cranker.localnet.runtime import Runtime
 from cranker.localnet.transactions import Parsed
@@ -48,9 +50,9 @@ class Cluster:
         self.chain.rooted.update(self.runtime.builtins)
         self.bookkeeper = Bookkeeper()
         self.counts: Counter[str] = Counter()
-        self.tpu_addresses: dict[int, str] = {}  # by leader, of those that listen for QUIC
+        self.tpu_addresses: dict[int, str] = {}  # by `Leader.address`, where they take QUIC
         self.fork_orders: list[ForkOrder] = []
-        self.on_block: list[Callable[[Block], None]] = []
+        self.on_block: list[Callable[[Block], None]] = []  # and again as a skipped window ends
         self.on_take: list[Callable[[], None]] = []
         self.before_execution: list[Callable[[Parsed, BlockSpace], None]] = []
         self._bundles: Queue[Sequence[Parsed]] = Queue(self.random("bundle ties"))
@@ -139,10 +141,11 @@ class Cluster:
             await self.next_block()
 
     async def run(self) -> None:
-        slot_s = self.profile.slot_s
-        started_s = monotonic()
+        schedule = self.network.schedule
+        origin_s = monotonic() - schedule.start_s(self._first_slot)
         while True:
-            start_s = started_s + (self.bank.block.slot - self._first_slot) * slot_s
+            slot = self.bank.block.slot
+            start_s, slot_s = origin_s + schedule.start_s(slot), schedule.slot_s(slot)
             space = self.network.space
             # Only bundles and listeners need the leader to look up when nothing has arrived.
             takes = TAKES_PER_SLOT if self._gets_bundles or self.on_take else 1
@@ -152,12 +155,22 @@ class Cluster:
                 while await self._work_before(start_s + take * slot_s / takes):
                     await self._take_transactions(space)
             # A starved process skips the slots that it missed, rather than rush through them.
-            missed = max(0, int((monotonic() - start_s) / slot_s) - 1)
+            missed = max(0, int((monotonic() - start_s - slot_s) / self.profile.slot_s))
             self.counts["late_slots"] += missed
-            slot = self.bank.block.slot + 1 + missed
+            slot += 1 + missed
             while self._schedule.random() < self.profile.skipped_share:
                 slot += 1
             self._end_block(slot)
+            if slot < self.bank.block.slot:
+                await self._sit_out(slot, origin_s)
+
+    async def _sit_out(self, first_slot: int, origin_s: float) -> None:
+        """Let skipped windows pass, up to the slot of the working block."""
+        for slot in range(first_slot + 1, self.bank.block.slot + 1):
+            await self._work_before(origin_s + self.network.schedule.start_s(slot))
+            self.network.begin(slot, monotonic())
+        for listener in self.on_block:
+            listener(self.chain.head)
 
     async def _work_before(self, end_s: float) -> bool:
         """Wait until the leader has something new to take, or until `end_s`."""
@@ -217,7 +230,8 @@ class Cluster:
         self.bookkeeper.add(bank.entries, bank.ties)
         self.chain.publish(block)
         self._sample(block)
-        self.bank = self._begin(bank.parent if self._abandon(bank) else block, next_slot)
+        led_slot = next(filterfalse(self.network.schedule.is_skipped, count(next_slot)))
+        self.bank = self._begin(bank.parent if self._abandon(bank) else block, led_slot)
         self.network.begin(next_slot, monotonic())
         for listener in self.on_block:
             listener(block)

@@ -64,11 +64,12 @@ class Control:
     async def open_leaders_ports(self) -> None:
         from cranker.localnet.tpu import Port  # slow to import, and most clusters do without
 
-        for leader in self._cluster.network.schedule.leaders:
+        leaders = self._cluster.network.schedule.leaders
+        for leader in (each for each in leaders if each.address == each.number):
             port = Port(self._cluster, leader)
             await port.open()
             self._ports.append(port)
-            self._cluster.tpu_addresses[leader.number] = port.address
+            self._cluster.tpu_addresses[leader.address] = port.address
 
     async def add_endpoint(self, port: int) -> tuple[str, str]:
         try:

@@ -4,7 +4,8 @@ import bisect
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from itertools import count
 from random import Random
 from typing import Generic, TypeVar
 
@@ -66,10 +67,13 @@ class BlockSpace:
 
 
 class Queue(Generic[T]):
-    """Offers that have reached the leader, or are on their way."""
+    """Offers that have reached the leader, or are on their way.
 
-    def __init__(self, random: Random, capacity: int = MAX_WAITING) -> None:
-        self._random = random
+    `ties` settles equal ranks by a draw. Without it they go to the one sent here last.
+    """
+
+    def __init__(self, ties: Random | None, capacity: int = MAX_WAITING) -> None:
+        self._draw: Callable[[], float] = ties.random if ties else count(0, -1).__next__
         self._capacity = capacity
         self._travelling: list[tuple[float, float, Offer[T]]] = []
         self._waiting: dict[Hashable, tuple[int, float, Offer[T]]] = {}  # in order of arrival
@@ -77,8 +81,24 @@ class Queue(Generic[T]):
 
     def send(self, offer: Offer[T], arrival_s: float) -> None:
         if len(self._travelling) < self._capacity:
-            # The draw settles ties of rank, so that arriving first is no help.
-            heapq.heappush(self._travelling, (arrival_s, self._random.random(), offer))
+            heapq.heappush(self._travelling, (arrival_s, self._draw(), offer))
+
+    @property
+    def next_arrival_s(self) -> float:
+        return self._travelling[0][0] if self._travelling else math.inf
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._travelling or self._waiting)
+
+    def keep(self, wanted: Callable[[Offer[T]], bool]) -> None:
+        """Drop every other offer, whether it has arrived or not."""
+        self._travelling = sorted(each for each in self._travelling if wanted(each[2]))
+        self._ranked = [each for each in self._ranked if wanted(each[2])]
+        self._waiting = {key: each for key, each in self._waiting.items() if wanted(each[2])}
+
+    def forget_waiting(self) -> None:
+        self._waiting, self._ranked = {}, []
 
     def pending(self) -> list[Offer[T]]:
         """Every offer, whether it has arrived or not."""
@@ -86,7 +106,13 @@ class Queue(Generic[T]):
         return arrived + [offer for _, _, offer in self._travelling]
 
     def waiting(self, now_s: float) -> list[Offer[T]]:
-        """What has arrived, best first. Beyond the capacity, the worst are dropped."""
+        """What has arrived, best first."""
+        self.collect(now_s)
+        return [offer for _, _, offer in self._ranked]
+
+    def collect(self, now_s: float) -> bool:
+        """Take in what has arrived, if anything. Beyond the capacity, the worst are dropped."""
+        news = self.next_arrival_s <= now_s
         while self._travelling and self._travelling[0][0] <= now_s:
             _, draw, offer = heapq.heappop(self._travelling)
             if offer.key not in self._waiting:
@@ -94,7 +120,7 @@ class Queue(Generic[T]):
                 bisect.insort(self._ranked, self._waiting[offer.key])
         for _, _, offer in self._ranked[self._capacity :]:
             self._remove(offer)
-        return [offer for _, _, offer in self._ranked]
+        return news
 
     def take(
         self, now_s: float, height: int, space: BlockSpace, floor: int = 0, rank_floor: int = 0

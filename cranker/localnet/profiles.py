@@ -27,6 +27,13 @@ class Profile:
     late_share: float = 0.0
     late_s: float = 0.1  # a late copy takes up to this much longer
     outage_share: float = 0.0  # of 50 ms spans, in which all sends to a leader are lost
+    # Mainnet's clients, distances, idle closes and loss after delivery; ties go to the newest.
+    mainnet_leaders: bool = False
+    forgetful: bool = False  # BAM and Harmonic drop what does not fit the slot
+    leaders_per_address: int = 1  # of the BAM leaders that are near
+    stray_share: float = 0.0  # of the spans lost after delivery: a later leader gets them
+    uneven_slots: bool = False  # a window's first is long, and its second short
+    skipped_window_share: float = 0.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -41,8 +48,11 @@ class Profile:
             raise ValueError("slot_s is at least 0.01")
         if self.finalized_slots < 1:
             raise ValueError("finalized_slots is at least 1")
-        if self.skipped_share >= 1:
-            raise ValueError("skipped_share is below 1")
+        if self.leaders_per_address < 1:
+            raise ValueError("leaders_per_address is at least 1")
+        for name in ("skipped_share", "skipped_window_share"):
+            if getattr(self, name) >= 1:
+                raise ValueError(f"{name} is below 1")
 
 
 _TODAY = Profile(0.2, 20_000_000, 50_000_000, 0.03, 0.01, 0.02, 1, True)
@@ -56,6 +66,18 @@ _PUBLIC = replace(
     late_share=0.02,
     lost_share=0.03,
 )
+_MAINNET = replace(
+    _TODAY,
+    leaders_rotate=True,
+    takes_quic=True,
+    leader_delay_s=0.0,
+    jitter_s=0.003,
+    mainnet_leaders=True,
+    leaders_per_address=8,
+    stray_share=0.25,
+    uneven_slots=True,
+    skipped_window_share=0.002,
+)
 
 PROFILES = {
     "classic": Profile(0.4, 12_000_000, 60_000_000, 0.04, 0.04, 0.02, 32, False),
@@ -65,6 +87,12 @@ PROFILES = {
     "public-outages": replace(_PUBLIC, lost_share=0.01, outage_share=0.03),
     "public-jitter": replace(_PUBLIC, jitter_s=0.07, late_share=0.0, lost_share=0.0),
     "public-busy": replace(_PUBLIC, rank_floors=(0, 0, 4_000, 40_000)),
+    "mainnet": _MAINNET,
+    "mainnet-forgetful": replace(_MAINNET, forgetful=True),
+    "mainnet-busy": replace(_MAINNET, rank_floors=(0,) * 13 + (2_750,) * 5 + (40_000,) * 2),
+    "mainnet-rough": replace(
+        _MAINNET, leaders_per_address=96, stray_share=1.0, skipped_window_share=0.1
+    ),
     # Classic's limits at five times the speed, for tests.
     "fast": Profile(0.08, 12_000_000, 60_000_000, 0.008, 0.008, 0.002, 2, False),
 }

@@ -19,33 +19,34 @@ from solders.transaction import VersionedTransaction
 
 from cranker.clock import monotonic
 from cranker.localnet.cluster import Cluster
-from cranker.localnet.links import Leader
+from cranker.localnet.intake import ConnectionBucket
+from cranker.localnet.population import Leader
 from cranker.localnet.rpc.listening import HOST
 from cranker.localnet.transactions import parse
 
 _STREAMS_PER_PERIOD, _PERIOD_S = 20, 0.1  # for a key with no stake
 _OPEN_STREAMS = 128
 _CONNECTIONS_PER_KEY = 8
-_NEW_CONNECTIONS_PER_S, _NEW_CONNECTIONS_BURST = 8 / 60, 80
 _IDLE_S = 30.0
 _MAX_TRANSACTION_BYTES = 4_096
-_DISALLOWED, _TOO_MANY, _INVALID_STREAM = 2, 4, 5
+_DROPPED, _DISALLOWED, _TOO_MANY, _INVALID_STREAM = 1, 2, 4, 5
 
 logging.getLogger("quic").setLevel(logging.CRITICAL)
 
 
 class Port(asyncio.DatagramProtocol):
-    """One leader's. Each datagram takes the leader's distance, each way."""
+    """One address's. Each datagram takes the leader's distance, each way."""
 
     def __init__(self, cluster: Cluster, leader: Leader) -> None:
         self.connections: Counter[Pubkey] = Counter()  # open now, by the sender's key
         self.address = ""
         self.counts = cluster.counts
+        self.idle_close_s = leader.idle_close_s
         self._cluster, self._leader = cluster, leader
         self._loop = asyncio.get_running_loop()
         self._server: QuicServer | None = None
         self._periods: dict[Pubkey, tuple[float, int]] = {}  # each key's newest: start, streams
-        self._recent_connections, self._connected_s = 0.0, 0.0
+        self._bucket: ConnectionBucket | None = None
 
     async def open(self) -> None:
         self._socket, _ = await self._loop.create_datagram_endpoint(
@@ -65,14 +66,8 @@ class Port(asyncio.DatagramProtocol):
 
     def admits(self, key: Pubkey) -> bool:
         """Every sender is on loopback, so all share the limit on one address's new connections."""
-        now_s = monotonic()
-        forgotten = (now_s - self._connected_s) * _NEW_CONNECTIONS_PER_S
-        self._recent_connections = max(0.0, self._recent_connections - forgotten)
-        self._connected_s = now_s
-        if self._recent_connections + 1 > _NEW_CONNECTIONS_BURST:
-            return False
-        self._recent_connections += 1
-        return self.connections[key] < _CONNECTIONS_PER_KEY
+        self._bucket = self._bucket or ConnectionBucket(monotonic())
+        return self._bucket.admits(monotonic()) and self.connections[key] < _CONNECTIONS_PER_KEY
 
     def receive(self, key: Pubkey, wire: bytes) -> None:
         """Streams beyond a key's share wait for a later period."""
@@ -110,6 +105,7 @@ class _Sender(QuicConnectionProtocol):
         super().__init__(quic)
         self._port = port
         self._key: Pubkey | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
         self._streams: defaultdict[int, bytes] = defaultdict(bytes)
         for limit in (quic._local_max_streams_uni, quic._local_max_streams_bidi):
             limit.value = limit.sent = 0
@@ -130,6 +126,7 @@ class _Sender(QuicConnectionProtocol):
                 self._refuse(_INVALID_STREAM, "invalid_stream")
             elif event.end_stream:
                 self._port.receive(self._key, self._streams.pop(event.stream_id))
+                self._restart_idle_timer()
         elif isinstance(event, events.ConnectionTerminated) and self._key:
             self._port.connections -= Counter([self._key])
 
@@ -143,6 +140,19 @@ class _Sender(QuicConnectionProtocol):
             self._port.connections[key] += 1
             self._port.counts["quic_connections"] += 1
             self._quic._local_max_streams_uni.value = _OPEN_STREAMS
+            self._restart_idle_timer()
+
+    def _restart_idle_timer(self) -> None:
+        """Only a finished stream counts as use. A ping does not."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._port.idle_close_s < _IDLE_S:
+            self._idle_timer = self._loop.call_later(self._port.idle_close_s, self._drop)
+
+    def _drop(self) -> None:
+        if not self._quic.is_closing():
+            self._port.counts["quic_idle_closes"] += 1
+            self.close(_DROPPED, "dropped")
 
     def _refuse(self, code: int, reason: str) -> None:
         self._port.counts["quic_refused"] += 1

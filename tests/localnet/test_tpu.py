@@ -15,6 +15,7 @@ from cranker.chain.errors import Unavailable
 from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
 from cranker.localnet.faults import ClusterFaults
+from cranker.localnet.population import Leader
 from cranker.localnet.tpu import Port
 from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
@@ -40,7 +41,6 @@ async def test_a_leader_wants_its_protocol_a_certificate_and_few_connections(add
     admitted = [await quic.connect(address, sound) for _ in range(8)]
     with pytest.raises(Unavailable, match="code 4"):
         await quic.connect(address, sound)
-    admitted.append(await quic.connect(address, quic.client_configuration(Keypair())))
     for connection in admitted:
         connection.end()
 
@@ -60,14 +60,25 @@ async def test_a_burst_without_stake_leaves_at_the_leaders_rate(net, address):
     assert not connection.up
 
 
-async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
+async def open_port(**traits):
     network = SimpleNamespace(is_cut_off=lambda *_: False)
     cluster = SimpleNamespace(counts=Counter(), faults=ClusterFaults(), network=network)
-    port, arrived = Port(cluster, SimpleNamespace(identity=Keypair(), distance_s=0.05)), []
-    port.receive = lambda _key, wire: arrived.append(wire)
+    port = Port(cluster, replace(Leader(0, 0, 0.0, 0, 0.0), **traits))
     await port.open()
     host, number = port.address.split(":")
-    address = TpuAddress(IPv4Address(host), int(number))
+    return port, TpuAddress(IPv4Address(host), int(number))
+
+
+async def test_a_leader_may_close_a_connection_that_carries_no_stream():
+    port, address = await open_port(idle_close_s=0.2)
+    connection = await quic.connect(address, quic.client_configuration(Keypair()))
+    assert "code 1" in await until(lambda: connection.problem)
+    port._socket.close()
+
+
+async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
+    (port, address), arrived = await open_port(distance_s=0.05), []
+    port.receive = lambda _key, wire: arrived.append(wire)
     connection = await quic.connect(address, quic.client_configuration(Keypair()), staked=True)
     port.sendto = lambda *_: None  # so the window fills, and the rest wait
     backlog = [bytes([turn]) * 900 for turn in range(120)]

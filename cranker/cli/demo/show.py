@@ -42,7 +42,7 @@ async def perform(
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="cranker-demo-"))
-        net = await stack.enter_async_context(Localnet("public"))
+        net = await stack.enter_async_context(Localnet("mainnet"))
         settings = _settings(net, folder, metrics_addr)
         if story:
             client = Client(
@@ -167,7 +167,7 @@ async def _close_books(net: Localnet, settings: Settings, wallets: Sequence[Keyp
     if books.agree or not unsettled:
         return books
     # What landed after the stop is still in the journal, for the next start to book.
-    async with _daemon(settings.model_copy(update={"dry_run": True}), wallets) as daemon:
+    async with _daemon(settings.model_copy(update={"max_loss": 0}), wallets) as daemon:
         for _ in range(_LONGEST_CATCH_UP_SLOTS):
             await net.wait_slots(1)
             books, unsettled = await _read_books(net, settings.state_dir, wallets)

@@ -44,10 +44,11 @@ def cluster_nodes(node: Node, _params: list[Any]) -> list[Json]:
         {
             "pubkey": str(leader.identity.pubkey()),
             **dict.fromkeys((*unserved, "rpc", "pubsub")),
-            "tpuQuic": cluster.tpu_addresses.get(leader.number)
+            "tpuQuic": cluster.tpu_addresses.get(leader.address)
             if leader.number >= unlisted
             else None,
             "version": VERSION,
+            "clientId": leader.client.name,
             "featureSet": 0,
             "shredVersion": 1,
         }

@@ -23,12 +23,12 @@ class Subscription:
 
     def news(self, node: Node) -> list[Json]:
         view = node.at(self.commitment)
+        if self.kind == "slot":
+            return self.watch(node, view)
         if view is self.seen:
             return []
         self.seen = view
         values = self.watch(node, view)
-        if self.kind == "slot":
-            return values
         return [{"context": {"slot": view.slot}, "value": value} for value in values]
 
 
@@ -42,6 +42,8 @@ def subscribe(node: Node, kind: str, params: list[Any]) -> Subscription:
 def _slots(_node: Node, _view: Block, _params: list[Any]) -> Watch:
     def watch(node: Node, _view: Block) -> list[Any]:
         bank = node.cluster.bank
+        if node.cluster.network.slot < bank.block.slot:  # a skipped window comes first
+            return []
         root = node.at("finalized").slot
         return [{"slot": bank.block.slot, "parent": bank.parent.slot, "root": root}]
 
