@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from time import monotonic
 
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
@@ -11,6 +10,7 @@ from solders.transaction import Transaction
 
 from cranker.chain.errors import ChainError, RateLimited
 from cranker.chain.streaks import Streak
+from cranker.clock import monotonic
 from cranker.model.actions import Resend, Send
 from cranker.model.events import Emit, RouteChanged, SendRefused, Withdrawn
 from cranker.model.records import Order, Route, RunKey, Signed
