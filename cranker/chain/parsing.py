@@ -182,7 +182,7 @@ def simulation(result: object, account_count: int) -> Simulation:
 
 def signature_infos(result: object) -> list[SignatureInfo]:
     entries = decoded(result, list[shapes.SignatureInfo])
-    return [SignatureInfo(e.signature, e.slot, failed=e.err is not None) for e in entries]
+    return [SignatureInfo(e.signature, e.slot, e.err is not None, e.block_time) for e in entries]
 
 
 def price_minimums(result: object) -> list[tuple[int, int]]:
@@ -229,4 +229,5 @@ def landed_transaction(result: object) -> LandedTransaction | None:
         instructions=instructions,
         compute_limit=compute_limit,
         priority_fee_lamports=priority_fee_lamports,
+        block_time=entry.block_time,
     )

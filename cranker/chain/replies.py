@@ -64,6 +64,7 @@ class SignatureInfo(Struct, frozen=True):
     signature: Signature
     slot: int
     failed: bool
+    block_time: int | None = None  # Unix seconds
 
 
 class LandedInstruction(NamedTuple):
@@ -82,6 +83,7 @@ class LandedTransaction(Struct, frozen=True):
     instructions: tuple[LandedInstruction, ...]
     compute_limit: int
     priority_fee_lamports: int
+    block_time: int | None = None  # Unix seconds
 
 
 class CallMade(Struct, frozen=True):

@@ -75,6 +75,7 @@ class Simulation(Outcome):
 class SignatureInfo(Outcome):
     signature: Signature
     slot: Whole
+    block_time: Whole | None = None
 
 
 class Price(Shape):
@@ -98,3 +99,4 @@ class Transaction(Shape):
     slot: Whole
     meta: TransactionMeta
     transaction: tuple[Annotated[bytes, Meta(max_length=4096)], Base64]
+    block_time: Whole | None = None
