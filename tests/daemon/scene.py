@@ -14,7 +14,7 @@ from tests.support.daemon import TOTALS, Daemon
 
 QUICK = standin_model("quick")
 # Two of its turns never fit one transaction, so they are pipelined and not packed.
-SINGLE = replace(QUICK, name="single", turn_units=720_000)
+SINGLE = replace(QUICK, name="single", turn_units=720_000, light=True)
 # Its longest run outlasts any wait.
 ENDLESS = replace(SINGLE, name="endless", turns_per_token=40)
 ENDLESS_TOKENS = 500

@@ -49,6 +49,7 @@ class StandinModel:
     small_one_in: int = 0  # About one turn in this many is small. Zero: none.
     failing_turn: int = 0  # Counted from one, this turn always gives CoreError. Zero: none.
     pays: bool = True  # False: the run and the event report a reward that the signer never gets.
+    light: bool = False  # Its turns cost their units, and next to no time.
     royalty: int = 1_000
     metadata_bytes: int = 4_096
 
@@ -99,9 +100,9 @@ class StandinModel:
 
     def _recipe(self) -> bytes:
         """The `Recipe` of source/synthetic.h."""
-        behaviour = (self.turn_units, self.small_one_in, self.failing_turn, self.pays)
+        behaviour = (self.turn_units, self.small_one_in, self.failing_turn, self.pays, self.light)
         phrases = (struct.pack("24p", phrase.encode()) for row in _PHRASES for phrase in row)
-        return struct.pack("<6I", self.rule, self.turns_per_token, *behaviour) + b"".join(phrases)
+        return struct.pack("<7I", self.rule, self.turns_per_token, *behaviour) + b"".join(phrases)
 
     def _model_data(self, vault: Pubkey, bump: int, weights_hash: bytes) -> bytes:
         data = bytearray(curta.MODEL_BYTES)

@@ -56,6 +56,7 @@ typedef struct {
 extern u64 sol_get_clock_sysvar(void *clock);
 extern u64 sol_get_rent_sysvar(void *rent);
 extern u64 sol_invoke_signed_c(const InnerCall *, const AccountInfo *, u64, const Slice *, u64);
+extern u64 sol_secp256k1_recover(const void *hash, u64 id, const void *signature, void *key);
 extern void sol_memcmp_(const void *a, const void *b, u64 length, int *order);
 extern void sol_memcpy_(void *to, const void *from, u64 length);
 extern void sol_memmove_(void *to, const void *from, u64 length);

@@ -10,7 +10,7 @@ enum { PROMPT_BYTES_PER_PASS = 64, PHRASES = 8, CHOICES = 4 };
 
 /* Section zero begins with this; models.py writes it. */
 typedef struct {
-    u32 rule, turns_per_pass, turn_units, small_one_in, failing_turn, pays;
+    u32 rule, turns_per_pass, turn_units, small_one_in, failing_turn, pays, light;
     struct { u8 length, text[23]; } phrases[PHRASES][CHOICES];
 } Recipe;
 
@@ -110,6 +110,16 @@ static void burn(u32 *digest, const Account *section, u64 start, u64 units) {
     }
 }
 
+/* Spends most of the units in no time: a recovery is charged in full before its id is refused.
+ * Returns those that are left. */
+static u64 squander(u64 units) {
+    enum { RECOVERY_UNITS = 25008, BAD_ID = 256 };
+    u8 blank[64];
+    for (; units > RECOVERY_UNITS; units -= RECOVERY_UNITS)
+        sol_secp256k1_recover(blank, BAD_ID, blank, blank);
+    return units;
+}
+
 static void write_phrase(Run *run, const Recipe *recipe, u64 token) {
     u32 *words = (u32 *)run->core;
     u8 *text = run->core + text_offset(run->prompt_length, run->max_tokens);
@@ -128,6 +138,7 @@ static u64 walk(
     u32 *digest = (u32 *)run->core + (recipe->rule ? B_DIGEST : A_DIGEST);
     u64 units = units_to_spend(run, recipe);
     units -= min(units, OTHER_UNITS);
+    if (recipe->light) units = squander(units);
     for (u64 i = 1; i <= count; i++) burn(digest, weights[i], scramble(run->turns), units / count);
 
     Cursor cursor;
