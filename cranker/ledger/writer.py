@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from cranker.model.backoff import backoff_s
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
+Waits = Generator[tuple[Callable[[], object], float], None, None]  # for what, and how many seconds
 
 MAX_WAITING = 4_096
 MAX_GROUP = 256
@@ -54,8 +55,7 @@ class Writer:
         self._jobs: deque[_Job] = deque()
         self._refusal: str | None = None
         self._closing = False
-        # A daemon thread, so that a hung disk cannot keep the process from exiting.
-        threading.Thread(target=self._run, name="ledger", daemon=True).start()
+        self._start(self._run())
 
     def submit(self, work: Work[T]) -> Future[T]:
         """The result comes once the work is durable. Cancelled in time, it is not done."""
@@ -91,7 +91,16 @@ class Writer:
             self._closing = True
             self._changed.notify()
 
-    def _run(self) -> None:
+    def _start(self, waits: Waits) -> None:
+        def work() -> None:
+            for condition, wait_s in waits:
+                with self._changed:
+                    self._changed.wait_for(condition, wait_s)
+
+        # A daemon thread, so that a hung disk cannot keep the process from exiting.
+        threading.Thread(target=work, name="ledger", daemon=True).start()
+
+    def _run(self) -> Waits:
         try:
             with ExitStack() as stack:
                 try:
@@ -102,22 +111,20 @@ class Writer:
                     self.opened.set_exception(explain(error, self.path))
                     return
                 self.opened.set_result(None)
-                self._serve(db)
+                yield from self._serve(db)
         finally:
             self.closed.set_result(None)
 
-    def _serve(self, db: sqlite3.Connection) -> None:
+    def _serve(self, db: sqlite3.Connection) -> Waits:
         upkeep_at = monotonic()
         failures = 0
         while True:
+            if self._refusal:
+                failures += 1
+                yield lambda: self._closing, backoff_s(failures, FIRST_RETRY_S, LONGEST_RETRY_S)
+            else:
+                yield lambda: self._jobs or self._closing, upkeep_at - monotonic()
             with self._changed:
-                if self._refusal:
-                    failures += 1
-                    retry_s = backoff_s(failures, FIRST_RETRY_S, LONGEST_RETRY_S)
-                    self._changed.wait_for(lambda: self._closing, retry_s)
-                else:
-                    idle_s = upkeep_at - monotonic()
-                    self._changed.wait_for(lambda: self._jobs or self._closing, idle_s)
                 closing = self._closing
                 # Recovery is announced only once all that was kept has been written.
                 size = len(self._jobs) if self._refusal or closing else MAX_GROUP

@@ -37,7 +37,7 @@ class PubSub:
     def __init__(
         self, cluster: Cluster, node: Callable[[], Node], calls: Counter[str], counts: Counter[str]
     ) -> None:
-        self.connections: set[_Connection] = set()
+        self.connections: list[_Connection] = []
         self._node = node
         self._calls = calls
         self._counts = counts
@@ -57,7 +57,7 @@ class PubSub:
         socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         await socket.prepare(request)
         connection = _Connection(request, monotonic())
-        self.connections.add(connection)
+        self.connections.append(connection)
         self._counts["ws_connections"] += 1
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -67,7 +67,7 @@ class PubSub:
                         self._receive(connection, message.data)
                 writer.cancel()
         finally:
-            self.connections.discard(connection)
+            self.connections.remove(connection)
         return socket
 
     async def _write(self, connection: _Connection, socket: web.WebSocketResponse) -> None:

@@ -1,0 +1,131 @@
+"""The daemon's own `serve` as a process of the simulation, with the real `Daemon`'s methods."""
+
+import asyncio
+import json
+import signal
+import traceback
+from contextvars import copy_context
+from importlib import import_module
+
+import msgspec
+import typer
+from typer.testing import CliRunner
+
+from cranker.clock import CLOCK
+from cranker.control import protocol
+from cranker.service import serve
+from cranker.settings import settings_from
+from tests.simulation.inline import Disk
+from tests.simulation.loop import PROCESS, Process
+from tests.support.daemon import Daemon
+
+
+class MachineClock:
+    def __init__(self):
+        self.monotonic = asyncio.get_running_loop().time
+        self.booted_at = 1_800_000_000.0  # change it to set the wall clock
+
+    def time(self):
+        return self.booted_at + self.monotonic()
+
+
+class Life(Process):
+    """One start of a daemon, with as much of a subprocess's methods as the tests use."""
+
+    def __init__(self, daemon, settings):
+        super().__init__(daemon.disk)
+        self.daemon, self.returncode, self.online = daemon, None, daemon.online
+        self._stop = asyncio.Event()
+        context = copy_context()
+        context.run(PROCESS.set, self)
+        context.run(CLOCK.set, daemon.clock)
+        work = serve(settings, daemon.wallets, self._stop, [daemon.saw])
+        self._task = asyncio.create_task(work, context=context)
+        self._task.add_done_callback(self._ended)
+
+    def terminate(self):
+        self._stop.set()
+
+    def kill(self):
+        """Its tasks unwind, but by then they reach no connection, no ledger and no log."""
+        if self.alive:
+            self.alive = False
+            self.disconnect()
+            for task in (*self.threads, self._task):
+                task.cancel()
+            self.wake()
+
+    def send_signal(self, number):
+        {signal.SIGSTOP: self.suspend, signal.SIGCONT: self.wake}[number]()
+
+    async def wait(self):
+        await asyncio.wait([self._task, *self.threads])
+        return self.returncode
+
+    def _ended(self, task):
+        error = None if task.cancelled() else task.exception()
+        self.returncode = int(bool(error)) if self.alive else -signal.SIGKILL
+        if error and self.alive:
+            self.daemon.error = error
+            self.daemon.output += "".join(traceback.format_exception(error))
+        self.kill()
+
+
+class SimulatedDaemon(Daemon):
+    def __init__(self, world, wallets, folder, **variables):
+        super().__init__(world, wallets, folder, **variables)
+        self.world, self.clock = world, MachineClock()
+        self.disk = Disk(world.referee.journaled)
+        self.online = True
+        self.error = None  # that ended it last
+        self.observers = []  # of every event and action of its engine
+        self.limits = None  # the referee's, from the first start on
+
+    def environment(self):
+        return {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
+
+    async def start(self):
+        settings = settings_from(self.environment())
+        self.logs, self.error = [], None
+        self.world.log_at(settings.log_level)
+        self.world.referee.follow(self, settings)
+        self.process = Life(self, settings)
+
+    async def exited(self):
+        async with asyncio.timeout(60):
+            return await self.process.wait()
+
+    def set_online(self, online):
+        """Cut its machine off from the cluster, or put it back."""
+        self.online = self.process.online = online
+        if not online:
+            self.process.disconnect()
+
+    def saw(self, fact):
+        for observer in self.observers if PROCESS.get().alive else ():
+            observer(fact)
+
+    def logged(self, line):
+        self.logs.append(line)
+        self.output += json.dumps(line) + "\n"
+
+    async def ask(self, command, result=object, arguments=None):
+        """A request over the control socket, such as "status", "pause" or "withdraw"."""
+        path = self.variables["state_dir"] / protocol.SOCKET_NAME
+        reader, writer = await asyncio.open_unix_connection(path, limit=2**24)
+        writer.write(protocol.line(protocol.Request(command, protocol.raw(arguments))))
+        answer = await reader.readline()
+        writer.close()
+        if not answer:
+            raise ConnectionResetError
+        reply = msgspec.json.decode(answer, type=protocol.Reply)
+        if reply.refusal is not None:
+            raise protocol.Refused(reply.refusal)
+        return msgspec.json.decode(reply.result, type=result)
+
+    async def command(self, name, *arguments):
+        """Only one that reads the state folder and needs no connection, such as `report`."""
+        app = typer.Typer()
+        app.command()(getattr(import_module(f"cranker.cli.{name}"), name))
+        result = CliRunner().invoke(app, arguments, env=self.environment(), catch_exceptions=False)
+        return result.exit_code, result.stdout, result.stderr
