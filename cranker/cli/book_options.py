@@ -1,5 +1,6 @@
 """Options of the commands that read the books: a period, and the state folder."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -30,8 +31,16 @@ Until = Annotated[
         show_default="now",
     ),
 ]
+StateDirs = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--state-dir",
+        help="The folder that holds the ledger; repeat it to add several up.",
+        show_default="CRANKER_STATE_DIR",
+    ),
+]
 StateDir = Annotated[
-    Path | None,
+    list[Path] | None,  # so that a second one is seen, and refused
     typer.Option(help="The folder that holds the ledger.", show_default="CRANKER_STATE_DIR"),
 ]
 
@@ -82,7 +91,20 @@ def parse_moment(text: str, now: float) -> float:
     return min(max(0.0, unix_s), _LAST_MOMENT)
 
 
-def state_dir_or_exit(given: Path | None) -> Path:
+def state_dirs_or_exit(given: list[Path] | None) -> list[Path]:
+    """A folder that is named twice, by whatever path, counts once."""
+    folders = [_folder_or_exit(each) for each in given] if given else [_folder_or_exit(None)]
+    return list({os.path.realpath(folder): folder for folder in folders}.values())
+
+
+def state_dir_or_exit(given: list[Path] | None) -> Path:
+    folder, *others = state_dirs_or_exit(given)
+    if others:
+        fail("this command takes one --state-dir; run it once for each", BAD_SETTING)
+    return folder
+
+
+def _folder_or_exit(given: Path | None) -> Path:
     from cranker.settings import SettingsError, load_state_dir
 
     try:

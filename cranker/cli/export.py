@@ -1,11 +1,13 @@
 """`cranker export`: the books as CSV, line by line."""
 
 import csv
-import shutil
+import heapq
 import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import IO
 
 import typer
@@ -13,11 +15,11 @@ import typer
 from cranker.cli.book_options import (
     Period,
     Since,
-    StateDir,
+    StateDirs,
     Until,
     iso,
     period_or_exit,
-    state_dir_or_exit,
+    state_dirs_or_exit,
 )
 from cranker.cli.exits import fail
 from cranker.cli.printing import sol
@@ -47,7 +49,7 @@ _COLUMNS: dict[str, Callable[[Line], object]] = {
 }
 
 
-def export(since: Since = None, until: Until = None, state_dir: StateDir = None) -> None:
+def export(since: Since = None, until: Until = None, state_dirs: StateDirs = None) -> None:
     """Print CSV with one row for each transaction or transfer.
 
     Needs no network, and works while the daemon runs. Old entries are kept only as totals, so
@@ -59,19 +61,14 @@ def export(since: Since = None, until: Until = None, state_dir: StateDir = None)
       cranker export --since 2026-12-01 --until 2027-01-01 > december.csv
     """
     period = period_or_exit(since, until)
-    path = database.ledger_path(state_dir_or_exit(state_dir))
+    paths = [database.ledger_path(folder) for folder in state_dirs_or_exit(state_dirs)]
     # A read may be made twice or fail halfway, and a slow pipe must not hold the ledger open.
-    with tempfile.TemporaryFile("w+", newline="") as draft:
-        try:
-            rolled = database.read(path, lambda db: _write(db, period, draft))
-        except FileNotFoundError:
-            fail(f"there is no ledger at {path}")
-        except (LedgerError, sqlite3.Error, OSError, ValueError) as error:
-            fail(str(explain(error, path)))
-        draft.seek(0)
-        shutil.copyfileobj(draft, sys.stdout)
-    if rolled:
-        first_at, last_at = rolled
+    with ExitStack() as stack:
+        drafts = {p: stack.enter_context(tempfile.TemporaryFile("w+", newline="")) for p in paths}
+        spans = [_draft(path, period, draft) for path, draft in drafts.items()]
+        sys.stdout.write(",".join(_COLUMNS) + "\n")
+        sys.stdout.writelines(heapq.merge(*drafts.values(), key=lambda row: row.partition(",")[0]))
+    for first_at, last_at in filter(None, spans):
         typer.echo(
             f"Rolled up: some entries from {iso(first_at)} to {iso(last_at)} are kept only as "
             "totals, which count whole. Their rows have a rolled_up_until_utc and no signature.",
@@ -79,12 +76,22 @@ def export(since: Since = None, until: Until = None, state_dir: StateDir = None)
         )
 
 
+def _draft(path: Path, period: Period, draft: IO[str]) -> tuple[float, float] | None:
+    try:
+        rolled = database.read(path, lambda db: _write(db, period, draft))
+    except FileNotFoundError:
+        fail(f"there is no ledger at {path}")
+    except (LedgerError, sqlite3.Error, OSError, ValueError) as error:
+        fail(str(explain(error, path)))
+    draft.seek(0)
+    return rolled
+
+
 def _write(db: sqlite3.Connection, period: Period, file: IO[str]) -> tuple[float, float] | None:
     """Returns the span of the rows that are totals, if any are."""
     file.seek(0)
     file.truncate()
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_COLUMNS)
     rolled = None
     for line in lines(db, *period):
         writer.writerow([cell(line) for cell in _COLUMNS.values()])

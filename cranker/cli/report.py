@@ -15,11 +15,11 @@ from solders.pubkey import Pubkey
 from cranker.cli.book_options import (
     Period,
     Since,
-    StateDir,
+    StateDirs,
     Until,
     iso,
     period_or_exit,
-    state_dir_or_exit,
+    state_dirs_or_exit,
 )
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import column_layout, columns, sol
@@ -43,7 +43,7 @@ def report(
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in lamports.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    state_dir: StateDir = None,
+    state_dirs: StateDirs = None,
 ) -> None:
     """Show the books: turns, rewards, fees and profit.
 
@@ -58,16 +58,21 @@ def report(
     """
     if as_csv and as_json:
         fail("--csv and --json exclude each other; choose one", BAD_SETTING)
-    period, folder = period_or_exit(since, until), state_dir_or_exit(state_dir)
+    period, folders = period_or_exit(since, until), state_dirs_or_exit(state_dirs)
     chosen = None if run is None else _run_filter(run)
     try:
-        books = read_report(folder, by=by, since=period.since, until=period.until, run=chosen)
+        reports = [
+            read_report(folder, by=by, since=period.since, until=period.until, run=chosen)
+            for folder in folders
+        ]
     except LedgerError as error:
         fail(str(error))
 
-    if not books.found:
-        typer.echo(f"There is no ledger at {ledger_path(folder)} yet.", err=True)
-    elif chosen and not books.total.transactions:
+    for folder, each in zip(folders, reports, strict=True):
+        if not each.found:
+            typer.echo(f"There is no ledger at {ledger_path(folder)} yet.", err=True)
+    books = sum(reports[1:], reports[0])
+    if books.found and chosen and not books.total.transactions:
         typer.echo("The books hold no transaction of that run in this period.", err=True)
     _warn(books)
     view = _View(by, whole=chosen is None)

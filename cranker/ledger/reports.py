@@ -70,6 +70,23 @@ class Report:
     def approximate(self) -> bool:
         return (self.counted_from, self.counted_until, self.runless_until) != (None, None, None)
 
+    def __add__(self, other: "Report") -> "Report":
+        def extreme(pick: Callable[..., float | None], *times: float | None) -> float | None:
+            return pick((at for at in times if at is not None), default=None)
+
+        return Report(
+            found=self.found or other.found,
+            total=self.total + other.total,
+            sponsored=self.sponsored + other.sponsored,
+            groups=self.groups + other.groups,
+            unsettled_transactions=self.unsettled_transactions + other.unsettled_transactions,
+            unsettled_lamports=self.unsettled_lamports + other.unsettled_lamports,
+            counted_from=extreme(min, self.counted_from, other.counted_from),
+            counted_until=extreme(max, self.counted_until, other.counted_until),
+            calls_by_method=self.calls_by_method + other.calls_by_method,
+            runless_until=extreme(max, self.runless_until, other.runless_until),
+        )
+
 
 class _Source(NamedTuple):
     """A table, as rows that have an `hour`, a `daily`, a `first_at` and a `last_at`."""

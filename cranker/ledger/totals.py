@@ -4,8 +4,10 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
+from operator import add
 
 import msgspec
+from msgspec.structs import astuple
 
 from cranker.model.records import Outcome
 
@@ -31,6 +33,9 @@ class Totals(msgspec.Struct, array_like=True, frozen=True, gc=False):
     unexplained_lamports: int = 0
     calls: int = 0
     call_cost_lamports: int = 0
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, astuple(self), astuple(other)))
 
     @property
     def turns(self) -> Counter[Outcome]:
@@ -76,6 +81,9 @@ class Groups(Mapping[str, Totals]):
             start = line[: line.find("\t") + 1]
             self._lines.append(line)
         self._lines.pop()
+
+    def __add__(self, other: "Groups") -> "Groups":
+        return Groups(self._lines + other._lines)
 
     def rows(self) -> Iterator[tuple[str, Totals]]:
         """As `items`, with no search for each."""

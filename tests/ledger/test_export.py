@@ -1,6 +1,7 @@
 """`cranker export` and `cranker backup`."""
 
 import csv
+import json
 import stat
 
 import pytest
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 
 from cranker.cli.backup import backup
 from cranker.cli.export import export
+from cranker.cli.report import report
 from cranker.ledger.database import ledger_path
 from cranker.ledger.reports import Grouping, read_report
 from cranker.ledger.rollup import Retention
@@ -139,3 +141,25 @@ def test_without_a_sound_ledger_nothing_is_written(tmp_path, contents, message):
     for result in (run(backup, tmp_path, tmp_path / "copy"), run(export, tmp_path)):
         assert (result.exit_code, result.stdout) == (1, "") and message in result.stderr
     assert list(tmp_path.iterdir()) == files
+
+
+async def test_several_state_folders_are_added_up_and_each_counts_once(tmp_path):
+    a, b, link = tmp_path / "a", tmp_path / "b", tmp_path / "link"
+    for folder, numbers in ((a, (1, 3)), (b, (2,))):
+        async with open_ledger(folder, Clock(NOON)) as ledger:
+            await enter(ledger, *(booked(n, at=NOON + n) for n in numbers))
+    link.symlink_to(a)
+    others = "--state-dir", a, "--state-dir", link
+
+    both = json.loads(run(report, b, "--json", "--by", "wallet", *others).stdout)
+    profit = sum(read_report(folder).total.profit_lamports for folder in (a, b))
+    assert (both["turns_won"], both["profit_lamports"]) == (3, profit)
+    assert [group["profit_lamports"] for group in both["groups"]] == [profit]
+    rows, _ = exported(b, *others)
+    assert [row["signature"] for row in rows] == [str(signature(n)) for n in (1, 2, 3)]
+
+    missing = "--state-dir", tmp_path / "missing"
+    assert "no ledger at" in run(report, b, *missing).stderr
+    assert run(export, b, *missing).exit_code == 1
+    refused = run(backup, b, tmp_path / "copy", *others)
+    assert refused.exit_code == 2 and "one --state-dir" in refused.stderr
