@@ -91,7 +91,7 @@ class Subject(Daemon):
 
     async def _settle_journal(self) -> None:
         """What lands after a stop is booked at the next start, which here sends nothing."""
-        self.variables["dry_run"] = "on"
+        self.variables["max_loss"] = 0
         await self.start()
         await self.until(lambda: self.events("starting"))
         deadline = time.monotonic() + _SETTLING_S

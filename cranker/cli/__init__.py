@@ -55,7 +55,7 @@ def _options(
     Examples:
       cranker demo                     # see it work; needs no settings
       cranker check                    # test your settings; spends nothing
-      CRANKER_DRY_RUN=1 cranker run    # is a wallet worth funding?
+      cranker run --dry-run            # is a wallet worth funding?
       cranker run
     """
 

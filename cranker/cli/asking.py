@@ -1,11 +1,8 @@
-"""Sends a command to the running daemon, and exits with one line if that fails."""
+"""Finds the folder through which a command reaches the running daemon."""
 
 from pathlib import Path
-from typing import TypeVar
 
 from cranker.cli.exits import BAD_SETTING, fail
-
-T = TypeVar("T")
 
 
 def daemons_folder() -> Path:
@@ -15,13 +12,3 @@ def daemons_folder() -> Path:
         return load_state_dir()
     except SettingsError as error:
         fail(str(error), BAD_SETTING)
-
-
-def answer_or_exit(command: str, result: type[T]) -> T:
-    from cranker.control.client import ask
-    from cranker.control.protocol import ControlError
-
-    try:
-        return ask(daemons_folder(), command, result)
-    except ControlError as error:
-        fail(str(error))

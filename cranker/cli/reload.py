@@ -1,5 +1,7 @@
 """`cranker reload`."""
 
+from typing import Annotated
+
 import typer
 
 from cranker.cli.asking import daemons_folder
@@ -8,27 +10,42 @@ from cranker.cli.exits import BAD_SETTING, fail
 _TIMEOUT_S = 30.0  # new endpoints are tried first
 
 
-def reload() -> None:
+def reload(
+    reset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VARIABLE", help="Let this go back to its default; repeat for more."),
+    ] = None,
+) -> None:
     """Give the daemon new limits, lists, prices or endpoints.
 
-    The daemon gets the settings that this command finds in its own environment and .env; one that
-    is not set here goes back to its default. If one is bad, or needs a restart, nothing changes.
+    The daemon gets the settings that this command finds in its own environment and .env. One that
+    is not set here goes back to its default, unless that would loosen it. If one is bad, or needs
+    a restart, nothing changes.
 
     \b
     Examples:
       cranker reload    # after editing .env
+      cranker reload --reset CRANKER_DENY_MODELS
     """
-    from cranker.control.client import ask
+    from cranker.control.client import ask_any
     from cranker.control.protocol import ControlError, Refused
     from cranker.settings import SettingsError
-    from cranker.settings.fresh import read_afresh
+    from cranker.settings.fresh import Reloaded, read_afresh
 
     try:
-        changed = ask(daemons_folder(), "reload", list[str], read_afresh(), timeout_s=_TIMEOUT_S)
+        fresh = read_afresh(reset or [])
+        done = ask_any(daemons_folder(), "reload_settings", Reloaded, fresh, timeout_s=_TIMEOUT_S)
     except SettingsError as error:
         fail(f"the old settings stay in force: {error}", BAD_SETTING)
     except Refused as error:
         fail(str(error), BAD_SETTING)
     except ControlError as error:
         fail(str(error))
-    typer.echo(f"Reloaded. Changed: {', '.join(changed)}." if changed else "Nothing has changed.")
+    names = ", ".join(done.changes)
+    typer.echo(f"Reloaded. Changed: {names}." if names else "Nothing has changed.")
+    for name, change in done.changes.items():
+        typer.echo(f"  {name}: {change}")
+    if done.kept:
+        typer.echo("Kept, though not set here; --reset VARIABLE gives the looser default:")
+    for name, value in done.kept.items():
+        typer.echo(f"  {name}: {value}")

@@ -2,7 +2,11 @@
 
 import typer
 
-from cranker.cli.asking import answer_or_exit
+from cranker.cli.asking import daemons_folder
+from cranker.cli.exits import fail
+from cranker.control.client import ask
+from cranker.control.folder import PauseFile, dry_runs
+from cranker.control.protocol import ControlError, NoDaemon, NoSocket
 
 
 def resume() -> None:
@@ -12,4 +16,17 @@ def resume() -> None:
     Examples:
       cranker resume
     """
-    typer.echo("Resumed." if answer_or_exit("resume", bool) else "The daemon was not paused.")
+    folder = daemons_folder()
+    try:
+        typer.echo("Resumed." if ask(folder, "resume", bool) else "The daemon was not paused.")
+    except (NoSocket, NoDaemon) as error:
+        if isinstance(error, NoDaemon) and not dry_runs(folder):
+            fail(str(error))
+        file = PauseFile(folder)
+        try:
+            file.remove()
+        except OSError as fault:
+            fail(f"still paused: {file.path} cannot be removed ({fault.strerror})")
+        typer.echo("The pause is lifted.")
+    except ControlError as error:
+        fail(str(error))

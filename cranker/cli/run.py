@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import os
 import signal
+from typing import Annotated
 
 import typer
 
@@ -11,7 +13,11 @@ from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_ex
 _OBJECTS_BETWEEN_SWEEPS = 5_000  # more than come and go with a slot's turns
 
 
-def run() -> None:
+def run(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Send nothing, and forecast the profit.")
+    ] = False,
+) -> None:
     """Turn runs until stopped.
 
     Needs CRANKER_RPC_URL, CRANKER_PROGRAM_ID and CRANKER_KEYPAIR, from the environment or .env.
@@ -19,7 +25,7 @@ def run() -> None:
     \b
     Examples:
       cranker run
-      CRANKER_DRY_RUN=1 cranker run    # send nothing, and forecast the profit
+      cranker run --dry-run
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a daemon to reload
 
@@ -32,6 +38,8 @@ def run() -> None:
     from cranker.telemetry.logs import flush_logs
     from cranker.telemetry.server import MetricsError
 
+    if dry_run:
+        os.environ["CRANKER_DRY_RUN"] = "on"  # where a reload by signal finds it too
     settings = settings_or_exit()
     wallets = wallets_or_exit(settings)
 

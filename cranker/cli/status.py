@@ -39,7 +39,7 @@ def status(
     import msgspec
 
     from cranker.cli.status_output import status_text
-    from cranker.control.client import ask
+    from cranker.control.client import ask_any
     from cranker.control.protocol import ControlError
     from cranker.model.status import Status, StatusRequest
 
@@ -48,7 +48,7 @@ def status(
     with suppress(KeyboardInterrupt):
         while True:
             try:
-                answer = ask(folder, "status", Status, request)
+                answer = ask_any(folder, "status", Status, request)
             except ControlError as error:
                 fail(str(error))
             text = msgspec.json.encode(answer).decode() if as_json else status_text(answer)

@@ -75,7 +75,7 @@ def _wallets(status: Status) -> str:
             "not read yet" if wallet.balance_lamports is None else sol(wallet.balance_lamports),
             str(wallet.fuses),
             sol(wallet.fuse_lamports),
-            "too low to pay a fee" * wallet.low,
+            wallet.fault or "too low to pay a fee" * wallet.low,
         )
         for wallet in status.wallets
     ]

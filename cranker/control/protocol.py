@@ -19,7 +19,11 @@ class ControlError(Exception):
 
 
 class NoDaemon(ControlError):
-    """No daemon listens in the state folder, so nothing was done."""
+    """Nothing holds the state folder, so nothing was done."""
+
+
+class NoSocket(ControlError):
+    """A process holds the state folder and does not listen, so nothing was done."""
 
 
 class Refused(ControlError):

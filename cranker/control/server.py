@@ -1,7 +1,9 @@
 """The daemon's side of the control socket."""
 
 import asyncio
+import os
 import socket
+import struct
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +21,7 @@ log = structlog.get_logger()
 A = TypeVar("A")
 
 _MAX_CONNECTIONS = 32
+_CREDENTIALS = struct.Struct("iII")  # process, user and group
 _TRANSFER_S = 10.0  # for a client to send its request, and again to take the reply
 
 
@@ -44,11 +47,12 @@ class ControlServer:
         with socket.socket(socket.AF_UNIX) as listener:
             try:
                 path.unlink(missing_ok=True)
+                with suppress(OSError):  # callers are checked too, since some mounts have no modes
+                    os.fchmod(listener.fileno(), 0o600)  # its file is made with this mode
                 with protocol.socket_address(self._state_dir) as address:
                     listener.bind(address)
-                path.chmod(0o600)  # nobody can connect before it listens
             except OSError as error:
-                meaning = "`cranker status`, `pause` and `reload` cannot reach this daemon"
+                meaning = "of the commands that steer this daemon, only `pause` and `resume` work"
                 log.error("control_unavailable", reason=str(error), meaning=meaning)
                 return
             try:
@@ -79,7 +83,7 @@ class ControlServer:
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             with suppress(OSError):  # the client has gone, or is too slow
-                reply = await self._reply(reader)
+                reply = await self._reply(reader, _user_of(writer))
                 async with asyncio.timeout(_TRANSFER_S):
                     writer.write(protocol.line(reply))
                     writer.close()
@@ -88,7 +92,7 @@ class ControlServer:
             self._connections -= 1
             writer.transport.abort()
 
-    async def _reply(self, reader: asyncio.StreamReader) -> Reply:
+    async def _reply(self, reader: asyncio.StreamReader, user: int) -> Reply:
         try:
             async with asyncio.timeout(_TRANSFER_S):
                 request = msgspec.json.decode(await reader.readline(), type=Request)
@@ -96,6 +100,8 @@ class ControlServer:
             arguments = msgspec.json.decode(request.arguments, type=kind)
         except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
             return Reply(refusal="the daemon does not know this request; is it of another release?")
+        if user not in (0, os.geteuid()):
+            return Reply(refusal="only the daemon's own user and root may command it")
         try:
             return Reply(protocol.raw(await handler(arguments)))
         except Refused as refusal:
@@ -104,3 +110,9 @@ class ControlServer:
             # Asking a question must never stop the earning.
             log.exception("command_failed", command=request.command)
             return Reply(refusal="the daemon failed at this command; its log says how far it got")
+
+
+def _user_of(writer: asyncio.StreamWriter) -> int:
+    channel = writer.get_extra_info("socket")
+    credentials = channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(credentials)[1])

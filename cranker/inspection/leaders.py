@@ -21,12 +21,16 @@ _WINDOWS = 6
 
 
 async def check_leaders(node: Node, settings: Settings, staked_key: Keypair | None) -> Topic:
-    return Topic("Direct route", await _findings(node, settings, staked_key))
+    findings = await _findings(node, settings, staked_key)
+    if settings.direct and (name := settings.proxy_variable):
+        detail = f"CRANKER_DIRECT=on goes round {name}, so leaders see this host's address"
+        findings.append(Finding(Grade.WARN, "proxy", detail))
+    return Topic("Direct route", findings)
 
 
 async def _findings(node: Node, settings: Settings, staked_key: Keypair | None) -> list[Finding]:
     if not settings.direct:
-        return [Finding(Grade.SKIP, "all", "CRANKER_DIRECT is off")]
+        return [Finding(Grade.SKIP, "all", f"off, because {settings.why_not_direct}")]
     directory = Directory(node, settings.rpc_urls)
     try:
         slot = (await node.position()).slot

@@ -3,7 +3,9 @@
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
+from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
+from cranker.chain.payers import payer_fault
 from cranker.inspection import reads
 from cranker.inspection.findings import UNANSWERED, Finding, Grade, Topic
 from cranker.model.constants import ADVISED_FUNDS, LAMPORTS_PER_SOL
@@ -11,18 +13,20 @@ from cranker.settings import Settings
 
 
 async def check_wallets(node: Node, settings: Settings, wallets: list[Pubkey]) -> Topic:
+    fuses = [fuse.pubkey() for key in settings.wallets() for fuse in fuse_keys(key)]
     try:
         fee = await reads.full_turn_fee_lamports(node, settings.program_id)
         reserve = await node.rent_exempt_lamports(0)
         accounts = (await node.accounts(wallets, length=0, commitment="confirmed")).value
+        of_fuses = (await node.accounts(fuses, length=0, commitment="confirmed")).value
     except ChainError as error:
         return Topic("Wallets", [Finding(Grade.FAIL, "balances", f"{error}; {UNANSWERED}")])
     findings = []
     for wallet, account in zip(wallets, accounts, strict=True):
         balance = account.lamports if account else 0
         grade, detail = Grade.PASS, f"{balance / LAMPORTS_PER_SOL:,.4f} SOL"
-        if account and (account.space or account.owner != Pubkey.default()):
-            grade, detail = Grade.FAIL, "is no plain wallet, so it cannot pay fees; use another key"
+        if fault := payer_fault(account):
+            grade, detail = Grade.FAIL, f"is no plain wallet: it {fault}; use another key"
         elif balance < reserve + 2 * fee:
             grade = Grade.WARN if settings.dry_run else Grade.FAIL
             detail = (
@@ -30,4 +34,7 @@ async def check_wallets(node: Node, settings: Settings, wallets: list[Pubkey]) -
                 f"send it {ADVISED_FUNDS}"
             )
         findings.append(Finding(grade, str(wallet), detail))
+    for fuse, account in zip(fuses, of_fuses, strict=True):
+        if fault := payer_fault(account):
+            findings.append(Finding(Grade.WARN, str(fuse), f"is a fuse that {fault}"))
     return Topic("Wallets", findings)

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import structlog
+from tenacity import Retrying, stop_after_attempt, wait_fixed
 
 from cranker.ledger import schema
 from cranker.ledger.errors import FolderInUse, LedgerError, damaged
 from cranker.ledger.rows import add_exact_arithmetic
+from cranker.model.constants import LOCK_NAME
 
 log = structlog.get_logger()
 
@@ -30,9 +32,11 @@ def ledger_path(state_dir: Path) -> Path:
 def locked(state_dir: Path) -> Iterator[None]:
     """Keep other daemons out. The kernel lets go when the process ends, however it ends."""
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (state_dir / "ledger.lock").open("a+b", buffering=0) as lock:
+    with (state_dir / LOCK_NAME).open("a+b", buffering=0) as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A command that looks for the holder takes the lock for an instant.
+            retrying = Retrying(stop=stop_after_attempt(3), wait=wait_fixed(0.05), reraise=True)
+            retrying(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = os.pread(lock.fileno(), 16, 0)
             process = f" (process {int(holder)})" if holder.isdigit() else ""

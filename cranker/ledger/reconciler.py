@@ -11,6 +11,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.errors import ChainError
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
+from cranker.chain.payers import PayersRead
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
@@ -32,13 +33,15 @@ class Reconciler:
     def __init__(
         self,
         node: Node,
-        auditor: Auditor,
+        auditor: Auditor | None,
         wallets: Sequence[Keypair],
         *,
         emit: Emit,
         interval_s: float = _INTERVAL_S,
+        payers_read: PayersRead = lambda *_: None,
     ) -> None:
-        self._node, self._auditor = node, auditor
+        """With no auditor, balances are passed on as they are read."""
+        self._node, self._auditor, self._payers_read = node, auditor, payers_read
         self._fuses = {key.pubkey(): [fuse.pubkey() for fuse in fuse_keys(key)] for key in wallets}
         self._emit, self._interval_s = emit, interval_s
         self.streak = Streak("reading balances")
@@ -98,20 +101,22 @@ class Reconciler:
                 self.streak.failed(error)
                 return False
             self._reserve_read_at = monotonic()
-            self._auditor.ledger.note_rent(lamports)
+            if self._auditor:
+                self._auditor.ledger.note_rent(lamports)
             self._emit(ReserveQuoted(lamports))
         return True
 
     async def _audit(self, wallet: Pubkey) -> bool:
         try:
-            seen = await self._read(wallet)
-            audited = await self._auditor.check(
-                wallet,
-                seen.slot,
-                seen.balance_lamports,
-                seen.fuses,
-                read_again=lambda: self._read(wallet),
-            )
+            audited = seen = await self._read(wallet)
+            if self._auditor:
+                audited = await self._auditor.check(
+                    wallet,
+                    seen.slot,
+                    seen.balance_lamports,
+                    seen.fuses,
+                    read_again=lambda: self._read(wallet),
+                )
         except (ChainError, LedgerError, TimeoutError) as error:
             log.info(
                 "audit_postponed", wallet=wallet, cause=str(error) or "statuses cannot be read"
@@ -138,5 +143,6 @@ class Reconciler:
             self.streak.failed(error)
             raise
         self.streak.worked()
+        self._payers_read([wallet, *fuses], read.value)
         balance, *others = (account.lamports if account else 0 for account in read.value)
         return Audited(wallet, read.slot, balance, fuses=dict(zip(fuses, others, strict=True)))

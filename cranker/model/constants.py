@@ -9,3 +9,5 @@ WINDOW_SLOTS = 4  # that one leader makes in a row
 
 MINUTE_S = 60
 HOUR_S = 3_600
+
+LOCK_NAME = "ledger.lock"  # in the state folder

@@ -171,6 +171,7 @@ class Audited(Struct, frozen=True):
     fuses_shared: bool = False  # one has signed something that our journal lacks
     other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
     adopted: tuple[Booking, ...] = ()  # found in history, and not ordered by this process
+    unfit: frozenset[Pubkey] = frozenset()  # of these accounts, those that can pay no fee at all
 
 
 class ReserveQuoted(Struct, frozen=True):

@@ -25,6 +25,7 @@ class WalletStatus:
     low: bool
     fuses: int
     fuse_lamports: int
+    fault: str | None = None  # why it is left out
 
 
 @dataclass(frozen=True, slots=True)

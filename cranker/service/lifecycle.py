@@ -39,7 +39,7 @@ async def serve(
     """
     driver = Driver()
     async with AsyncExitStack() as stack:
-        place = stack.enter_context(place_for(settings))
+        place = await stack.enter_async_context(place_for(settings))
         ledger = await stack.enter_async_context(
             Ledger(place.folder, driver.emit, clock=driver.now)
         )
@@ -59,6 +59,8 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
     settings, bound = parts.settings, asyncio.Event()
     steering = Steering(parts)
     parts.control.add("status", StatusRequest, partial(status_of, parts))
+    if settings.dry_run:
+        parts.control.add("leave_port", int, parts.telemetry.leave_port)
     log.info(
         "starting",
         program=settings.program_id,
@@ -79,6 +81,7 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
             for job in (
                 parts.control.run(),
                 steering.reload_at(hangup),
+                steering.follow_pause_file(),
                 parts.telemetry.run(settings.metrics_host, parts.place.metrics_port),
                 work(),
                 parts.driver.run(parts.engine, parts.act, parts.observe),
@@ -87,7 +90,7 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
         await stop.wait()
         parts.sender.stop()
         parts.driver.emit(Stopping())
-        if bound.is_set() and not parts.place.beside:
+        if bound.is_set() and not settings.dry_run:
             await _book_what_resolves(parts)
         for task in tasks:
             task.cancel()

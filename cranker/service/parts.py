@@ -36,6 +36,7 @@ from cranker.sending.routes.carrier import Carrier
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
+from cranker.service.payers import Payers
 from cranker.service.place import Place
 from cranker.settings import Settings, reloading
 from cranker.telemetry.costs import CostMetrics
@@ -71,6 +72,7 @@ class Parts:
         self.withdrawals = RecentWithdrawals()
         self._watching = False
         self.wallets = [key.pubkey() for key in wallets]
+        self.payers = Payers(self.wallets)
         # Random, so that no two processes make the same nonce even on one state folder.
         first_nonce = secrets.randbits(62)
         fuses = {key.pubkey(): fuse_keys(key) for key in wallets}
@@ -136,23 +138,26 @@ class Parts:
             self.subscriptions,
             program_id,
             slot_s=self._slot_s,
-            emit=emit,
+            emit=self._emit_screened,
             read=self.follower.nudge,
+            payers_read=self.payers.see,
         )
-        ours = set() if self.place.beside else {key.pubkey() for key in self._signers}
+        ours = set() if settings.dry_run else {key.pubkey() for key in self._signers}
         self.market = Market(node, program_id, ours, is_ours=self.follower.is_ours, emit=emit)
         self.planner = Planner(
             node,
             program_id=program_id,
             payer=self._richest_wallet,
-            cache_dir=settings.state_dir / "weights",
+            cache_dir=self.place.folder / "weights",
             rehearse=settings.rehearsal,
             memory_bytes=settings.rehearsal_memory,
             cache_bytes=settings.cache_size,
             emit=emit,
         )
+        # A dry run's audit would take each turn of a real daemon's for a stranger's doing.
+        auditor = None if settings.dry_run else Auditor(self.ledger, node, self.follower)
         self.reconciler = Reconciler(
-            node, Auditor(self.ledger, node, self.follower), self.keys, emit=emit
+            node, auditor, self.keys, emit=self._emit_screened, payers_read=self.payers.see
         )
         self.cashier = Cashier(
             node,
@@ -215,11 +220,9 @@ class Parts:
                 self.follower,
                 self.cashier,
                 self.meter,
+                self.reconciler,
             ):
                 group.create_task(part.run())
-            # Beside a daemon, an audit would take each of its turns for a stranger's doing.
-            if not self.place.beside:
-                group.create_task(self.reconciler.run())
 
     def act(self, action: actions.Action) -> None:
         match action:
@@ -258,7 +261,12 @@ class Parts:
             case _:
                 assert_never(action)
 
+    def _emit_screened(self, event: Event) -> None:
+        self.driver.emit(self.payers.screened(event))
+
     def observe(self, fact: Event | actions.Action) -> None:
+        if isinstance(fact, actions.WalletChanged) and fact.wallet in self.payers.faults:
+            return  # it is not low, and sending it money would lose that too
         if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
             self.direct.slot_began(fact.slot + 1)
             self.sender.report_routes()

@@ -1,45 +1,54 @@
-"""Chooses the daemon's folder and metrics port. A dry run beside a daemon gets its own."""
+"""Chooses the daemon's folder and metrics port. A dry run is kept out of a real one's way."""
 
+import asyncio
+import shutil
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import NoneType
 
-import structlog
-
-from cranker.ledger import database
-from cranker.ledger.errors import LedgerError
+from cranker.control.client import ask
+from cranker.control.folder import DRY_RUN_PREFIX, dry_runs, holder
+from cranker.control.protocol import ControlError
+from cranker.ledger.database import ledger_path
+from cranker.ledger.errors import explain
 from cranker.settings import Settings
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
     folder: Path
     metrics_port: int
-    beside: bool = False  # another daemon has the state folder
 
 
-@contextmanager
-def place_for(settings: Settings) -> Iterator[Place]:
-    if not (settings.dry_run and _in_use(settings.state_dir)):
-        yield Place(settings.state_dir, settings.metrics_port)
+@asynccontextmanager
+async def place_for(settings: Settings) -> AsyncIterator[Place]:
+    state_dir, port = settings.state_dir, settings.metrics_port
+    if not settings.dry_run:
+        for folder in dry_runs(state_dir):
+            with suppress(ControlError):  # binding the port will say what is wrong
+                await asyncio.to_thread(ask, folder, "leave_port", NoneType, port)
+        yield Place(state_dir, port)
         return
-    with TemporaryDirectory(prefix="dry-run-", dir=settings.state_dir) as folder:
-        meaning = "the daemon's books are left alone, and its turns count as another's"
-        log.info("beside_a_daemon", folder=folder, meaning=meaning)
-        yield Place(Path(folder), _port_if_free(*settings.metrics_addr), beside=True)
+    with ExitStack() as stack:
+        try:
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _clear_killed_dry_runs(state_dir)
+            own = stack.enter_context(TemporaryDirectory(prefix=DRY_RUN_PREFIX, dir=state_dir))
+        except OSError as error:
+            raise explain(error, ledger_path(state_dir)) from None
+        yield Place(Path(own), _port_if_free(*settings.metrics_addr))
 
 
-def _in_use(state_dir: Path) -> bool:
-    try:
-        database.refuse_if_in_use(state_dir)
-    except LedgerError:
-        return True
-    return False
+def _clear_killed_dry_runs(state_dir: Path) -> None:
+    # A folder gets its ledger only once it is locked.
+    for ledger in state_dir.glob(str(ledger_path(Path(f"{DRY_RUN_PREFIX}*")))):
+        with suppress(OSError):
+            if not holder(ledger.parent):
+                shutil.rmtree(ledger.parent)
 
 
 def _port_if_free(host: str, port: int) -> int:

@@ -36,6 +36,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         dry_run=settings.dry_run,
         sponsoring=bool(settings.policy().sponsor),
         misquote=parts.fee_check.trouble,
+        unfit=parts.payers.faults,
     )
     ok, summary = with_withdrawals(ok, summary, parts.withdrawals.by_wallet(now))
     meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
@@ -93,7 +94,14 @@ async def _runs(runs: list[Run], most: int | None) -> list[RunStatus]:
 
 def _wallets(parts: Parts, snapshot: Snapshot) -> list[WalletStatus]:
     return [
-        WalletStatus(str(wallet), view.balance_lamports, view.low, view.fuses, view.fuse_lamports)
+        WalletStatus(
+            str(wallet),
+            parts.payers.stranded_lamports.get(wallet, view.balance_lamports),
+            view.low and wallet not in parts.payers.faults,
+            view.fuses,
+            view.fuse_lamports,
+            parts.payers.faults.get(wallet),
+        )
         if (view := snapshot.wallets.get(wallet))
         else WalletStatus(str(wallet), None, False, 0, 0)
         for wallet in parts.wallets

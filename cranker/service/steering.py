@@ -1,33 +1,49 @@
 """Pausing, resuming and reloading a running daemon."""
 
 import asyncio
-import os
 from contextlib import suppress
-from pathlib import Path
 from types import NoneType
 
 import structlog
 
 from cranker.chain.errors import ChainError
+from cranker.control.folder import Pause, PauseFile
 from cranker.control.protocol import Refused
 from cranker.service.parts import Parts
 from cranker.settings import Settings, SettingsError, reloading, settings_from
-from cranker.settings.fresh import Fresh, read_afresh
+from cranker.settings.fresh import Fresh, Reloaded, read_afresh
 
 log = structlog.get_logger()
 
-_PAUSE_FILE = "paused"
+_PAUSE_LOOK_S = 1.0
 
 
 class Steering:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._pause_file = parts.place.folder / _PAUSE_FILE
+        self._pause_file = PauseFile(parts.place.folder)
         self._pausing, self._reloading = asyncio.Lock(), asyncio.Lock()
         parts.control.add("pause", NoneType, self._pause)
         parts.control.add("resume", NoneType, self._resume)
-        parts.control.add("reload", Fresh, self._reload)
-        parts.steer(paused=self._pause_file.exists())
+        parts.control.add("reload_settings", Fresh, self._reload)
+        self._on_file = self._pause_file.path.exists()  # as last seen
+        parts.steer(paused=self._on_file)
+        _explain_direct_route(parts.settings)
+
+    async def follow_pause_file(self) -> None:
+        """So that a pause works where the socket does not."""
+        while True:
+            await asyncio.sleep(_PAUSE_LOOK_S)
+            async with self._pausing:
+                try:
+                    state = await asyncio.to_thread(self._pause_file.state)
+                except OSError:
+                    continue
+                if self._on_file != (state is not Pause.NONE):
+                    self._on_file = not self._on_file
+                    self._parts.steer(paused=self._on_file)
+                if state is Pause.ASKED:
+                    await asyncio.to_thread(self._pause_file.confirm)
 
     async def reload_at(self, hangup: asyncio.Event) -> None:
         while True:
@@ -46,10 +62,11 @@ class Steering:
         async with self._pausing:
             self._parts.steer(paused=True)
             try:
-                await asyncio.to_thread(_mark, self._pause_file)
+                await asyncio.to_thread(self._pause_file.ask)
+                self._on_file = True
             except OSError as error:
                 raise Refused(
-                    f"paused, but a restart would end the pause: {self._pause_file} "
+                    f"paused, but a restart would end the pause: {self._pause_file.path} "
                     f"cannot be written ({error.strerror})"
                 ) from None
             return self._parts.snapshot().in_flight
@@ -58,42 +75,47 @@ class Steering:
         """Returns whether it was paused."""
         async with self._pausing:
             try:
-                self._pause_file.unlink(missing_ok=True)
+                self._pause_file.remove()
+                self._on_file = False
             except OSError as error:
-                cause = f"{self._pause_file} cannot be removed ({error.strerror})"
+                cause = f"{self._pause_file.path} cannot be removed ({error.strerror})"
                 raise Refused(f"still paused: {cause}") from None
             was_paused = self._parts.engine.paused
             self._parts.steer(paused=False)
             return was_paused
 
-    async def _reload(self, fresh: Fresh, *, by_signal: bool = False) -> list[str]:
-        """Returns the variables that changed. It takes all of them or none."""
+    async def _reload(self, fresh: Fresh, *, by_signal: bool = False) -> Reloaded:
+        """It takes all of the new settings or none."""
         async with self._reloading:
             try:
-                new = await asyncio.to_thread(self._settings_of, fresh, by_signal)
-                changed = reloading.changed(self._parts.settings, new)
+                new, kept = await asyncio.to_thread(self._settings_of, fresh, by_signal)
+                changes = reloading.changes(self._parts.settings, new)
                 await self._parts.adopt(new)
             except SettingsError as error:
                 raise _refusal(str(error)) from None
             except ChainError as error:
                 raise _refusal(f"CRANKER_RPC_URL cannot be used ({error})") from None
-        log.info("reloaded", changed=changed)
-        return changed
+        done = Reloaded(changes, {name: reloading.in_words(new, name) for name in kept})
+        log.info("reloaded", changed=list(changes), values=changes, kept=done.kept)
+        if "CRANKER_DIRECT" in changes:
+            _explain_direct_route(new)
+        return done
 
-    def _settings_of(self, fresh: Fresh, by_signal: bool) -> Settings:
+    def _settings_of(self, fresh: Fresh, by_signal: bool) -> tuple[Settings, list[str]]:
         """A command may know our folder and our keys by other paths than we do."""
-        old, new = self._parts.settings, settings_from(fresh.variables)
+        old = self._parts.settings
+        new, kept = reloading.guarded(old, settings_from(fresh.variables), fresh.given)
         if not by_signal:
             new = new.model_copy(update={"state_dir": old.state_dir})
         same_keys = set(fresh.wallets) == set(map(str, self._parts.wallets))
         if same_keys:
             new = new.model_copy(update={"keypair": old.keypair})
-        fixed = reloading.RESTART_ONLY.intersection(reloading.changed(old, new))
+        fixed = reloading.RESTART_ONLY.intersection(reloading.changes(old, new))
         if fresh.wallets and not same_keys:
             fixed |= {"CRANKER_KEYPAIR"}
         if fixed:
             raise SettingsError(f"a change of {' and '.join(sorted(fixed))} needs a restart")
-        return new
+        return new, kept
 
 
 def _refusal(problem: str) -> Refused:
@@ -102,11 +124,7 @@ def _refusal(problem: str) -> Refused:
     return Refused(f"{meaning}: {problem}")
 
 
-def _mark(file: Path) -> None:
-    """Make an empty file that outlasts a power cut."""
-    file.touch()
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+def _explain_direct_route(settings: Settings) -> None:
+    if settings.proxy_variable and not settings.direct:
+        meaning = "turns go by RPC, since direct sends would show leaders this host's address"
+        log.warning("direct_off", reason=settings.why_not_direct, meaning=meaning)

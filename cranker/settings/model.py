@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 PREFIX = "CRANKER_"
 
+PROXIES = ("https_proxy", "http_proxy", "all_proxy", "socks_proxy", "wss_proxy", "ws_proxy")
+
 _POLICY = Policy()
 
 NOT_A_PROGRAM = (
@@ -151,7 +153,29 @@ class Settings(BaseSettings):
     # The usual variables, without our prefix.
     https_proxy: SecretStr = Field(SecretStr(""), validation_alias="https_proxy")
     http_proxy: SecretStr = Field(SecretStr(""), validation_alias="http_proxy")
+    all_proxy: SecretStr = Field(SecretStr(""), validation_alias="all_proxy")
+    # No request goes through these, but they show that the host's address is to be hidden.
+    socks_proxy: SecretStr = Field(SecretStr(""), validation_alias="socks_proxy")
+    wss_proxy: SecretStr = Field(SecretStr(""), validation_alias="wss_proxy")
+    ws_proxy: SecretStr = Field(SecretStr(""), validation_alias="ws_proxy")
     no_proxy: str = Field("", validation_alias="no_proxy")
+
+    @property
+    def proxy_variable(self) -> str | None:
+        """The name of one that sets a proxy, unless NO_PROXY exempts every host."""
+        names = (field.upper() for field in PROXIES if getattr(self, field))
+        return None if self.no_proxy == "*" else next(names, None)
+
+    @property
+    def why_not_direct(self) -> str:
+        if self.proxy_variable:
+            return f"{self.proxy_variable} is set and CRANKER_DIRECT is not on"
+        return "CRANKER_DIRECT is off"
+
+    def behind_its_proxy(self) -> "Settings":
+        """QUIC goes round a proxy and shows leaders the host's address, so it must be asked for."""
+        unasked = self.proxy_variable and "direct" not in self.model_fields_set
+        return self.model_copy(update={"direct": False}) if unasked else self
 
     @property
     def rpc_urls(self) -> tuple[str, ...]:
@@ -198,6 +222,7 @@ class Settings(BaseSettings):
             url,
             https_proxy=self.https_proxy.get_secret_value(),
             http_proxy=self.http_proxy.get_secret_value(),
+            all_proxy=self.all_proxy.get_secret_value(),
             no_proxy=self.no_proxy,
         )
 
@@ -249,6 +274,7 @@ VARIABLES = {
     for name, field in Settings.model_fields.items()
     if field.validation_alias is None
 }
+ALL_VARIABLES = VARIABLES | {field.upper(): field for field in (*PROXIES, "no_proxy")}
 
 
 def parser_of(name: str) -> values.Parser:

@@ -1,14 +1,20 @@
-"""Which proxy, if any, HTTPS_PROXY, HTTP_PROXY and NO_PROXY give for a URL."""
+"""Which proxy, if any, HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY give for a URL."""
 
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib import request
 from urllib.parse import urlsplit
 
+_THIS_MACHINE = "localhost,127.0.0.0/8,::1"
 
-def proxy_for(url: str, *, https_proxy: str, http_proxy: str, no_proxy: str) -> str | None:
+
+def proxy_for(
+    url: str, *, https_proxy: str, http_proxy: str, all_proxy: str, no_proxy: str
+) -> str | None:
     parts = urlsplit(url)
     proxy = https_proxy if parts.scheme in ("https", "wss") else http_proxy
+    if not proxy:
+        proxy, no_proxy = all_proxy, f"{no_proxy},{_THIS_MACHINE}"
     if not proxy or _is_exempt(parts.hostname or "", parts.port, no_proxy):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

@@ -13,14 +13,20 @@ from pydantic import ValidationError
 from cranker.chain.secrets import hide, hide_url
 from cranker.settings import values
 from cranker.settings.mistakes import is_meant_for_us, nearest
-from cranker.settings.model import PREFIX, VARIABLES, Settings, SettingsError, parser_of
+from cranker.settings.model import (
+    ALL_VARIABLES,
+    PREFIX,
+    VARIABLES,
+    Settings,
+    SettingsError,
+    parser_of,
+)
 from cranker.settings.readings import reading
 from cranker.settings.sources import EnvFile, Source, Variables
 
 ENV_FILE = Path(".env")
 
 _STATE_DIR = f"{PREFIX}STATE_DIR"
-_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 _HEADER = f"{PREFIX}RPC_HEADER"
 # Left empty, these fall back to something that spends more freely than may have been meant.
 _LIMITS = ("MIN_PROFIT", "MAX_LOSS", "MAX_LOSS_PER_HOUR", "MAX_PRICE", "DRY_RUN")
@@ -87,7 +93,7 @@ def fresh_variables() -> dict[str, str]:
     if faults:
         raise SettingsError(faults[0].problem)
     settings = _review(sources).settings_or_raise()
-    ours = {n: text for n, text in _merged(sources).items() if n in VARIABLES or n in _PROXIES}
+    ours = {n: text for n, text in _merged(sources).items() if n in ALL_VARIABLES}
     return ours | {_STATE_DIR: str(settings.state_dir)}
 
 
@@ -104,6 +110,7 @@ def _review(sources: Sequence[Source]) -> Review:
     settings, faults = None, _clashes(given)
     try:
         settings = Settings(_build_sources=((*sources, derived), {}))  # type: ignore[call-arg]
+        settings = settings.behind_its_proxy()
     except ValidationError as invalid:
         for error in invalid.errors(include_input=False):
             fault = "is not set" if error["type"] == "missing" else str(error["ctx"]["error"])
@@ -171,6 +178,7 @@ def _unusable_proxies(settings: Settings) -> list[Verdict]:
                 values.http_url(proxy)
             except ValueError as error:
                 name = "HTTPS_PROXY" if re.match("https|wss", url) else "HTTP_PROXY"
+                name = name if getattr(settings, name.lower()) else "ALL_PROXY"
                 cure = "give an HTTP proxy's URL, or list the endpoints' hosts in NO_PROXY"
                 verdicts[name] = Verdict(name, True, f"{name} {error}; {cure}", fatal=True)
     return list(verdicts.values())

@@ -68,5 +68,6 @@ class EnvFile(Source, DotEnvSettingsSource):
 
 
 def _by_small_names(variables: Mapping[str, str | None]) -> dict[str, str | None]:
-    # Sorted so that a name in capitals wins over the same in small letters.
-    return {name.strip().lower(): variables[name] for name in sorted(variables, reverse=True)}
+    # Sorted so that a name in capitals wins over the same in small letters, unless it is empty.
+    names = sorted(variables, key=lambda name: (not variables[name], name), reverse=True)
+    return {name.strip().lower(): variables[name] for name in names}

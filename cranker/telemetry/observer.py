@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
 from importlib.metadata import version
 
 import structlog
@@ -55,6 +56,8 @@ class Telemetry(Collector):
         self._narrator = Narrator()
         self._systemd = Notifier()
         self._started = asyncio.Event()
+        self._server = AsyncExitStack()
+        self._address: tuple[str, int] | None = None
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry(auto_describe=True)  # so that `name[]` finds each
@@ -120,16 +123,25 @@ class Telemetry(Collector):
 
     async def run(self, host: str, port: int) -> None:
         """Serves until cancelled. Raises MetricsError if the address cannot be bound."""
-        async with serving(
-            host, port, self.registry, self.why_unhealthy, self.why_unready
-        ) as address:
-            log.info("serving_metrics", address=address)
+        async with self._server:
+            await self._listen(host, port)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._measure_lag())
                     tasks.create_task(self._report())
             finally:
                 self._stop()
+
+    async def leave_port(self, port: int) -> None:
+        """Move to a free port, if this one is being served."""
+        if port and self._address and self._address[1] == port:
+            await self._server.aclose()
+            await self._listen(self._address[0], 0)
+
+    async def _listen(self, host: str, port: int) -> None:
+        server = serving(host, port, self.registry, self.why_unhealthy, self.why_unready)
+        log.info("serving_metrics", address=await self._server.enter_async_context(server))
+        self._address = host, port
 
     def _stop(self) -> None:
         if not self._health.stopping:

@@ -39,10 +39,14 @@ def verdict(
     dry_run: bool,
     sponsoring: bool = False,
     misquote: str | None = None,
+    unfit: Mapping[Pubkey, str] | None = None,
 ) -> tuple[bool, str]:
     runs, halt = snapshot.runs, snapshot.halt
     if halt is Reason.PAUSED:
         return False, "Paused: nothing is sent. Run `cranker resume` to go on."
+    left_out = " ".join(f"{account} {fault}." for account, fault in (unfit or {}).items())
+    if left_out and halt is Reason.WALLET_LOW:
+        return False, f"Not sending: {left_out} No other wallet can pay a fee; use a new key."
     if halt:
         return False, f"Not sending: {MEANING[halt]}.{_HALT_CURES.get(halt, '')}"
     if why_unready:
@@ -59,6 +63,8 @@ def verdict(
             return False, f"Not earning: {count} {reason.value} ({MEANING[reason]}). {cure}"
     if sick := next((each for each in endpoints if not each.healthy), None):
         return False, f"Endpoint {sick.label} is down ({sick.problem}). {_CHECK}"
+    if left_out:
+        return False, f"Left out: {left_out} Send it nothing, and use a new key."
     if low := next((wallet for wallet, view in snapshot.wallets.items() if view.low), None):
         return False, f"Wallet {low} cannot pay a fee. Send it {ADVISED_FUNDS}."
     if turning and not sponsoring and last_hour.profit_after_calls_lamports < -_NOTABLE_LAMPORTS:

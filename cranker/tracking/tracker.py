@@ -7,6 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.errors import BadReply, ChainError
 from cranker.chain.node import Node
+from cranker.chain.payers import PayersRead
 from cranker.chain.programs import deployed_slot, program_data_address
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.streaks import Streak
@@ -31,9 +32,11 @@ class Tracker:
         slot_s: Callable[[], float],
         emit: Emit,
         read: Callable[[], None],
+        payers_read: PayersRead = lambda *_: None,
     ) -> None:
         self._node, self._program_id = node, program_id
         self._slot_s, self._emit, self._after_read = slot_s, emit, read
+        self._payers_read = payers_read
         self._program_data = program_data_address(program_id)
         self._addresses: frozenset[Pubkey] = frozenset()
         self._payers: frozenset[Pubkey] = frozenset()
@@ -96,6 +99,7 @@ class Tracker:
             address: head_of(account, self._program_id)
             for address, account in zip(addresses, accounts, strict=False)
         }
+        self._payers_read(payers, accounts[len(addresses) :])
         balances = {
             payer: account.lamports if account else 0
             for payer, account in zip(payers, accounts[len(addresses) :], strict=True)

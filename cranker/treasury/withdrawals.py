@@ -14,6 +14,7 @@ from solders.transaction import Transaction
 
 from cranker.chain.fuses import FUSES_PER_WALLET, fuse_keys
 from cranker.chain.node import Node
+from cranker.chain.payers import payer_fault
 from cranker.chain.replies import Account, Blockhash
 from cranker.treasury.transfers import FUSES_PER_SWEEP, TreasuryError, transfer_message
 
@@ -102,6 +103,8 @@ async def quote(node: Node, wallet: Keypair, payee: Pubkey, min_slot: int | None
         [address, payee], length=0, commitment="confirmed", min_slot=min_slot
     )
     own, theirs = read.value
+    if fault := payer_fault(own):
+        raise TreasuryError(f"{address} {fault}; choose another wallet with --from")
     if fault := payee_fault(payee, theirs, own_addresses([wallet])):
         raise TreasuryError(f"{payee} {fault}")
     recent = await node.latest_blockhash()

@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import os
 import socket
 import stat
 from contextlib import asynccontextmanager, suppress
@@ -10,6 +12,7 @@ import pytest
 from cranker.control.client import ask
 from cranker.control.protocol import SOCKET_NAME, ControlError, NoDaemon, Refused
 from cranker.control.server import ControlServer
+from cranker.ledger.database import locked
 from tests.support.waiting import until
 
 
@@ -85,3 +88,21 @@ async def test_a_bad_request_is_refused_and_the_server_goes_on(tmp_path):
         with pytest.raises(ControlError, match=r"did not answer within 0\.05 s"):
             await asked(tmp_path, "hang", NoneType, timeout_s=0.05)
         assert await asked(tmp_path, "double", Amount, Amount(3)) == Amount(6)
+
+
+async def test_it_serves_where_modes_cannot_be_changed(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    for name in ("chmod", "fchmod"):
+        monkeypatch.setattr(os, name, refuse)
+    async with asyncio.timeout(20), serving(tmp_path):
+        assert await asked(tmp_path, "double", Amount, Amount(2)) == Amount(4)
+
+
+async def test_a_locked_folder_is_never_said_to_have_no_daemon(tmp_path):
+    with locked(tmp_path), pytest.raises(ControlError, match=f"process {os.getpid()}") as raised:
+        await asked(tmp_path, "double", Amount, Amount(1))
+    assert not isinstance(raised.value, NoDaemon)
+    with pytest.raises(NoDaemon):
+        await asked(tmp_path, "double", Amount, Amount(1))
