@@ -19,8 +19,7 @@ from cranker.localnet.runtime import SYSVAR_OWNER
 from cranker.localnet.transactions import Parsed, TransactionError
 
 SLOTS_PER_EPOCH = 432_000
-# Apart, as on any real cluster, so that mistaking one for the other shows.
-_FIRST_SLOT, _FIRST_HEIGHT = 500_000, 480_000
+_HEIGHT_PERCENT = 96  # of the slot: apart, as on any real cluster, so that mixing them up shows
 
 
 class Landed(Struct, frozen=True, eq=False):
@@ -105,8 +104,9 @@ class Chain:
     def __init__(self, profile: Profile, genesis_hash: Hash, unix_time: int) -> None:
         self.genesis_hash = genesis_hash
         self.rooted: dict[Pubkey, Stored] = {}
-        self.head = Block(_FIRST_SLOT, _FIRST_HEIGHT, genesis_hash, unix_time, None, self.rooted)
-        self.first_available_slot = _FIRST_SLOT
+        slot, height = profile.first_slot, profile.first_slot * _HEIGHT_PERCENT // 100
+        self.head = Block(slot, height, genesis_hash, unix_time, None, self.rooted)
+        self.first_available_slot = slot
         self.recent_prices: deque[tuple[int, int, dict[Pubkey, int]]] = deque(maxlen=150)
         self._profile = profile
         self._depth = profile.finalized_slots + MAX_LAG_SLOTS

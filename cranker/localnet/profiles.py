@@ -18,6 +18,7 @@ class Profile:
     blockhash_life_blocks: int = 150
     skipped_share: float = 0.0  # of slots, which then have no block
     history_transactions: int = 30_000
+    first_slot: int = 500_000  # of the history that it starts with
     # A new leader every four slots, which holds, wipes, filters repeats and paces its blocks.
     leaders_rotate: bool = False
     takes_quic: bool = False  # each leader listens on a UDP port

@@ -94,6 +94,14 @@ def test_the_reference_model_has_full_turns_and_some_small_ones():
     assert max(small) > 2 * min(small)
 
 
+def test_turns_in_stretches_range_from_a_twentieth_to_the_most_that_a_turn_may_use():
+    model = replace(MODELS["sections63"], turn_units=1_390_000, stretch_turns=10, light=True)
+    units = units_of(Bench(model).open(max_tokens=1))[:60]
+    for stretch, twentieths in enumerate((20, 1, 10, 3, 16, 6)):
+        assert units[10 * stretch :][:10] == pytest.approx([69_500 * twentieths] * 10, rel=0.05)
+    assert max(units) < 1_400_000
+
+
 def test_small_turns_are_small():
     units = units_of(Bench("small-turns").open(max_tokens=1))
     assert 195_000 < min(units) < max(units) < 205_000

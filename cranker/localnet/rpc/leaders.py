@@ -21,6 +21,7 @@ _MAX_SLOT_LEADERS = 5_000
 _OTHERS_PROGRAM = Pubkey(bytes([9]) * 32)
 _OTHERS_LIMITS = (60_000, 200_000, 400_000, 800_000, 1_400_000)
 _OTHERS_BALANCE = 10**9
+_STAKE_LAMPORTS = 10**15
 
 
 def slot_leaders(node: Node, params: list[Any]) -> list[str]:
@@ -54,6 +55,25 @@ def cluster_nodes(node: Node, _params: list[Any]) -> list[Json]:
         }
         for leader in leaders
     ]
+
+
+def vote_accounts(node: Node, _params: list[Any]) -> Json:
+    """Every leader has the same stake."""
+    identities = (str(each.identity.pubkey()) for each in node.cluster.network.schedule.leaders)
+    current = [
+        {
+            "votePubkey": identity,
+            "nodePubkey": identity,
+            "activatedStake": _STAKE_LAMPORTS,
+            "commission": 0,
+            "epochVoteAccount": True,
+            "epochCredits": [],
+            "lastVote": node.head.slot,
+            "rootSlot": node.at("finalized").slot,
+        }
+        for identity in identities
+    ]
+    return {"current": current, "delinquent": []}
 
 
 def block(node: Node, params: list[Any]) -> Json:
@@ -133,4 +153,5 @@ METHODS: dict[str, Method] = {
     "getBlock": block,
     "getClusterNodes": cluster_nodes,
     "getSlotLeaders": slot_leaders,
+    "getVoteAccounts": vote_accounts,
 }

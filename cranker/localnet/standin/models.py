@@ -50,6 +50,7 @@ class StandinModel:
     failing_turn: int = 0  # Counted from one, this turn always gives CoreError. Zero: none.
     pays: bool = True  # False: the run and the event report a reward that the signer never gets.
     light: bool = False  # Its turns cost their units, and next to no time.
+    stretch_turns: int = 0  # Turns change size this often, from 5% of `turn_units` to all.
     royalty: int = 1_000
     metadata_bytes: int = 4_096
 
@@ -101,8 +102,9 @@ class StandinModel:
     def _recipe(self) -> bytes:
         """The `Recipe` of source/synthetic.h."""
         behaviour = (self.turn_units, self.small_one_in, self.failing_turn, self.pays, self.light)
+        numbers = (self.rule, self.turns_per_token, *behaviour, self.stretch_turns)
         phrases = (struct.pack("24p", phrase.encode()) for row in _PHRASES for phrase in row)
-        return struct.pack("<7I", self.rule, self.turns_per_token, *behaviour) + b"".join(phrases)
+        return struct.pack("<8I", *numbers) + b"".join(phrases)
 
     def _model_data(self, vault: Pubkey, bump: int, weights_hash: bytes) -> bytes:
         data = bytearray(curta.MODEL_BYTES)

@@ -13,6 +13,7 @@ LOADER_ID = Pubkey.from_string("BPFLoaderUpgradeab1e11111111111111111111111")
 
 # Version 2 carries on version 1's runs, but reads other sections and spends more units.
 VERSIONS = (1, 2)
+_PROGRAM_ROOM_BYTES = 51_440  # fixed, since the replies recorded from Agave show it
 
 # The highest rent of any cluster, so that placed accounts are exempt everywhere.
 _RENT_LAMPORTS_PER_BYTE = 6_960
@@ -49,9 +50,8 @@ def program_accounts(
     The ELF is padded with zeros, as `solana program deploy --max-len` leaves it, so that every
     version fits the same account.
     """
-    room = max(len(program_elf(each)) for each in VERSIONS) + 1_024
     header = struct.pack("<IQ?32s", 3, deployed_slot, True, bytes(authority or AUTHORITY.pubkey()))
-    program_data = header + program_elf(version).ljust(room, b"\0")
+    program_data = header + program_elf(version).ljust(_PROGRAM_ROOM_BYTES, b"\0")
     program = struct.pack("<I32s", 2, bytes(PROGRAM_DATA_ADDRESS))
     return {
         PROGRAM_DATA_ADDRESS: exempt_account(program_data, LOADER_ID),

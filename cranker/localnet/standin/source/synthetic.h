@@ -10,7 +10,7 @@ enum { PROMPT_BYTES_PER_PASS = 64, PHRASES = 8, CHOICES = 4 };
 
 /* Section zero begins with this; models.py writes it. */
 typedef struct {
-    u32 rule, turns_per_pass, turn_units, small_one_in, failing_turn, pays, light;
+    u32 rule, turns_per_pass, turn_units, small_one_in, failing_turn, pays, light, stretch_turns;
     struct { u8 length, text[23]; } phrases[PHRASES][CHOICES];
 } Recipe;
 
@@ -83,6 +83,11 @@ enum { WINDOW = 2048, HASH_UNITS = 1141, OTHER_UNITS = 4500, MOST_UNITS = 138000
 static u64 units_to_spend(const Run *run, const Recipe *recipe) {
     u64 dice = scramble(run->turns * VERSION + VERSION);
     u64 units = VERSION == 1 ? recipe->turn_units : min(recipe->turn_units * 5ull / 4, MOST_UNITS);
+    if (recipe->stretch_turns) {
+        /* In twentieths: 20, 1, 10, 3, 16 and 6, one byte each. */
+        u64 stretch = run->turns / recipe->stretch_turns % 6;
+        units = units * (0x0610030a0114ull >> 8 * stretch & 0xff) / 20;
+    }
     if (recipe->small_one_in && dice % recipe->small_one_in == 0)
         return units * (5 + scramble(dice) % 55) / 100;
     return units - units / 200 + scramble(dice) % (units / 100);
