@@ -2,7 +2,7 @@
 
     ./uvw run python -m benchmarks [CASE or GROUP ...]
 
-Use a quiet machine: all the cases take about 20 minutes for each seed and cranker. Exits 1 if a
+Use a quiet machine: all the cases take about 30 minutes for each seed and cranker. Exits 1 if a
 target is missed. To measure an older release once, and set later work against it:
 
     python -m benchmarks --against OLD/.venv/bin/python --only-other --json old.json
@@ -23,8 +23,8 @@ from rich.console import Console
 
 from benchmarks import results, suite, tables
 from benchmarks.plot import draw
-from benchmarks.results import Result, Verdict
-from benchmarks.summary import summarise
+from benchmarks.results import Result
+from benchmarks.summary import beside, summarise
 from benchmarks.trial import Options
 from cranker.localnet.standin.llama.checkpoint import read_checkpoint
 
@@ -35,7 +35,7 @@ def seeds(text: str) -> list[int]:
 
 def _parser() -> argparse.ArgumentParser:
     listing = "\n\n".join(
-        f"{group}:\n" + "\n".join(f"  {case.name:17}{case.title}" for case in cases)
+        f"{group}:\n" + "\n".join(f"  {case.name:19}{case.title}" for case in cases)
         for group, cases in suite.GROUPS.items()
     )
     parser = argparse.ArgumentParser(
@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", "--seed", type=seeds, default=[0], help="as 0,1,2; the worst of each figure")
     add("--against", metavar="PYTHON", help="also measure the cranker that this interpreter has")
     add("--only-other", action="store_true", help="measure that cranker, and not ours")
+    add("--brief", action="store_true", help="print a line for each case and seed, and no table")
     add("--no-baseline", action="store_true", help="leave out the plain cranker")
     add("--jobs", type=int, default=1, help="cases at once, which then compete for the processor")
     add("--slots", type=int, help="the length of every window")
@@ -106,9 +107,8 @@ async def _measure(cases: Sequence[suite.AnyCase], arguments: argparse.Namespace
         measured.append(result)
         if arguments.json:
             results.save(measured, arguments.json)
-        for number, (name, value, *_, target, verdict) in enumerate(tables.rows(result)):
-            if number == 0 or verdict == Verdict.MISSED:
-                _say(f"    {result.case}, {name}: {value}  {target}  {verdict}".rstrip())
+        if not arguments.brief:
+            _say(f"    {tables.line(result)}")
 
     for options in _passes(arguments):
         await suite.run(cases, options, _say, keep)
@@ -140,11 +140,15 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        found = summarise(found or asyncio.run(_measure(cases, arguments)))
+        each = found or asyncio.run(_measure(cases, arguments))
     except KeyboardInterrupt:
         parser.exit(130, "interrupted\n")
-    Console(width=shutil.get_terminal_size((140, 24)).columns).print(tables.terminal(found))
-    print(f"\n{tables.markdown(found)}")
+    found = summarise(each)
+    if arguments.brief:
+        print(*(tables.line(beside(result, each)) for result in each), sep="\n")
+    else:
+        Console(width=shutil.get_terminal_size((140, 24)).columns).print(tables.terminal(found))
+        print(f"\n{tables.markdown(found)}")
     if arguments.plot:
         try:
             draw(found, arguments.plot)

@@ -15,15 +15,16 @@ from cranker.localnet.handle import SOL, Localnet
 from cranker.localnet.profiles import profile_named
 from cranker.localnet.standin.models import StandinModel, standin_model
 from cranker.localnet.standin.runs import PROMPT
-from tests.support.daemon import Daemon
-from tests.support.validator import Validator
+from tests.support import real_cluster
 
 MIXED_TURNS = standin_model("stories15M")
 # Small turns let a slot hold more than the limit, which counts full ones.
 FULL_TURNS = replace(MIXED_TURNS, name="stories15M-full", small_one_in=0)
+LIGHT_TURNS = replace(standin_model("stories15M"), small_one_in=0, light=True)
+STRETCHED_TURNS = replace(FULL_TURNS, name="stretches", turn_units=1_390_000, stretch_turns=200)
 
 VALIDATOR = "validator"
-_VALIDATOR_ACCOUNT_LIMIT = 40_000_000  # Agave 4.1.2 with every feature active
+_CONFIRMED = {"commitment": "confirmed"}
 _SLOTS_OUTSIDE_WINDOW = 120  # a rival turns the run while the daemon starts and stops
 
 
@@ -32,7 +33,9 @@ class Scene:
     profile: str = "classic"  # a localnet profile, or VALIDATOR
     slots: int = 50
     warm_up_slots: int = 0  # from the first landing, before the slots that are measured
+    opening_slot: int = 0  # no run is opened before it
     model: StandinModel = FULL_TURNS
+    validators_down: tuple[int, ...] = ()  # of the real ones, by number
     runs: int = 1
     wallets: int = 1
     overrides: Mapping[str, Any] = field(default_factory=dict)
@@ -42,7 +45,7 @@ class Scene:
     def limit_turns(self) -> int:
         """The turns that a slot has room for, if each uses the model's usual units."""
         if self.profile == VALIDATOR:
-            return _VALIDATOR_ACCOUNT_LIMIT // self.model.turn_units
+            return real_cluster.ACCOUNT_LIMIT // self.model.turn_units
         profile, units = profile_named(self.profile, **self.overrides), self.model.turn_units
         locks = min(self.runs, self.wallets)
         return min(locks * (profile.account_limit // units), profile.block_limit // units)
@@ -53,6 +56,8 @@ class Scene:
         a_slot = replace(self, runs=1).limit_turns
         turns = a_slot * (self.warm_up_slots + self.slots + _SLOTS_OUTSIDE_WINDOW) * 5 // 4
         most = self.model.config.context_length - len(PROMPT) - 2
+        if self.model.stretch_turns:
+            return most
         return min(most, turns // self.model.turns_per_token + 1)
 
 
@@ -66,10 +71,8 @@ class StandIn(Localnet):
         return (await self.stats(since_slot=2**63)).counts[name]
 
 
-class Agave(Validator):
-    """The validator, with as much of `StandIn`'s face as a speed case needs."""
-
-    daemon: Daemon | None = None
+class Agave(real_cluster.RealCluster):
+    """The real validators, with as much of `StandIn`'s face as a speed case needs."""
 
     async def open_run(self, model: StandinModel, **order: Any) -> Pubkey:
         return await super().open_run(model.name, **order)
@@ -77,13 +80,8 @@ class Agave(Validator):
     async def books(self, wallets: Sequence[Keypair], *, entries: bool = True) -> Books:
         return await super().books(wallets)
 
-    async def calls(self) -> Counter[str]:
-        """The validator does not count them, so this is the daemon's own count."""
-        calls: Counter[str] = Counter()
-        for sample in await self.daemon.samples() if self.daemon else []:
-            if sample.name == "cranker_rpc_calls_total":
-                calls[sample.labels["method"]] += int(sample.value)
-        return calls
+    async def blocks(self, slots: range) -> int:
+        return len(await self.rpc.call("getBlocks", slots[0], slots[-1], _CONFIRMED))
 
     async def count(self, name: str) -> int:
         return 0
@@ -95,8 +93,12 @@ Cluster = StandIn | Agave
 @asynccontextmanager
 async def cluster_for(scene: Scene, seed: int) -> AsyncIterator[Cluster]:
     if scene.profile == VALIDATOR:
-        async with Agave([scene.model.name]) as validator:
-            yield validator
+        with real_cluster.running([scene.model], seed=seed) as ports:
+            async with Agave(ports) as net:
+                await net.set_faults(**scene.faults)
+                for number in scene.validators_down:
+                    await net.stop_validator(number)
+                yield net
         return
     async with StandIn(scene.profile, seed=seed, **scene.overrides) as net:
         await net.publish_model(scene.model)

@@ -22,7 +22,7 @@ from cranker import curta
 from cranker.localnet.handle import Localnet
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.oracle import upcoming_turns
-from tests.support.validator import Validator
+from tests.support.validator_process import Validator
 from tests.support.validator_rpc import PlainRpc, poll
 
 FULL, MIXED = "sections63", "stories15M"  # Only full turns; one in twelve small.

@@ -92,6 +92,13 @@ async def public_rival(trial: Trial) -> None:
     trial.add(ours.share(Target("≥", 0.85)), *ours.pace(Target("≥", 125_000), Target("≤", 0.05)))
 
 
+async def mainnet_rival(trial: Trial) -> None:
+    scene = Scene("mainnet", slots=160, faults={"send_rate": 5})
+    ours = await race(trial, scene, [("pipelining", 2_000)])
+    _keep_series(trial, ours)
+    trial.add(ours.share(Target("≥", 0.9)), *ours.pace(Target("≥", 140_000)))
+
+
 async def held_runs(trial: Trial) -> None:
     scene, seed = trial.options.fit(_SCENE), trial.options.seed
     # Small turns, so that the rival has room for all its runs and the block for ours.
@@ -277,6 +284,9 @@ def _worst_fall(books: Books, target: Target | None = None) -> Figure:
 
 PUBLIC_CASE = Case(
     "public-rival", "public, a rival with ten turns out, 30 ms apart, at 1,500", public_rival
+)
+MAINNET_CASE = Case(
+    "mainnet-rival", "mainnet, 5 sends a second, a pipelining rival at 2,000", mainnet_rival
 )
 
 CASES = (

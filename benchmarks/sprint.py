@@ -13,10 +13,9 @@ from solders.pubkey import Pubkey
 
 from benchmarks import measures
 from benchmarks.baseline import PlainCranker
-from benchmarks.clusters import Cluster, Scene, cluster_for, new_wallets, open_runs
+from benchmarks.clusters import Agave, Cluster, Scene, cluster_for, new_wallets, open_runs
 from benchmarks.meter import Window
-from benchmarks.refusal import refusing_sends
-from benchmarks.trial import Trial, require_running, seconds_to_first_win, watch
+from benchmarks.trial import Trial, reach, require_running, seconds_to_first_win, watch
 from cranker.localnet.books import Entry
 from tests.support.validator_rpc import PlainRpc
 
@@ -29,6 +28,7 @@ class Sprint:
     calls: Counter[str] | None  # from the cranker's start to the window's end
     lag_p99_ms: float | None = None
     late_slots: int = 0
+    blocks: int | None = None  # in the window, on real validators
 
     @property
     def series(self) -> list[int]:
@@ -37,6 +37,10 @@ class Sprint:
     @property
     def turns_a_slot(self) -> float:
         return sum(self.series) / len(self.window.slots)
+
+    @property
+    def turns_a_block(self) -> float | None:
+        return measures.ratio(sum(self.series), self.blocks)
 
     @property
     def profit_a_slot(self) -> float:
@@ -68,24 +72,23 @@ class Sprint:
         return sum(e.turns_won for e in self.entries if e.slot < self.window.slots.stop)
 
 
-async def our_sprint(
-    trial: Trial, scene: Scene, *, bundles: bool, refuses_sends: bool, **variables: Any
-) -> Sprint:
+async def our_sprint(trial: Trial, scene: Scene, *, bundles: bool, **variables: Any) -> Sprint:
     """The daemon is ready, with nothing cached, when the runs are opened."""
-    async with trial.cluster(scene) as net, AsyncExitStack() as stack:
+    async with trial.cluster(scene) as net:
         wallets = await new_wallets(net, scene.wallets)
         if bundles:
             variables["bundle_url"] = net.bundle_url
-        if refuses_sends:
-            variables["rpc_url"] = await stack.enter_async_context(refusing_sends(net.rpc_url))
-            variables["ws_url"] = net.ws_url
         async with trial.daemon(net, wallets, **variables) as daemon:
             await daemon.ready()
+            await reach(net, scene.opening_slot)
             opened_s = time.monotonic()
             runs = await open_runs(net, scene, trial.options.seed)
             sprint = await _time(net, wallets, runs, scene, opened_s)
             sprint = replace(sprint, lag_p99_ms=await daemon.lag_p99_ms())
-            return replace(sprint, entries=(await trial.finish(daemon)).entries)
+            sprint = replace(sprint, entries=(await trial.finish(daemon)).entries)
+        if isinstance(net, Agave):
+            return replace(sprint, blocks=await net.blocks(sprint.window.slots))
+        return sprint
 
 
 async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sprint:
@@ -105,7 +108,7 @@ async def baseline_sprint(scene: Scene, seed: int, starting: asyncio.Lock) -> Sp
             sprint = await _time(net, wallets, runs, scene, opened_s)
             for cranker in crankers:
                 cranker.cancel()
-        await net.wait_slots(2)  # a validator's history ends at the confirmed slot
+        await net.wait_slots(2)
         books = await net.books(wallets)
         return replace(sprint, entries=books.entries, late_slots=await net.count("late_slots"))
 

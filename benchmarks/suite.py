@@ -9,20 +9,40 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import crowd, huge_runs, idle, inference, races, report, soak, speed, status
+from benchmarks import (
+    crowd,
+    huge_runs,
+    idle,
+    inference,
+    races,
+    report,
+    short_runs,
+    soak,
+    speed,
+    speed_cases,
+    status,
+)
 from benchmarks.results import Result
 from benchmarks.speed import SpeedCase
 from benchmarks.sprint import Sprint
 from benchmarks.trial import Case, Options, Trial
-from tests.support.validator_process import BINARY, NO_BINARY
+from tests.support.real_cluster import BINARY, NO_BINARY
 
 AnyCase = Case | SpeedCase
 
 GROUPS: dict[str, Sequence[AnyCase]] = {
-    "rotating": (*speed.PUBLIC_CASES, races.PUBLIC_CASE),
-    "direct": speed.DIRECT_CASES,
-    "agave": speed.VALIDATOR_CASES,
-    "speed": speed.CASES,
+    "headline": (
+        *speed_cases.MAINNET_CASES,
+        races.MAINNET_CASE,
+        short_runs.AFTER_QUIET,
+        *speed_cases.VALIDATOR_CASES,
+        speed_cases.PUBLIC_CASES[0],
+    ),
+    "variations": (*speed_cases.MAINNET_VARIATIONS, short_runs.BESIDE_LONG),
+    "rotating": (*speed_cases.PUBLIC_CASES, races.PUBLIC_CASE),
+    "direct": speed_cases.DIRECT_CASES,
+    "agave": speed_cases.VALIDATOR_CASES,
+    "speed": speed_cases.CASES,
     "inference": (inference.CASE,),
     "races": races.CASES,
     "scale": (crowd.CASE, soak.CASE),
@@ -31,9 +51,9 @@ GROUPS: dict[str, Sequence[AnyCase]] = {
 
 
 def choose(names: Sequence[str], *, has_validator: bool = BINARY is not None) -> list[AnyCase]:
-    """The named cases and groups; with no names, all that can run here but `idle`."""
+    """The named cases, and what can run here of the named groups; with none, all but `idle`."""
     cases = {case.name: case for group in GROUPS.values() for case in group}
-    cannot_run = set() if has_validator else {case.name for case in speed.VALIDATOR_CASES}
+    cannot_run = set() if has_validator else {case.name for case in speed_cases.VALIDATOR_CASES}
     left_out = cannot_run | {idle.CASE.name}  # it takes half an hour
     chosen = {}
     for name in names or [name for name in cases if name not in left_out]:
@@ -43,7 +63,8 @@ def choose(names: Sequence[str], *, has_validator: bool = BINARY is not None) ->
             known = ", ".join([*GROUPS, *cases])
             raise ValueError(f"no case or group is named {name!r}; choose from {known}")
         for case in GROUPS.get(name) or [cases[name]]:
-            chosen[case.name] = case
+            if case.name not in cannot_run:
+                chosen[case.name] = case
     return list(chosen.values())
 
 

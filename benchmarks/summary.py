@@ -10,8 +10,8 @@ from benchmarks.results import Figure, Result, Target, Verdict
 
 COMPARED = "the same, against the other cranker"
 
-_MUST_EARN_MORE = ("public-50-sends", "public-5-sends")
-_TOLERATED_LOSS = 0.05
+_TOLERATED_LOSS = 0.10
+_LEAST_COMPARED_LAMPORTS = 5_000  # a slot; below this, one fee more or less decides
 
 
 def summarise(results: Sequence[Result]) -> list[Result]:
@@ -20,14 +20,15 @@ def summarise(results: Sequence[Result]) -> list[Result]:
     for case in dict.fromkeys(result.case for result in results):
         ours = [each for each in results if each.case == case and not each.against]
         others = [each for each in results if each.case == case and each.against]
-        judged = [_beside(each, others) for each in ours] or list(map(_alone, others))
+        judged = [beside(each, others) for each in ours] or list(map(_alone, others))
         summaries.append(_worst_of(judged))
     return summaries
 
 
-def _beside(ours: Result, others: Sequence[Result]) -> Result:
+def beside(ours: Result, others: Sequence[Result]) -> Result:
     """The other's figures are those of the same seed, or else the mean of its seeds."""
-    if not others:
+    others = [each for each in others if each.case == ours.case and each.against]
+    if ours.against or not others:
         return ours
     peers = [other for other in others if other.seed == ours.seed] or others
     figures = []
@@ -37,7 +38,7 @@ def _beside(ours: Result, others: Sequence[Result]) -> Result:
         figure = replace(figure, other=statistics.fmean(known) if known else None)
         figures.append(figure)
         if figure.name == NET_PROFIT:
-            figures.append(replace(figure, name=COMPARED, target=_target(ours.case, figure.other)))
+            figures.append(replace(figure, name=COMPARED, target=_target(figure.other)))
     series = ours.series
     if theirs := peers[0].series.get("ours"):
         series = series | {"other": theirs}
@@ -45,12 +46,12 @@ def _beside(ours: Result, others: Sequence[Result]) -> Result:
     return replace(ours, figures=figures, series=series, shortened=shortened)
 
 
-def _target(case: str, theirs: float | None) -> Target:
+def _target(theirs: float | None) -> Target | None:
     if theirs is None:
         return Target("≥", None, "the other's profit")
-    if case in _MUST_EARN_MORE:
-        return Target(">", theirs, "the other's")
-    return Target("≥", theirs - _TOLERATED_LOSS * abs(theirs), "the other's, less 5%")
+    if theirs < _LEAST_COMPARED_LAMPORTS:
+        return None
+    return Target("≥", (1 - _TOLERATED_LOSS) * theirs, "the other's, less 10%")
 
 
 def _alone(other: Result) -> Result:

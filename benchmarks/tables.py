@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
+from benchmarks.meter import NET_PROFIT
 from benchmarks.results import Figure, Result, Verdict
 
 _COLUMNS = ("Case", "Figure", "Ours", "Other", "Baseline", "Limit", "Target", "Verdict")
@@ -12,12 +13,11 @@ _NUMERIC = ("Ours", "Other", "Baseline", "Limit")
 _COLOURS = {Verdict.MET: "green", Verdict.MISSED: "bold red"}
 
 METHOD = (
-    "Speed is measured for 20 s, from 4 s after the first landed turn; races, from that turn. "
-    "Turns, money and calls are the cluster's "
-    "count; only loop lag, tasks and the calls to the validator are the daemon's. A call costs 50 "
-    "lamports. Waste is the share of all fees and tips that won nothing, funding included. "
-    "Limits count full turns. The program is a stand-in, and so is the cluster "
-    "in every case but the validator's two."
+    "Speed is measured for 20 s or more, from 4 s after the first landed turn; races, from that "
+    "turn. Turns, money and calls are the cluster's count; only loop lag and tasks are the "
+    "daemon's. A call costs 50 lamports. Waste is the share of all fees and tips that won nothing, "
+    "funding included. Limits count full turns. The program is a stand-in, and so is the cluster "
+    "in every case but the validators' two."
 )
 
 
@@ -56,6 +56,19 @@ def rows(result: Result) -> list[list[str]]:
     if result.error:
         table.append([f"did not finish: {result.error}", "", "", "", "", "", Verdict.MISSED])
     return table
+
+
+def line(result: Result) -> str:
+    """The first figure, the profit, and every figure that has a target."""
+    parts = []
+    for number, figure in enumerate(result.figures):
+        if number == 0 or figure.target or figure.name == NET_PROFIT:
+            miss = f" (MISSED {_target(figure)})" if figure.verdict is Verdict.MISSED else ""
+            parts.append(f"{figure.name} {_shown(figure.ours, figure.style) or 'none'}{miss}")
+    parts += [f"late slots {result.late_slots}"] if result.late_slots else []
+    parts += [f"did not finish: {result.error}"] if result.error else []
+    whose = ", the other cranker" if result.against else ""
+    return f"{result.case}, seed {result.seed}{whose}: {'; '.join(parts)}"
 
 
 def notes(results: Sequence[Result]) -> list[str]:

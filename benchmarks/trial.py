@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from benchmarks.clusters import Agave, Cluster, Scene, cluster_for
+from benchmarks.clusters import Cluster, Scene, cluster_for
 from benchmarks.meter import Reading, Window
 from benchmarks.results import Figure, Result, Target, check
 from benchmarks.subject import Subject
@@ -45,11 +45,6 @@ class Options:
         if self.quick:
             scene = replace(scene, slots=_QUICK_SLOTS, warm_up_slots=0)
         return replace(scene, slots=self.slots or scene.slots)
-
-    def settings(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """Release 0.1.0 sends by RPC alone, and refuses the name of the direct route's switch."""
-        unknown = RPC_ONLY.keys() if self.python else ()
-        return {name: value for name, value in variables.items() if name not in unknown}
 
 
 class Trial:
@@ -84,10 +79,8 @@ class Trial:
     ) -> AsyncIterator[Subject]:
         """Returns as soon as the process exists. `variables` are its only other settings."""
         with tempfile.TemporaryDirectory(prefix="cranker-benchmark-") as folder:
-            daemon = kind(net, wallets, folder, **self.options.settings(variables))
+            daemon = kind(net, wallets, folder, **variables)
             daemon.python = self.options.python or sys.executable
-            if isinstance(net, Agave):
-                net.daemon = daemon
             try:
                 async with daemon:
                     yield daemon

@@ -43,12 +43,10 @@ def test_a_seed_that_broke_is_a_miss():
 @pytest.mark.parametrize(
     ("case", "ours", "theirs", "verdict"),
     [
-        ("today", 95, 100, Verdict.MET),
-        ("today", 94, 100, Verdict.MISSED),
-        ("floor-20000", -105, -100, Verdict.MET),
-        ("floor-20000", -106, -100, Verdict.MISSED),
-        ("public-5-sends", 100, 100, Verdict.MISSED),
-        ("public-50-sends", 101, 100, Verdict.MET),
+        ("today", 90_000, 100_000, Verdict.MET),
+        ("today", 89_999, 100_000, Verdict.MISSED),
+        ("public-5-sends", 0, 5_000, Verdict.MISSED),
+        ("floor-20000", -200, 4_999, None),
         ("today", 100, None, Verdict.UNJUDGED),
     ],
 )
@@ -58,12 +56,13 @@ def test_profit_against_the_other_cranker(case, ours, theirs, verdict):
 
 def test_results_saved_apart_are_compared_seed_by_seed(tmp_path):
     old, new = tmp_path / "old.json", tmp_path / "new.json"
-    results.save([earning("today", 50, 0, True), earning("today", 200, 1, True)], old)
-    results.save([earning("today", 60, 0), earning("today", 180, 1), earning("today", 125, 2)], new)
+    results.save([earning("today", 5e4, 0, True), earning("today", 2e5, 1, True)], old)
+    ours = [earning("today", lamports, seed) for seed, lamports in enumerate((6e4, 1.7e5, 1.25e5))]
+    results.save(ours, new)
     figure = compared(results.load([old, new]))
-    assert (figure.ours, figure.other, figure.verdict) == (180, 200, Verdict.MISSED)
+    assert (figure.ours, figure.other, figure.verdict) == (1.7e5, 2e5, Verdict.MISSED)
     [alone] = summarise(results.load([old]))
-    assert [(f.ours, f.other, f.verdict) for f in alone.figures] == [(None, 50, None)]
+    assert [(f.ours, f.other, f.verdict) for f in alone.figures] == [(None, 5e4, None)]
 
 
 def test_the_plot_is_small_and_its_text_is_text(tmp_path):

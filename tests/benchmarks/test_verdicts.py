@@ -6,12 +6,10 @@ from solders.pubkey import Pubkey
 
 from benchmarks import results, speed, suite, tables
 from benchmarks.meter import NET_PROFIT, Window
-from benchmarks.refusal import refusing_sends
 from benchmarks.results import Figure, Result, Target, Verdict, check
 from benchmarks.sprint import Sprint
-from benchmarks.trial import RPC_ONLY, Case, Options
+from benchmarks.trial import Case, Options
 from cranker.localnet.books import Entry
-from tests.support.validator_rpc import PlainRpc
 
 MACHINE = {"cpu": "a processor", "cores": 2, "load_average": 0.1}
 
@@ -83,24 +81,12 @@ def test_the_warm_up_is_outside_the_rate_and_inside_the_waste():
     assert (sprint.waste, sprint.calls_a_turn) == (0.5, 0.5)
 
 
-def test_another_cranker_is_not_given_the_switch_for_the_direct_route():
-    assert Options(python="python").settings({"max_price": 4, **RPC_ONLY}) == {"max_price": 4}
-    assert Options().settings(RPC_ONLY) == {"direct": "false"}
-
-
-async def test_the_proxy_refuses_sends_and_passes_the_rest(localnet):
-    async with refusing_sends(localnet.rpc_url) as url, PlainRpc(url) as rpc:
-        assert await rpc.call("getHealth") == "ok"
-        assert (await rpc.ask("sendTransaction", ""))["error"]["code"] == -32601
-    assert "sendTransaction" not in (await localnet.stats()).calls
-
-
 def test_the_validator_is_left_out_where_there_is_none_but_asking_for_it_is_refused():
     assert [case.name for case in suite.choose(["classic", "speed"])].count("classic") == 1
-    assert "validator" not in [case.name for case in suite.choose([], has_validator=False)]
-    assert "validator" in [case.name for case in suite.choose([], has_validator=True)]
-    for name in ("validator", "validator-direct", "agave"):
-        with pytest.raises(ValueError, match="not on PATH"):
+    assert "validators" not in [c.name for c in suite.choose(["headline"], has_validator=False)]
+    assert "validators" in [case.name for case in suite.choose([], has_validator=True)]
+    for name in ("validators", "validators-down", "agave"):
+        with pytest.raises(ValueError, match="AGAVE_CLUSTER is not set"):
             suite.choose([name], has_validator=False)
     with pytest.raises(ValueError, match="'clasic'; choose from"):
         suite.choose(["clasic"])
@@ -133,6 +119,10 @@ def test_saved_results_print_alike_and_a_later_file_wins(tmp_path):
     text = tables.markdown(results.load(files))
     assert "| turns a slot | 7.50 |  | 0.50 | 8 | ≥ 7.60 (aim 8) | MISSED |" in text
     assert "skipped slots in: classic (3)" in text
+    assert (
+        tables.line(new)
+        == "classic, seed 0: turns a slot 7.50 (MISSED ≥ 7.60 (aim 8)); late slots 3"
+    )
 
 
 @pytest.mark.parametrize("content", ["", "{", '{"case": 1}', '[{"case": "classic"}]'])

@@ -14,7 +14,7 @@ from cranker.localnet.standin.program import PROGRAM_ID
 from tests.conformance.calls import BASE64, PROCESSED, RAW_REQUESTS, calls, memcmp, sliced
 from tests.conformance.fuses import play_fuses
 from tests.conformance.scene import open_scene, play_turns
-from tests.support.validator import Validator
+from tests.support.validator_process import Validator
 from tests.support.validator_rpc import PlainRpc
 
 FIXTURES = Path(__file__).parent / "fixtures" / "agave-4.1.2.jsonl"

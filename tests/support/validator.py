@@ -1,9 +1,6 @@
-"""A real Agave validator that runs the stand-in, with the face of the localnet's handle."""
+"""Real Agave running the stand-in, with the face of the localnet's handle."""
 
 import struct
-import tempfile
-from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import NamedTuple
 
 from solders.compute_budget import ID as COMPUTE_BUDGET_ID
@@ -18,7 +15,7 @@ from solders.sysvar import CLOCK, RENT
 from cranker import curta
 from cranker.localnet.books import Books, Entry
 from cranker.localnet.standin import runs
-from cranker.localnet.standin.models import REFERENCE_REWARD, config_accounts, standin_model
+from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.program import (
     AUTHORITY,
     LOADER_ID,
@@ -27,8 +24,7 @@ from cranker.localnet.standin.program import (
     program_elf,
 )
 from cranker.localnet.transactions import Call
-from tests.support.validator_process import ValidatorProcess
-from tests.support.validator_rpc import PlainRpc, message_of
+from tests.support.validator_rpc import message_of
 
 _BUFFER_HEADER_BYTES = 37
 _WRITE_BYTES = 950
@@ -85,35 +81,14 @@ class Paid(NamedTuple):
         )
 
 
-class Validator:
-    """`async with Validator(["stories15M"]) as net`. Models and the reward are set in genesis."""
+class RealChain:
+    """What a test does on any real cluster. A subclass gives `rpc`, `rpc_url` and `ws_url`."""
 
     program_id = PROGRAM_ID
 
-    def __init__(self, models=("quick",), *, reward=REFERENCE_REWARD):
+    def __init__(self, reward):
         self._reward = reward
-        self._accounts = config_accounts(reward) if reward else {}  # None: no Config yet
-        for name in models:
-            self._accounts |= standin_model(name).accounts()
-
-    async def __aenter__(self):
-        async with AsyncExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="validator-")))
-            self.process = ValidatorProcess(folder, self._accounts)
-            self.rpc_url, self.ws_url = self.process.rpc_url, self.process.ws_url
-            stack.push_async_callback(self.process.stop)
-            await self.process.start()
-            self.rpc = await stack.enter_async_context(PlainRpc(self.rpc_url))
-            self._stack = stack.pop_all()
-        return self
-
-    async def __aexit__(self, *_):
-        await self._stack.aclose()
-
-    async def restart(self):
-        """Kills the validator and starts it again on the same ledger and ports."""
-        await self.process.stop()
-        await self.process.start()
+        self.opened = []
 
     async def fund(self, wallet, lamports):
         address = _address(wallet)
@@ -140,6 +115,7 @@ class Validator:
             rent_lamports=await self._rent(runs.run_bytes(shape, prompt, max_tokens)),
         )
         await self.rpc.transact(opening, AUTHORITY, run)
+        self.opened.append(run.pubkey())
         return run.pubkey()
 
     async def fund_run(self, run, lamports):

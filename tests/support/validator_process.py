@@ -5,10 +5,15 @@ import json
 import random
 import shutil
 import socket
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
 
 import aiohttp
 
+from cranker.localnet.standin.models import REFERENCE_REWARD, config_accounts, standin_model
 from cranker.localnet.standin.program import AUTHORITY, program_accounts
+from tests.support.validator import RealChain
 from tests.support.validator_rpc import PlainRpc, base64_of, poll
 
 BINARY = shutil.which("solana-test-validator")
@@ -84,3 +89,32 @@ class ValidatorProcess:
         if self._process and self._process.returncode is None:
             self._process.kill()
             await self._process.wait()
+
+
+class Validator(RealChain):
+    """`async with Validator(["stories15M"]) as net`. Models and the reward are set in genesis."""
+
+    def __init__(self, models=("quick",), *, reward=REFERENCE_REWARD):
+        super().__init__(reward)
+        self._accounts = config_accounts(reward) if reward else {}  # None: no Config yet
+        for name in models:
+            self._accounts |= standin_model(name).accounts()
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="validator-")))
+            self.process = ValidatorProcess(folder, self._accounts)
+            self.rpc_url, self.ws_url = self.process.rpc_url, self.process.ws_url
+            stack.push_async_callback(self.process.stop)
+            await self.process.start()
+            self.rpc = await stack.enter_async_context(PlainRpc(self.rpc_url))
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_):
+        await self._stack.aclose()
+
+    async def restart(self):
+        """Kills the validator and starts it again on the same ledger and ports."""
+        await self.process.stop()
+        await self.process.start()

@@ -1,20 +1,36 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.support.validator import Validator
-from tests.support.validator_process import BINARY, NO_BINARY
+from cranker.curta import RunState
+from cranker.localnet.standin.models import standin_model
+from tests.support import real_cluster
+
+_MODELS = "quick", "stories260K", "stories15M", "sections40"
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
-            item.add_marker(pytest.mark.skipif(BINARY is None, reason=NO_BINARY))
             item.add_marker(pytest.mark.xdist_group("validator"))
 
 
+@pytest.fixture(scope="session")
+def ports():
+    """One cluster for all these tests, since it is slow to start."""
+    if real_cluster.BINARY is None:
+        pytest.skip(real_cluster.NO_BINARY)
+    models = [replace(standin_model(name), light=True) for name in _MODELS]
+    with real_cluster.running(models) as ports:
+        yield ports
+
+
 @pytest.fixture
-async def validator():
-    async with Validator(["quick", "stories260K", "stories15M", "sections40"]) as net:
+async def validator(ports):
+    async with real_cluster.RealCluster(ports) as net:
         yield net
+        for run in net.opened:  # or the next test's daemon would turn it
+            if (head := await net.run_head(run)) and head.state is RunState.RUNNING:
+                await net.cancel_run(run)

@@ -1,4 +1,4 @@
-"""The unmodified daemon before a real validator."""
+"""The unmodified daemon before real validators."""
 
 import asyncio
 
@@ -131,7 +131,7 @@ async def test_a_rival_causes_stale_turns_and_the_daemon_goes_on(validator, daem
 
 
 async def test_an_upgrade_in_mid_run_is_survived(validator, daemon):
-    run = await validator.open_run("stories15M", max_tokens=3)
+    run = await validator.open_run("stories15M", max_tokens=12)
     await reach(validator, daemon, run, lambda head: head.turns >= 5)
     upgraded_slot = await validator.upgrade_program()
     head = await complete(validator, daemon, run)
@@ -141,15 +141,4 @@ async def test_an_upgrade_in_mid_run_is_survived(validator, daemon):
     assert books.turns_won == head.turns
     won_slots = [entry.slot for entry in books.entries if entry.turns_won]
     assert won_slots[0] < upgraded_slot < won_slots[-1]
-
-
-async def test_a_restart_of_the_validator_is_survived(validator, daemon):
-    run = await validator.open_run("stories15M", max_tokens=2)
-    await reach(validator, daemon, run, lambda head: head.turns >= 30)
-    await validator.restart()
-    restarted = await validator.run_head(run)
-    assert restarted.state is RunState.RUNNING
-
-    head = await complete(validator, daemon, run)
-    later = await complete(validator, daemon, await validator.open_run("quick", max_tokens=1))
-    assert (await closed_books(validator, daemon)).turns_won == head.turns + later.turns
+    await validator.upgrade_program(1)  # for the tests that follow

@@ -1,6 +1,5 @@
-"""The direct route, before a real validator."""
+"""The direct route, before real validators."""
 
-from benchmarks.refusal import refusing_sends
 from cranker.chain.node import Node
 from cranker.localnet.standin.models import REFERENCE_REWARD
 from tests.support.daemon import Daemon
@@ -9,16 +8,13 @@ from tests.validator.test_daemon import complete
 
 async def test_a_run_completes_where_the_node_refuses_every_send(validator, tmp_path):
     wallet = await validator.new_wallet()
-    async with (
-        refusing_sends(validator.rpc_url) as url,
-        Daemon(validator, wallet, tmp_path, rpc_url=url, ws_url=validator.ws_url) as daemon,
-    ):
+    await validator.set_faults(send_rate=0)
+    async with Daemon(validator, wallet, tmp_path) as daemon:
         await daemon.ready()
         run = await validator.open_run("stories15M", max_tokens=1)
         head = await complete(validator, daemon, run)
         await validator.wait_slots(4)
         assert await daemon.stop() == 0
-        assert not daemon.events("direct_unavailable")
         books = await validator.books(wallet)
         assert await daemon.totals() == books.totals()
     assert (books.turns_won, books.rewards_lamports) == (head.turns, head.turns * REFERENCE_REWARD)

@@ -7,27 +7,24 @@ from cranker.curta import ModelConfig, RunState
 from cranker.curta.client import Client
 from cranker.localnet.standin.llama.packing import pack
 from cranker.localnet.standin.llama.seeded import random_checkpoint
-from cranker.localnet.standin.program import AUTHORITY, PROGRAM_ID
+from cranker.localnet.standin.models import PROTOCOL_SHARE_BPS, REFERENCE_REWARD
+from cranker.localnet.standin.program import PROGRAM_ID
 from tests.standin import reference
 from tests.support.commands import succeeded
 from tests.support.daemon import Daemon
-from tests.support.validator import Validator
 from tests.validator.test_daemon import all_booked
 
-DEPOSIT, REWARD, SHARE_BPS, ROYALTY = 10**10, 30_000, 1_000, 7_000
+DEPOSIT, REWARD, SHARE_BPS, ROYALTY = 10**10, REFERENCE_REWARD, PROTOCOL_SHARE_BPS, 7_000
 PROMPT, TOKENS = "a café", 12
 
 
-async def test_publish_open_starve_fund_complete_settle_claim_and_close(tmp_path):
+async def test_publish_open_starve_fund_complete_settle_claim_and_close(validator, tmp_path):
     checkpoint = random_checkpoint(ModelConfig(64, 172, 5, 8, 4, 600, 32))
     weights = pack(checkpoint, section_bytes=250_000)
-    async with Validator([], reward=None) as net, AsyncClient(net.rpc_url) as rpc:
+    net = validator
+    async with AsyncClient(net.rpc_url) as rpc:
         client, fee_vault = Client(rpc, PROGRAM_ID), curta.fee_vault_address(PROGRAM_ID)
-        rates = {"turn_reward": REWARD, "protocol_share_bps": SHARE_BPS}
-        configuring = curta.init_config_instruction(
-            PROGRAM_ID, authority=AUTHORITY.pubkey(), **rates
-        )
-        await net.rpc.transact([configuring], AUTHORITY)
+        vault_lamports = await net.balance(fee_vault)
         publisher, opener, stranger, wallet = [await net.new_wallet(DEPOSIT) for _ in range(4)]
 
         model = await client.publish_model(
@@ -85,7 +82,7 @@ async def test_publish_open_starve_fund_complete_settle_claim_and_close(tmp_path
         rents = {address: await rent(size) for address, size in sizes.items()}
         expected = rents | {
             run: 0,
-            fee_vault: await rent(8) + share,
+            fee_vault: vault_lamports + share,
             publisher.pubkey(): DEPOSIT + royalties - sum(rents.values()) - await fees(publisher),
             opener.pubkey(): DEPOSIT - rewards - royalties - share - await fees(opener),
             stranger.pubkey(): DEPOSIT - await fees(stranger),
