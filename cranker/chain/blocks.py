@@ -1,7 +1,8 @@
 """A block's transactions as a leader saw them: the rank of each, and the space that it took."""
 
+import os
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from solders.compute_budget import ID as COMPUTE_BUDGET_ID
@@ -15,8 +16,7 @@ from cranker.chain.errors import BadReply
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.fees import priority_fee_lamports
 
-NOT_CONFIRMED_YET = (-32004, -32014)  # a node's error codes for a block that is too new
-
+_ENTRIES_A_STEP = 32
 _VOTE_PROGRAM_ID = Pubkey.from_string("Vote111111111111111111111111111111111111111")
 
 
@@ -35,20 +35,32 @@ class _Entry(msgspec.Struct):
 
 
 class _Block(msgspec.Struct):
-    transactions: list[_Entry]
+    transactions: list[msgspec.Raw]
 
 
-def parse_block(result: object) -> Sequence[Included]:
+_decode_block = msgspec.json.Decoder(_Block | None).decode
+_decode_entry = msgspec.json.Decoder(_Entry).decode
+
+
+def parse_block(text: Any) -> Sequence[Included] | None:
+    """None if the node has no block to give, or one whose costs or transactions we cannot read."""
     try:
-        return [
-            Included(
-                rank_of(VersionedTransaction.from_bytes(entry.transaction[0]).message),
-                entry.meta.cost_units,
-            )
-            for entry in msgspec.convert(result, _Block).transactions
-        ]
-    except (msgspec.ValidationError, ValueError, IndexError):
-        raise BadReply("the block is malformed, or does not state its costs") from None
+        block = _decode_block(text)
+    except (msgspec.DecodeError, RecursionError):
+        raise BadReply("the block is malformed") from None
+    if block is None:
+        return None
+    included = []
+    for place, each in enumerate(block.transactions):
+        if place % _ENTRIES_A_STEP == 0:
+            os.sched_yield()  # or the loop would wait for the interpreter after each system call
+        try:
+            entry = _decode_entry(each)
+            message = VersionedTransaction.from_bytes(entry.transaction[0]).message
+            included.append(Included(rank_of(message), entry.meta.cost_units))
+        except (msgspec.DecodeError, ValueError, IndexError):
+            return None
+    return included
 
 
 def rank_of(message: Message | MessageV0 | MessageV1) -> int | None:

@@ -16,6 +16,7 @@ from cranker.chain.errors import (
     Behind,
     ChainError,
     Interrupted,
+    NoBlock,
     QuotaSpent,
     RateLimited,
     RpcError,
@@ -253,13 +254,13 @@ class Endpoint:
                 if now - self._throttling_logged_at >= _LOG_THROTTLING_S:
                     self._throttling_logged_at = now
                     log.info("throttled", endpoint=self.label, method=method, problem=str(error))
+            case Behind() | NoBlock():
+                pass
             case RpcError():
                 self.shun(method, now)
                 self._refused_methods.add(method)
                 if len(self._refused_methods) >= _SICK_AFTER_REFUSED_METHODS:
                     self._fell_sick(f"refuses every method: {error}", now)
-            case Behind():
-                pass
             case BadReply():
                 self.failed(f"{method}: {error}", now)
             case Unavailable():

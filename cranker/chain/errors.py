@@ -50,6 +50,10 @@ class TooManyKeys(RpcError):
     cap: int | None = None  # if the message names it
 
 
+class NoBlock(RpcError):
+    """The slot was skipped, or its block is too new or too old. The node is not at fault."""
+
+
 class BadReply(ChainError):
     """A reply is not what the method returns."""
 

@@ -254,6 +254,9 @@ class Node:
         body = requests.GetEpochInfo(_AT_CONFIRMED)
         return await self._read(request_for(body, parsing.position, binding=True))
 
+    async def confirmed_slot(self) -> int:
+        return await self._read(request_for(requests.GetSlot(_AT_CONFIRMED), parsing.whole))
+
     async def first_available_block(self) -> int:
         return await self._read(request_for(requests.GetFirstAvailableBlock(), parsing.whole), SLOW)
 
@@ -281,7 +284,7 @@ class Node:
         request = request_for(requests.GetRecentPrioritizationFees([]), parsing.price_minimums)
         return await self._read(request, SLOW)
 
-    async def block(self, slot: int) -> Sequence[Included]:
+    async def block(self, slot: int) -> Sequence[Included] | None:
         """A confirmed slot's block, which is megabytes on a public cluster."""
         options = {
             "commitment": "confirmed",
@@ -289,7 +292,7 @@ class Node:
             "maxSupportedTransactionVersion": 1,
             "rewards": False,
         }
-        request = Request("getBlock", [slot, options], parse_block, _MAX_LISTING_BYTES)
+        request = Request("getBlock", [slot, options], parse_block, _MAX_LISTING_BYTES, raw=True)
         return await self._read(request, BULK)
 
     async def slot_leaders(self, first_slot: int, count: int) -> Schedule:

@@ -1,7 +1,4 @@
-"""The one place where a reply's status and body become a result or one of our errors.
-
-Providers put the same condition in different statuses, codes and words, so all three are read.
-"""
+"""The one place where a reply's status and body become a result or one of our errors."""
 
 import re
 from email.utils import parsedate_to_datetime
@@ -14,6 +11,7 @@ from cranker.chain.errors import (
     Behind,
     ChainError,
     Interrupted,
+    NoBlock,
     QuotaSpent,
     RateLimited,
     RpcError,
@@ -22,23 +20,13 @@ from cranker.chain.errors import (
 )
 from cranker.chain.secrets import scrub
 from cranker.clock import unix_time
+from cranker.rpc.refusals import INVALID_PARAMS as INVALID_PARAMS
+from cranker.rpc.refusals import METHOD_NOT_FOUND as METHOD_NOT_FOUND
+from cranker.rpc.refusals import NO_HISTORY as NO_HISTORY
+from cranker.rpc.refusals import Refusal, classify
 
 MAX_RETRY_AFTER_S = 120.0
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-NO_HISTORY = -32011
 
-_SLOT_NOT_REACHED = -32016
-_KEY_CAP_CODE = -32615
-_THROTTLED_CODES = (429, -32429, -32029)
-_NODE_FAULT_CODES = (-32005, -32603)  # unhealthy, internal error
-_REFUSED_STATUSES = (402, 403, 405, 410, 413, 501)  # how providers turn down a single method
-
-_PER_MOMENT = re.compile(r"(per |/ ?)(sec|min|s\b)|\brp[sm]\b")
-_THROTTLED = re.compile(r"too many requests|rate.?limit|request limit|throttl")
-_QUOTA = re.compile(r"quota|credits|monthly|daily|per (month|day)|max usage|capacity limit")
-_USED_UP = re.compile(r"exceed|exhaust|spent|reached|used up|out of|insufficient|no more")
-_KEY_CAP = re.compile(r"too many (inputs|accounts|keys|addresses|signatures)|limited to a \d")
 _NUMBER = re.compile(r"(?<![\w.-])[1-9]\d{0,2}\b")
 
 
@@ -48,12 +36,20 @@ class _Envelope(msgspec.Struct):
     message: Any = None  # where a gateway's own refusal has its words
 
 
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+class _RawEnvelope(_Envelope):
+    result: msgspec.Raw = msgspec.UNSET  # type: ignore[assignment]
 
 
-def result_of(status: int, retry_after: str | None, body: bytes | bytearray) -> object:
+_decode = msgspec.json.Decoder(_Envelope).decode
+_decode_raw = msgspec.json.Decoder(_RawEnvelope).decode
+
+
+def result_of(
+    status: int, retry_after: str | None, body: bytes | bytearray, *, raw: bool = False
+) -> object:
+    """A `raw` result is left as JSON."""
     try:
-        reply = _decode_envelope(body)
+        reply = _decode_raw(body) if raw else _decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         is_page = body.lstrip()[:1] in (b"<", b"{", b"[")
         reply = _Envelope(message=None if is_page else body[:4096].decode(errors="replace"))
@@ -70,29 +66,27 @@ def result_of(status: int, retry_after: str | None, body: bytes | bytearray) -> 
 def _classified(
     status: int, retry_after: str | None, error: RpcError | None, words: str = ""
 ) -> ChainError:
-    words, code = (str(error), error.code) if error else (words, 0)
-    said = words.lower()
+    words = str(error) if error else words
     told = f"HTTP {status}" + (f", {words}" if words else "")
-    throttled = status == 429 or code in _THROTTLED_CODES or _THROTTLED.search(said)
-    if _QUOTA.search(said) and (throttled or _USED_UP.search(said)):
-        if not _PER_MOMENT.search(said):
+    match classify(status, error.code if error else None, words):
+        case Refusal.QUOTA_SPENT:
             return QuotaSpent(f"its quota is spent: {words}", _seconds_in(retry_after))
-        throttled = True
-    if throttled:
-        reason = "too many requests" + (f": {words}" if words else "")
-        return RateLimited(reason, _seconds_in(retry_after))
-    if code == _SLOT_NOT_REACHED:
-        return Behind("the node has not reached the slot")
-    if status == 413 or code == _KEY_CAP_CODE or _KEY_CAP.search(said):
-        refusal = TooManyKeys(words if error else f"refused with {told}", code or status)
-        named = _NUMBER.findall(said.partition("(code ")[0])
-        refusal.cap = min(map(int, named), default=None)
-        return refusal
-    if status in _REFUSED_STATUSES:
-        return error or RpcError(f"refused with {told}", status)
-    if status == 401 or status >= 500 or not error:
-        return Unavailable(told)
-    return Unavailable(words) if code in _NODE_FAULT_CODES else error
+        case Refusal.THROTTLED:
+            reason = "too many requests" + (f": {words}" if words else "")
+            return RateLimited(reason, _seconds_in(retry_after))
+        case Refusal.BEHIND:
+            return Behind("the node has not reached the slot")
+        case Refusal.NO_BLOCK if error:
+            return NoBlock(words, error.code)
+        case Refusal.TOO_MANY_KEYS:
+            code = (error and error.code) or status
+            refusal = TooManyKeys(words if error else f"refused with {told}", code)
+            named = _NUMBER.findall(words.partition("(code ")[0])
+            refusal.cap = min(map(int, named), default=None)
+            return refusal
+        case Refusal.CALLER_REFUSED | Refusal.NODE_FAULT:
+            return Unavailable(words if status == 200 else told)
+    return error or RpcError(f"refused with {told}", status)
 
 
 def rpc_error(error: object) -> RpcError:

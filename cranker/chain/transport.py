@@ -31,6 +31,7 @@ class Request(Struct, Generic[T], frozen=True):
     parse: Callable[[object], T]
     max_reply_bytes: int = MAX_REPLY_BYTES
     binding: bool = False  # we sign or book by its reply, so the cluster is checked after it
+    raw: bool = False  # `parse` gets JSON: decoding megabytes in one call would hold the event loop
 
 
 def request_for(
@@ -79,7 +80,8 @@ async def post(session: aiohttp.ClientSession, access: Access, request: Request[
         raise Unavailable(connection_problem(error)) from None
 
     def parse() -> T:
-        return request.parse(result_of(response.status, response.headers.get("Retry-After"), body))
+        retry_after = response.headers.get("Retry-After")
+        return request.parse(result_of(response.status, retry_after, body, raw=request.raw))
 
     return parse() if len(body) < _PARSE_IN_THREAD_BYTES else await asyncio.to_thread(parse)
 

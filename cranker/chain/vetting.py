@@ -17,6 +17,7 @@ from cranker.chain.replies import (
 from cranker.chain.slots import AHEAD_SLOTS
 from cranker.chain.transport import Request
 from cranker.clock import monotonic
+from cranker.rpc.fate import LIFE_BLOCKS
 
 # Time to sign with it until the next is fetched, and for a leader to take the last of those turns.
 _LEAST_BLOCKS_LEFT = 24
@@ -87,10 +88,12 @@ async def _vet_blockhash(endpoint: Endpoint, blockhash: Blockhash) -> None:
         return
     try:
         position = await endpoint.ask(_EPOCH)
-    except RpcError:
+    except (RpcError, Behind):
         return
-    endpoint.skipped_slots = position.slot - position.block_height
     left = blockhash.last_valid_height - position.block_height
+    if left < 0 and await _is_valid(endpoint, blockhash):
+        left = LIFE_BLOCKS  # so the height is wrong: some endpoints give the slot for it
+    endpoint.skipped_slots = position.slot - (blockhash.last_valid_height - left)
     if left not in _USUAL_BLOCKS_LEFT:
         endpoint.shun("getLatestBlockhash", monotonic())  # another may have a fresher one
     if _LEAST_BLOCKS_LEFT <= left <= _MOST_BLOCKS_LEFT:
@@ -101,3 +104,14 @@ async def _vet_blockhash(endpoint: Endpoint, blockhash: Blockhash) -> None:
         f"its blockhashes have expired, or almost, when they arrive ({left} blocks left); "
         "use another endpoint"
     )
+
+
+async def _is_valid(endpoint: Endpoint, blockhash: Blockhash) -> bool:
+    def parse(result: object) -> bool:
+        return isinstance(result, dict) and result.get("value") is True
+
+    params = [str(blockhash.hash), {"commitment": "processed"}]
+    try:
+        return await endpoint.ask(Request("isBlockhashValid", params, parse))
+    except RpcError:
+        return False

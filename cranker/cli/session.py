@@ -1,12 +1,10 @@
 """Sets up the Curta client for a command, and turns its errors into one line."""
 
 import asyncio
-import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,12 +15,11 @@ from solders.keypair import Keypair
 
 from cranker.cli.consent import Consent
 from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
+from cranker.cli.pending import RESUME, held
 from cranker.curta.client import Client, ClientError, RpcError
 from cranker.settings import Settings
 
 T = TypeVar("T")
-
-_RESUME = "run the same command again, which finishes it and never pays twice"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +71,7 @@ def spend(
     consent = Consent(yes=yes, dry_run=settings.dry_run)
     name = json.dumps([settings.program_id, key.pubkey(), *identity], default=str)
     path = settings.state_dir / "pending" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.log"
-    with _held(path):
+    with held(path):
         interrupted = path.stat().st_size > 0
         if interrupted and settings.dry_run:
             fail("this command was interrupted, and finishing it may send; unset CRANKER_DRY_RUN")
@@ -110,34 +107,11 @@ def _call(settings: Settings, work: Callable[[Client], Awaitable[T]], consent: C
     except ValueError as error:
         fail(str(error), BAD_SETTING)
     except RpcError as error:
-        cure = _RESUME if consent and consent.cost else "`cranker check` tests the endpoint"
+        cure = RESUME if consent and consent.cost else "`cranker check` tests the endpoint"
         fail(f"{error}; {cure}")
     except ClientError as error:
         fail(str(error))
     except KeyboardInterrupt:
         if consent is None:
             raise
-        fail(f"interrupted; {_RESUME}")
-
-
-@contextmanager
-def _held(journal: Path) -> Iterator[None]:
-    """Locks a journal, and removes it afterwards if it is empty."""
-    try:
-        journal.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        journal.parent.mkdir(mode=0o700, exist_ok=True)
-        with journal.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_nlink == 0:  # its holder has just finished
-                raise BlockingIOError
-            try:
-                yield
-            finally:
-                if os.fstat(file.fileno()).st_size == 0:
-                    journal.unlink(missing_ok=True)
-    except BlockingIOError:
-        fail("the same command is already running")
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        fail(f"cannot keep a journal in {journal.parent}: {error.strerror}; see CRANKER_STATE_DIR")
+        fail(f"interrupted; {RESUME}")

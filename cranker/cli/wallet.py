@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Coroutine, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -10,10 +11,13 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.cli import options
-from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
+from cranker.cli.exits import BAD_SETTING, complain, fail, settings_or_exit, wallets_or_exit
+from cranker.cli.pending import RESUME, held
 from cranker.cli.printing import columns, sol
 
 if TYPE_CHECKING:
+    from cranker.settings import Settings
+    from cranker.treasury.requests import Request
     from cranker.treasury.withdrawals import Quote, Slip
 
 T = TypeVar("T")
@@ -116,7 +120,7 @@ def withdraw(
       cranker wallet withdraw ADDRESS --empty    # to stop for good
     """
     from cranker.cli.consent import confirmed
-    from cranker.treasury import requests
+    from cranker.treasury import pending, requests
 
     if (lamports is not None) + spare + empty != 1 or lamports == 0:
         fail("give exactly one of an amount above zero, --all and --empty", BAD_SETTING)
@@ -129,17 +133,45 @@ def withdraw(
     _refuse_dry_run(settings.dry_run, "a withdrawal")
 
     request = requests.Request(keys, payee, lamports, empty)
-    amounts = _finished(requests.preview(settings, request))
-    if not (empty or any(amount for _, amount in amounts)):
-        fail("no wallet holds more than its rent minimum and a sweep's fee; --empty takes those")
-    typer.echo(_proposal(payee, amounts, empty=empty), err=True)
-    if not (yes or confirmed()):
-        fail("nothing was sent; answer y, or give --yes")
+    with ExitStack() as files:
+        paths = [pending.path_of(settings.state_dir, key.pubkey()) for key in keys]
+        for path in paths:
+            files.enter_context(held(path))
+        resumed = [_finish_interrupted(settings, request, path) for path in paths]
+        amounts = _finished(requests.preview(settings, request))
+        if not (empty or any(amount for _, amount in amounts)):
+            if any(resumed):
+                return
+            fail(
+                "no wallet holds more than its rent minimum and a sweep's fee; --empty takes those"
+            )
+        typer.echo(_proposal(payee, amounts, empty=empty), err=True)
+        if not (yes or confirmed()):
+            fail("nothing was sent; answer y, or give --yes")
+        _finished(requests.withdraw(settings, request, sent=_sent, waiting=_waiting), RESUME)
 
-    def sent(slip: "Slip") -> None:
-        typer.echo(f"Sent {sol(slip.lamports)} SOL from {slip.wallet}: {slip.signature}")
 
-    _finished(requests.withdraw(settings, request, sent=sent, waiting=_waiting))
+def _sent(slip: "Slip") -> None:
+    typer.echo(f"Sent {sol(slip.lamports)} SOL from {slip.wallet}: {slip.signature}")
+
+
+def _finish_interrupted(settings: "Settings", request: "Request", path: Path) -> bool:
+    """Whether an earlier withdrawal paid. Only a request for all that is spare may then go on."""
+    from cranker.treasury import interrupted, pending
+
+    if (earlier := pending.load(path)) is None:
+        return False
+    typer.echo("Finding out how an interrupted withdrawal ended.", err=True)
+    slip = earlier.slip
+    landed = _finished(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
+    if landed and request.lamports:
+        complain(str(pending.did_land(slip.lamports, slip.signature)))
+    elif landed:
+        _sent(slip)
+    pending.save(path, None)  # only once it has been told
+    if landed and request.lamports:
+        raise typer.Exit(1)
+    return landed
 
 
 def _proposal(payee: Pubkey, amounts: Sequence[tuple["Quote", int]], *, empty: bool) -> str:
@@ -193,7 +225,7 @@ def _waiting() -> None:
     typer.echo("Waiting about a minute for all that was signed earlier to expire.", err=True)
 
 
-def _finished(work: Coroutine[Any, Any, T]) -> T:
+def _finished(work: Coroutine[Any, Any, T], cure: str = "nothing is lost, so try again") -> T:
     import uvloop
 
     from cranker.chain.errors import ChainError, WrongCluster
@@ -212,6 +244,8 @@ def _finished(work: Coroutine[Any, Any, T]) -> T:
     except WrongCluster as error:
         fail(f"CRANKER_RPC_URL is not on the ledger's cluster ({error})", BAD_SETTING)
     except ChainError as error:
-        fail(f"the node did not answer ({error}); nothing is lost, so try again")
+        fail(f"the node did not answer ({error}); {cure}")
+    except KeyboardInterrupt:
+        fail(f"interrupted; {cure}")
     except (LedgerError, TreasuryError, ControlError) as error:
         fail(str(error))

@@ -12,7 +12,6 @@ from solders.transaction import Transaction
 
 from cranker import curta
 from cranker.chain.access import Access
-from cranker.chain.blocks import NOT_CONFIRMED_YET
 from cranker.chain.endpoint import LAGGING_SLOTS
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
@@ -22,6 +21,7 @@ from cranker.clock import monotonic
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.fees import SMALLEST
+from cranker.rpc.refusals import NO_BLOCK
 from cranker.sending.messages import quote_message
 from cranker.settings import Settings
 
@@ -202,7 +202,7 @@ async def _recent_block(node: Node) -> None:
     try:
         await node.block((await node.position()).slot)
     except RpcError as error:
-        if error.code not in NOT_CONFIRMED_YET:
+        if error.code not in NO_BLOCK:
             raise
 
 

@@ -1,14 +1,22 @@
-"""Withdrawals that we sign ourselves. Each function runs inside the writer's transaction."""
+"""Withdrawals that we sign ourselves. What takes `db` runs inside the writer's transaction."""
 
 import sqlite3
+from enum import Enum, auto
+from pathlib import Path
 
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
+from solders.signature import Signature
 
-from cranker.ledger import anchors, entries
+from cranker.ledger import anchors, database, entries
 from cranker.ledger.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.rows import fit, read_booking
 from cranker.model.records import Booking, Correction, Outcome, Signed
+
+
+class Unbooked(Enum):
+    JOURNALLED = auto()
+    ABSENT = auto()
 
 
 def admit(db: sqlite3.Connection, signed: Signed, balance_slot: int) -> bool:
@@ -23,6 +31,21 @@ def admit(db: sqlite3.Connection, signed: Signed, balance_slot: int) -> bool:
         return False
     entries.journal(db, [signed])
     return True
+
+
+def booked_as(state_dir: Path, signature: Signature) -> Outcome | Unbooked:
+    """For any process, whether or not a daemon has the ledger open."""
+
+    def query(db: sqlite3.Connection) -> Outcome | Unbooked:
+        # Its row as a transfer outlasts its booking.
+        if db.execute("SELECT 1 FROM transfers WHERE signature = ?", [bytes(signature)]).fetchone():
+            return Outcome.WON
+        for booking in anchors.look_up(db, [signature]).values():
+            return booking.outcome if booking else Unbooked.JOURNALLED
+        return Unbooked.ABSENT
+
+    path = database.ledger_path(state_dir)
+    return database.read(path, query) if path.exists() else Unbooked.ABSENT
 
 
 def shown_by_balance(

@@ -1,7 +1,7 @@
 """Follows each journalled transaction until it is confirmed or can no longer land."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -9,16 +9,16 @@ import structlog
 from msgspec.structs import replace
 from solders.signature import Signature
 
-from cranker.chain.budget import BUDGET_INSTRUCTIONS
 from cranker.chain.errors import ChainError
 from cranker.chain.node import MAX_SIGNATURES, Node
-from cranker.chain.replies import Failure, Status
+from cranker.chain.replies import Status
 from cranker.chain.streaks import Streak
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
-from cranker.curta import error_name
-from cranker.model.events import Emit, Landing, Lapsed, StatusesRead
-from cranker.model.records import NO_RUN, Order, Signed
+from cranker.model.events import Emit, Lapsed, StatusesRead
+from cranker.model.records import Signed
+from cranker.rpc.fate import Fate, Life, Search, Sighting, Tip, absent_by, fate, outlived
+from cranker.sending.landings import landing_of
 from cranker.sending.lookups import Lookup, Lookups
 
 log = structlog.get_logger()
@@ -27,7 +27,6 @@ _POLL_S = 0.6
 _POSITION_POLL_S = 3.0
 _DORMANT_AFTER_S = 4.0  # a send reaches two leaders, who have both had their turn by then
 _DORMANT_LOOK_SLOTS = 64  # well within a node's status cache, so that no slot goes unseen
-_BURIED_SLOTS = 8  # under this many confirmed slots, a block is confirmed whatever its status says
 _REMEMBERED_SIGNATURES = 4_096
 
 
@@ -42,6 +41,12 @@ class _Pending:
     landed_slot: int | None = None
     dormant: bool = False  # still missing long after its last send
     searched: bool = False  # in vain: no node's history reaches back to `absent_slot`
+    probed: bool = False  # history was asked, to test the node's recent statuses
+
+    @property
+    def life(self) -> Life:
+        signed = self.signed
+        return Life(signed.blockhash_slot, signed.last_valid_height, bool(signed.order.payout))
 
 
 class Follower:
@@ -62,8 +67,7 @@ class Follower:
         self._recent_signatures: dict[Signature, None] = {}
         self._alarm = Alarm()
         self._round_ended = asyncio.Condition()
-        self._confirmed_slot = 0
-        self._position_read_at = -inf
+        self._tip: Tip | None = None
         self._warned_unconfirmed = False
         self._alarm.ring()
 
@@ -97,7 +101,7 @@ class Follower:
         for pending in self._pending.values():
             if pending.signed.signature == signature:
                 del self._pending[pending.signed.order.nonce]
-                self._emit(StatusesRead(status.slot, (_landing(pending.signed, status),), ()))
+                self._emit(StatusesRead(status.slot, (landing_of(pending.signed, status),), ()))
                 return
 
     @property
@@ -133,96 +137,120 @@ class Follower:
                 await self._round_ended.wait()
 
     async def run(self) -> None:
+        # Apart, because a search of history can take seconds.
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_polling())
+            tasks.create_task(self._keep_reviewing())
+
+    async def _keep_polling(self) -> None:
         while True:
             poll_s = _POLL_S if self._resolving else _POSITION_POLL_S
             await self._alarm.wait(poll_s if self._pending else None)
-            try:
-                await self._round()
-            except ChainError as error:
-                # A call that failed says nothing about any transaction.
-                self.streak.failed(error)
-            else:
-                self.streak.worked()
-            async with self._round_ended:
-                self._round_ended.notify_all()
-            await asyncio.sleep(0)  # a waiter may wake dormant ones, which shortens the wait
+            await self._round(self._poll(), self.streak)
 
-    async def _round(self) -> None:
+    async def _keep_reviewing(self) -> None:
+        while True:
+            now = monotonic()
+            if old := [p for p in self._pending.values() if now - p.signed_at > _DORMANT_AFTER_S]:
+                await self._round(self._review(old), self._positions)
+            await asyncio.sleep(_POSITION_POLL_S)
+
+    async def _round(self, work: Awaitable[None], streak: Streak) -> None:
+        try:
+            await work
+        except ChainError as error:
+            streak.failed(error)  # a call that failed says nothing about any transaction
+        else:
+            streak.worked()
+        async with self._round_ended:
+            self._round_ended.notify_all()
+        await asyncio.sleep(0)  # a waiter may wake dormant ones, which shortens the wait
+
+    async def _poll(self) -> None:
         for chunk in _chunks([p for p in self._pending.values() if not p.dormant]):
             await self._look(chunk)
-        now = monotonic()
-        old = any(now - p.signed_at > _DORMANT_AFTER_S for p in self._pending.values())
-        if old and now - self._position_read_at >= _POSITION_POLL_S:
-            self._position_read_at = now
-            await self._review([p for p in self._pending.values() if not p.landed_slot])
 
-    async def _review(self, unseen: Sequence[_Pending]) -> None:
-        """End those that have expired, and look again at dormant ones that are due."""
-        try:
-            position = await self._lookups.position()
-        except ChainError as error:
-            self._positions.failed(error)
-            return
-        self._positions.worked()
-        self._confirmed_slot = position.slot
+    async def _review(self, old: Sequence[_Pending]) -> None:
+        """Look again at dormant ones that are due, and end those whose life is over."""
+        self._tip = tip = await self._lookups.tip()
+        due, doubtful = [], []
+        for pending in filter(self._unseen, old):
+            if pending.life.payment or outlived(pending.life, tip):
+                doubtful.append(pending)
+            elif pending.dormant and tip.slot - pending.looked_slot >= _DORMANT_LOOK_SLOTS:
+                due.append(pending)
+        for chunk in _chunks(due):
+            await self._look(chunk, tip.slot)
+        if not doubtful and (probe := next(filter(self._unseen, old), None)) and not probe.probed:
+            probe.probed, doubtful = True, [probe]
+        for chunk in _chunks(doubtful):
+            await self._conclude(chunk, tip)
 
-        def expired(pending: _Pending) -> bool:
-            return pending.signed.last_valid_height < position.block_height
+    def _unseen(self, pending: _Pending) -> bool:
+        return not pending.landed_slot and pending.signed.order.nonce in self._pending
 
-        def due(pending: _Pending) -> bool:
-            return pending.dormant and position.slot - pending.looked_slot >= _DORMANT_LOOK_SLOTS
-
-        for pending in filter(expired, unseen):
-            pending.searched = False  # a last chance for history
-        for chunk in _chunks([pending for pending in unseen if expired(pending) or due(pending)]):
-            # Behind a balancer, only an answer from that same slot or later proves anything.
-            await self._look(chunk, position.slot)
-            for pending in filter(expired, chunk):
-                if not pending.landed_slot and pending.signed.order.nonce in self._pending:
-                    del self._pending[pending.signed.order.nonce]
-                    self._emit(Lapsed(pending.signed, proved=pending.absent_slot >= position.slot))
+    async def _conclude(self, pendings: Sequence[_Pending], tip: Tip) -> None:
+        since_slot = min(pending.absent_slot for pending in pendings) + 1
+        lookup = await self._lookups.deep(_signatures(pendings), since_slot, tip.slot)
+        pairs = zip(pendings, lookup.statuses, strict=True)
+        denied = any(status and status.slot <= p.absent_slot for p, status in pairs)
+        if denied and self._lookups.distrust_recent():
+            for pending in self._pending.values():
+                pending.dormant = False
+            self._alarm.ring()
+        self._report(pendings, lookup)
+        for pending in filter(self._unseen, pendings):
+            signed = pending.signed
+            if pending.life.payment and (status := await self._lookups.recorded(signed.signature)):
+                self.found(signed.signature, status)
+            ending = fate(pending.life, tip, lookup.search, None, pending.absent_slot)
+            if ending is not Fate.PENDING and self._unseen(pending):
+                del self._pending[signed.order.nonce]
+                self._emit(Lapsed(signed, proved=ending is Fate.EXPIRED))
 
     async def _look(self, pendings: Sequence[_Pending], min_slot: int | None = None) -> None:
         recent = await self._lookups.recent(_signatures(pendings), min_slot)
         if unaccounted := self._report(pendings, recent):
             since_slot = min(pending.absent_slot for pending in unaccounted) + 1
-            deep = await self._lookups.deep(_signatures(unaccounted), since_slot, recent.slot)
+            signatures = _signatures(unaccounted)
+            deep = await self._lookups.deep(signatures, since_slot, recent.search.slot)
             for pending in unaccounted:
-                pending.searched = pending.absent_slot + 1 < deep.first_slot
+                pending.searched = pending.absent_slot + 1 < deep.search.first_slot
             self._report(unaccounted, deep)
 
     def _report(self, pendings: Sequence[_Pending], lookup: Lookup) -> list[_Pending]:
         """Returns those that may have landed before the lookup's reach: history is to be asked."""
         landings, missing, unaccounted = [], [], []
-        now = monotonic()
+        now, search = monotonic(), lookup.search
         for pending, status in zip(pendings, lookup.statuses, strict=True):
             nonce = pending.signed.order.nonce
             if nonce not in self._pending:
                 continue
             if status is not None:
-                status = self._judged(status, lookup.slot)
-                landings.append(_landing(pending.signed, status))
+                status = self._judged(pending, status, search)
+                landings.append(landing_of(pending.signed, status))
                 pending.landed_slot, pending.dormant, pending.searched = status.slot, False, False
                 if status.confirmed:
                     del self._pending[nonce]
                 continue
             missing.append(nonce)
-            if lookup.slot < (pending.landed_slot or 0):
+            if search.slot < (pending.landed_slot or 0):
                 continue
             pending.landed_slot = None
-            if lookup.first_slot <= pending.absent_slot + 1:
-                pending.absent_slot = max(lookup.slot, pending.absent_slot)
-            elif not pending.searched:
+            pending.absent_slot = absent_by(pending.life, search, pending.absent_slot)
+            if pending.absent_slot + 1 < search.first_slot and not pending.searched:
                 unaccounted.append(pending)
                 continue
-            pending.looked_slot = lookup.slot
+            pending.looked_slot = search.slot
             pending.dormant = now - pending.sent_at > _DORMANT_AFTER_S
-        self._emit(StatusesRead(lookup.slot, tuple(landings), tuple(missing)))
+        self._emit(StatusesRead(search.slot, tuple(landings), tuple(missing)))
         return unaccounted
 
-    def _judged(self, status: Status, seen_slot: int) -> Status:
-        """Some nodes call a transaction `processed` for ever. One on a dead fork would be gone."""
-        if status.confirmed or not status.slot + _BURIED_SLOTS <= self._confirmed_slot <= seen_slot:
+    def _judged(self, pending: _Pending, status: Status, search: Search) -> Status:
+        if status.confirmed:
+            return status
+        seen = Sighting(status.slot, confirmed=False)
+        if fate(pending.life, self._tip, search, seen, pending.absent_slot) is Fate.PENDING:
             return status
         if not self._warned_unconfirmed:
             self._warned_unconfirmed = True
@@ -232,28 +260,6 @@ class Follower:
                 "seconds late, once later blocks are confirmed; another endpoint would be faster",
             )
         return replace(status, confirmed=True)
-
-
-def _landing(signed: Signed, status: Status) -> Landing:
-    failure = status.failure
-    if failure is None:
-        return Landing(signed, status.slot, True, None, status.confirmed)
-    at_transfer = _failed_at_transfer(signed.order, failure)
-    code = None if at_transfer else failure.code
-    error = failure.name if failure.code is None else error_name(failure.code)
-    if failure.instruction is not None:
-        error += f" in instruction {failure.instruction}"
-    return Landing(signed, status.slot, False, code, status.confirmed, at_transfer, error)
-
-
-def _failed_at_transfer(order: Order, failure: Failure) -> bool:
-    if not order.transfers:
-        return False
-    if failure.instruction is None:
-        # Rent is checked after the last instruction, so this is how a small shortfall shows.
-        return failure.name == "InsufficientFundsForRent"
-    own_instructions = 0 if order.run == NO_RUN else max(1, order.turn_count)
-    return failure.instruction >= BUDGET_INSTRUCTIONS + own_instructions
 
 
 def _signatures(pendings: Sequence[_Pending]) -> list[Signature]:

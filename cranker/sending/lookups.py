@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
+import structlog
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
-from cranker.chain.refusals import NO_HISTORY
-from cranker.chain.replies import Position, Status
+from cranker.chain.replies import Status
 from cranker.chain.streaks import Streak
+from cranker.clock import monotonic
+from cranker.rpc.fate import Search, Tip
+from cranker.rpc.refusals import NO_HISTORY
 
-# A validator must remember a transaction for a blockhash's life, or it would run it twice.
-_CACHED_SLOTS = 150
-_LONGEST_LIFE_BLOCKS = 300  # of a blockhash: twice what clusters give
+log = structlog.get_logger()
+
+_DISTRUST_S = 600.0
 
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
-    """Statuses. A transaction that is not found did not land from `first_slot` to `slot`."""
-
-    first_slot: int
-    slot: int
+    search: Search
     statuses: Sequence[Status | None]
 
 
@@ -29,16 +30,30 @@ class Lookups:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._searches = Streak("searching transaction history")
+        self._distrusted_until = -inf
+
+    def distrust_recent(self) -> bool:
+        """History has shown what recent statuses denied. Returns whether that is news."""
+        now = monotonic()
+        if news := now >= self._distrusted_until:
+            log.info("statuses_need_history", meaning="the node finds none without a search")
+            self._distrusted_until = now + _DISTRUST_S
+        return news
 
     async def recent(self, signatures: Sequence[Signature], min_slot: int | None = None) -> Lookup:
-        read = await self._node.statuses(signatures, min_slot=min_slot)
-        return Lookup(read.slot - _CACHED_SLOTS, read.slot, read.value)
+        history = monotonic() < self._distrusted_until
+        try:
+            read = await self._node.statuses(signatures, history=history, min_slot=min_slot)
+        except RpcError:
+            self._distrusted_until = -inf  # the endpoint that has history may be gone
+            raise
+        return Lookup(Search.of_recent(read.slot), read.value)
 
     async def deep(self, signatures: Sequence[Signature], since_slot: int, min_slot: int) -> Lookup:
         """As far back towards `since_slot` as any node can see."""
         try:
             read = await self._node.statuses(signatures, history=True, min_slot=min_slot)
-            first_slot = read.slot - _CACHED_SLOTS
+            first_slot = Search.of_recent(read.slot).first_slot
             if first_slot > since_slot and None in read.value:
                 first_slot = min(first_slot, await self._first_slot_in_history())
         except ChainError as error:
@@ -49,15 +64,24 @@ class Lookups:
                     raise
             return await self.recent(signatures, min_slot)
         self._searches.worked()
-        return Lookup(first_slot, read.slot, read.value)
+        return Lookup(Search(first_slot, read.slot, reliable=True), read.value)
 
-    async def position(self) -> Position:
-        """Where getEpochInfo is disabled, a new blockhash shows a height that has surely passed."""
+    async def recorded(self, signature: Signature) -> Status | None:
+        """A second opinion, for nodes whose statuses leave transactions out."""
         try:
-            return await self._node.position()
-        except RpcError:
+            landed = await self._node.transaction(signature)
+        except ChainError:
+            return None
+        return Status(landed.slot, landed.failure, confirmed=True) if landed else None
+
+    async def tip(self) -> Tip:
+        try:
+            position = await self._node.position()
+        except ChainError:
             recent = await self._node.latest_blockhash()
-            return Position(recent.slot, recent.last_valid_height - _LONGEST_LIFE_BLOCKS)
+            return Tip(recent.slot, None, recent.last_valid_height)
+        recent = await self._node.latest_blockhash(binding=False)
+        return Tip(max(position.slot, recent.slot), position.block_height, recent.last_valid_height)
 
     async def _first_slot_in_history(self) -> int:
         try:

@@ -11,16 +11,17 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 
-from cranker.chain.blocks import NOT_CONFIRMED_YET
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
+from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
 from cranker.curta import DecodeError, Turn, decode_instruction
 from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
 from cranker.model.fees import price_for
 from cranker.model.records import RunKey
+from cranker.rpc.refusals import BLOCK_NOT_READY
 from cranker.tracking.floors import Floors
 
 log = structlog.get_logger()
@@ -112,17 +113,22 @@ class Market:
         if not slot or self._blocks_paid_until - now > (_BLOCK_BURST - 1) * _BLOCK_INTERVAL_S:
             return 0
         self._blocks_paid_until = max(now, self._blocks_paid_until) + _BLOCK_INTERVAL_S
-        with suppress(TimeoutError):
+        try:
             async with asyncio.timeout(_BLOCK_DEADLINE_S):
-                while True:
-                    try:
-                        return self._floors.clearing_rank(await self._node.block(slot))
-                    except ChainError as error:
-                        if not (isinstance(error, RpcError) and error.code in NOT_CONFIRMED_YET):
-                            log.debug("sample_failed", error=str(error))
-                            break
-                    await asyncio.sleep(_BLOCK_RETRY_S)
-        return 0
+                # Before then, a slot that was skipped looks like one that is too new.
+                with suppress(RpcError):
+                    while await self._node.confirmed_slot() < slot:  # noqa: ASYNC110
+                        await asyncio.sleep(_BLOCK_RETRY_S)
+                block = await patiently(
+                    lambda: self._node.block(slot),
+                    attempts=3,
+                    first_s=_BLOCK_RETRY_S,
+                    when=lambda e: isinstance(e, RpcError) and e.code == BLOCK_NOT_READY,
+                )
+        except (ChainError, TimeoutError) as error:
+            log.debug("sample_failed", error=str(error) or "no block in time")
+            return 0
+        return self._floors.clearing_rank(block) if block else 0
 
     async def _sample_winners(self) -> None:
         run = next(iter(self._runs))

@@ -10,14 +10,15 @@ from solders.pubkey import Pubkey
 from cranker.chain.errors import Unavailable
 from cranker.chain.node import Node
 from cranker.chain.retries import patiently
+from cranker.ledger.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.audit import Auditor
 from cranker.ledger.ledger import Ledger
 from cranker.ledger.reconciler import Reconciler
 from cranker.model.events import Audited, Event, ReserveQuoted
-from cranker.model.records import Booking
+from cranker.model.records import Booking, Outcome
 from cranker.sending.follower import Follower
 from cranker.settings import Settings
-from cranker.treasury.teller import Teller
+from cranker.treasury.teller import Teller, until
 
 _AUDIT_TRIES = 8
 _AUDIT_PAUSE_S = 0.5
@@ -43,6 +44,20 @@ class Desk:
 
         pause_s = _AUDIT_PAUSE_S
         await patiently(reconcile, attempts=_AUDIT_TRIES, first_s=pause_s, longest_s=pause_s)
+
+    async def settle_withdrawals(self) -> list[Booking]:
+        """Wait for those that an earlier process left unsettled. Returns those that paid."""
+        earlier = [s.order.nonce for s in self.ledger.recovered.unsettled if s.order.payout]
+
+        async def ended() -> bool:
+            return all(nonce in self.bookings for nonce in earlier)
+
+        if earlier:
+            await until(ended)
+            if any(self.bookings[nonce].outcome is Outcome.UNKNOWN for nonce in earlier):
+                await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
+            await self.audit()
+        return [self.bookings[n] for n in earlier if self.bookings[n].withdrawn_lamports]
 
     def _saw(self, event: Event) -> None:
         self.teller.saw(event)

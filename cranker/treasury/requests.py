@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from threading import Thread
 
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
@@ -16,19 +18,18 @@ from cranker.chain.retries import patiently
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon, Refused
 from cranker.ledger.database import refuse_if_in_use
+from cranker.ledger.withdrawals import Unbooked, booked_as
 from cranker.model.records import Outcome
 from cranker.settings import Settings
-from cranker.treasury import withdrawals
-from cranker.treasury.desk import Desk, open_desk
+from cranker.treasury import pending, withdrawals
+from cranker.treasury.desk import open_desk
+from cranker.treasury.pending import NOT_FOUND, Pending, did_land
 from cranker.treasury.sweep import sweep
-from cranker.treasury.teller import DEADLINE_S, until
+from cranker.treasury.teller import DEADLINE_S, UnderWay
 from cranker.treasury.transfers import FUSES_PER_SWEEP, TreasuryError, transfer_message
 from cranker.treasury.withdrawals import Quote, Slip
 
-_FAILURES = {
-    Outcome.EXPIRED: "never landed, and nothing was sent; try again",
-    Outcome.UNKNOWN: "may have landed, but the node cannot say; look at the balances",
-}
+Sent = Callable[[Slip], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,20 +77,18 @@ async def _with_fuses(node: Node, key: Keypair, terms: Quote) -> Quote:
 
 
 async def withdraw(
-    settings: Settings,
-    request: Request,
-    *,
-    sent: Callable[[Slip], object],
-    waiting: Callable[[], object],
+    settings: Settings, request: Request, *, sent: Sent, waiting: Callable[[], object]
 ) -> None:
-    """`sent` is told of each transfer once it is confirmed."""
+    """`sent` is told of each transfer once it is confirmed. Hold each wallet's pending file."""
     if not request.empty:
         with suppress(NoDaemon):
             async with _node(settings) as node:
-                await _each(node, request, partial(_through_daemon, settings), sent)
+                await _each(settings, node, request, partial(_through_daemon, settings), sent)
             return
     async with open_desk(settings, request.wallets) as desk:
-        await _settle_earlier_withdrawals(desk, repeatable=request.lamports is None)
+        for landed in await desk.settle_withdrawals():
+            if request.lamports:
+                raise did_land(landed.withdrawn_lamports, landed.signed.signature)
         if request.empty:
             await sweep(desk, waiting)
 
@@ -99,58 +98,64 @@ async def withdraw(
                 await desk.audit()
             return desk.bookings[nonce].outcome
 
-        await _each(desk.node, request, send, sent, desk.slot)
+        await _each(settings, desk.node, request, send, sent, desk.slot)
 
 
 async def _each(
+    settings: Settings,
     node: Node,
     request: Request,
     send: Callable[[Slip], Awaitable[Outcome]],
-    sent: Callable[[Slip], object],
+    sent: Sent,
     min_slot: int | None = None,
 ) -> None:
     for key in request.wallets:
         terms = await _quote(node, key, request, min_slot)
-        if lamports := request.amount(terms):
-            slip = withdrawals.sign(key, terms, lamports)
-            if (outcome := await send(slip)) is not Outcome.WON:
-                failure = _FAILURES.get(outcome, "failed, and cost only its fee; try again")
-                raise TreasuryError(f"the withdrawal {slip.signature} {failure}")
+        if not (lamports := request.amount(terms)):
+            continue
+        slip = withdrawals.sign(key, terms, lamports)
+        path = pending.path_of(settings.state_dir, terms.wallet)
+        record = Pending(slip, terms.balance_lamports, terms.payee_lamports)
+        pending.save(path, record)
+        try:
+            outcome = await send(slip)
+        except (NoDaemon, Refused, UnderWay):
+            if booked_as(settings.state_dir, slip.transaction().signatures[0]) is Unbooked.ABSENT:
+                pending.save(path, None)
+            raise
+        if await record.landed(node, outcome, path):
             sent(slip)
+            pending.save(path, None)
+        else:
+            pending.save(path, None)
+            cost = "nothing" if outcome in NOT_FOUND else "only its fee"
+            raise TreasuryError(
+                f"the withdrawal {slip.signature} did not go through, and cost {cost}; try again"
+            )
 
 
 async def _through_daemon(settings: Settings, slip: Slip) -> Outcome:
+    answer: Future[Outcome] = Future()
+
+    def wait() -> None:
+        try:
+            answer.set_result(
+                ask(settings.state_dir, "withdraw", Outcome, slip, timeout_s=DEADLINE_S + 30)
+            )
+        except ControlError as error:
+            answer.set_exception(error)
+
+    answer.set_running_or_notify_cancel()
+    Thread(target=wait, daemon=True).start()  # Ctrl-C would wait for one of the loop's own threads
     try:
-        return await asyncio.to_thread(
-            ask, settings.state_dir, "withdraw", Outcome, slip, timeout_s=DEADLINE_S + 30
-        )
+        return await asyncio.wrap_future(answer)
     except (NoDaemon, Refused):
         raise
     except ControlError as error:
         raise TreasuryError(
-            f"{error}; if it took the withdrawal {slip.signature}, that may still land, "
-            "so look at the balances in two minutes before you try again"
+            f"{error}; the withdrawal {slip.signature} may still land, and the same command "
+            "will find out without paying twice"
         ) from None
-
-
-async def _settle_earlier_withdrawals(desk: Desk, *, repeatable: bool) -> None:
-    """A command that was interrupted is likely to be typed again."""
-    earlier = [signed for signed in desk.ledger.recovered.unsettled if signed.order.payout]
-    if not earlier:
-        return
-
-    async def ended() -> bool:
-        return all(signed.order.nonce in desk.bookings for signed in earlier)
-
-    await until(ended)
-    await desk.audit()
-    for signed in earlier:
-        booking = desk.bookings[signed.order.nonce]
-        if booking.withdrawn_lamports and not repeatable:
-            raise TreasuryError(
-                f"an interrupted withdrawal of {booking.withdrawn_lamports:,} lamports did land "
-                f"({signed.signature}), so nothing more was sent; run this again if you want both"
-            )
 
 
 async def _quote(node: Node, key: Keypair, request: Request, min_slot: int | None = None) -> Quote:

@@ -12,6 +12,8 @@ from cranker.chain.fuses import fuse_keys
 from cranker.chain.retries import patiently
 from cranker.model.events import Audited
 from cranker.model.records import Booking, Outcome, Signed
+from cranker.rpc.fate import Life, outlived
+from cranker.sending.lookups import Lookups
 from cranker.treasury.desk import Desk
 from cranker.treasury.teller import until
 from cranker.treasury.transfers import (
@@ -61,12 +63,13 @@ def _refuse_shared_fuses(desk: Desk) -> None:
 
 async def _outwait_earlier_signatures(desk: Desk) -> None:
     """The journal may not be the one that holds them, so none is taken to have expired."""
-    last_valid_height = (await patiently(desk.node.latest_blockhash)).last_valid_height
+    recent = await patiently(desk.node.latest_blockhash)
+    life, lookups = Life(recent.slot, recent.last_valid_height), Lookups(desk.node)
 
     async def expired() -> bool:
-        position = await patiently(desk.node.position)
-        desk.slot = max(desk.slot, position.slot)
-        return position.block_height > last_valid_height and not desk.teller.unsettled
+        tip = await patiently(lookups.tip)
+        desk.slot = max(desk.slot, tip.slot)
+        return outlived(life, tip) and not desk.teller.unsettled
 
     await until(expired)
 

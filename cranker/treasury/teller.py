@@ -95,5 +95,5 @@ async def until(done: Callable[[], Awaitable[bool]]) -> None:
     except TimeoutError:
         raise TreasuryError(
             f"the node has shown no transaction's end in {DEADLINE_S:g} s, and the journal keeps "
-            "what is unsettled; check CRANKER_RPC_URL, and the balances before you try again"
+            "what is unsettled, which may yet land; check CRANKER_RPC_URL"
         ) from None

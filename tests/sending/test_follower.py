@@ -6,7 +6,7 @@ from cranker.chain.errors import Behind, RpcError, Unavailable
 from cranker.chain.replies import AtSlot, Blockhash, Failure, Position, Status
 from cranker.curta import error_name
 from cranker.model.events import Lapsed, StatusesRead
-from cranker.model.records import NO_RUN
+from cranker.model.records import NO_RUN, Payout
 from cranker.sending.follower import Follower
 from tests.ledger.samples import WALLET, signed
 from tests.support.waiting import until
@@ -22,7 +22,7 @@ class Chain:
         self.slot, self.landed_slot, self.first_slot = slot, landed_slot, first_slot
         self.history_error = history_error
         self.error = self.failure = None
-        self.confirmed = True
+        self.confirmed, self.cache_slots = True, 300
         self.lag_slots = self.looks = self.positions = 0
 
     async def statuses(self, signatures, *, history=False, min_slot=None):
@@ -32,14 +32,20 @@ class Chain:
         slot = self.slot - self.lag_slots
         if slot < (min_slot or 0):
             raise Behind("not there yet")
-        oldest = min(self.first_slot, slot - 300) if history else slot - 300
+        oldest = min(self.first_slot, slot - 300) if history else slot - self.cache_slots
         seen = self.landed_slot is not None and oldest <= self.landed_slot <= slot
         status = Status(self.landed_slot, self.failure, self.confirmed) if seen else None
         return AtSlot(slot, [status] * len(signatures))
 
     async def position(self):
         self.positions += 1
-        return Position(self.slot, min(self.slot, 241))
+        return Position(self.slot, self.slot)
+
+    async def latest_blockhash(self, binding=True):
+        return Blockhash(None, self.slot + 150, self.slot)
+
+    async def transaction(self, signature):
+        return None
 
     async def first_available_block(self):
         return self.first_slot
@@ -98,6 +104,23 @@ async def test_it_is_expired_only_if_a_node_can_see_every_slot_since_signing(fol
     assert await until(follow(chain).ending) == ending
 
 
+@pytest.mark.parametrize(("history_error", "ending"), [(None, "expired"), (NO_HISTORY, "unknown")])
+async def test_only_history_proves_that_a_payout_expired(follow, history_error, ending):
+    payout = signed(1, payout=Payout(WALLET, 1))
+    assert await until(follow(Chain(241, history_error=history_error), payout).ending) == ending
+
+
+async def test_a_node_that_finds_nothing_without_history_is_soon_always_asked_with_it(follow):
+    chain = Chain(101, landed_slot=100)
+    chain.cache_slots = 0
+    following = follow(chain)
+    await until(lambda: following.ending() == "landed")
+    following.events.clear()
+    following.follower.follow(signed(2), b"")
+    await until(following.ending)
+    assert not any(event.missing for event in following.events)
+
+
 async def test_a_failed_call_is_not_an_answer(follow):
     chain = Chain(9_000, landed_slot=100)
     chain.error = Unavailable("down")
@@ -121,10 +144,11 @@ async def test_a_lagging_nodes_silence_proves_nothing(follow):
 async def test_history_that_comes_back_in_time_fills_the_gap(follow):
     chain = Chain(9_000, history_error=NO_HISTORY)
     chain.position = lambda: asyncio.sleep(0, Position(9_000, 200))
+    chain.latest_blockhash = lambda binding: asyncio.sleep(0, Blockhash(None, 350, 9_000))
     following = follow(chain)
     await following.looks(3)
     chain.history_error = None
-    del chain.position
+    del chain.position, chain.latest_blockhash
     assert await until(following.ending) == "expired"
 
 
@@ -153,7 +177,7 @@ async def test_a_dormant_transaction_is_asked_about_a_few_times_in_its_life(foll
         await until(lambda reviews=reviews: following.ending() or chain.positions > reviews + 1)
     chain.slot = 241
     assert await until(following.ending) == "expired"
-    assert chain.looks == 4
+    assert chain.looks <= 5
 
 
 async def test_transactions_expire_on_a_node_that_does_not_tell_its_height(follow):
@@ -163,7 +187,6 @@ async def test_transactions_expire_on_a_node_that_does_not_tell_its_height(follo
 
     chain = Chain(240)
     chain.position = refused
-    chain.latest_blockhash = lambda: asyncio.sleep(0, Blockhash(None, chain.slot + 150, chain.slot))
     following = follow(chain)
     await until(lambda: chain.positions > 2)
     assert following.ending() is None

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -11,6 +12,7 @@ from solders.pubkey import Pubkey
 from cranker.chain.blocks import Included, parse_block, rank_of
 from cranker.chain.errors import BadReply, RpcError
 from cranker.chain.node import Node
+from cranker.localnet.faults import SPOILT_BLOCKS
 from cranker.localnet.links import Schedule
 from cranker.tracking.floors import Floors
 from cranker.tracking.market import Market
@@ -42,17 +44,16 @@ def test_a_vote_has_no_rank():
     assert rank_of(Message([Instruction(VOTE, b"", [])], PAYER)) is None
 
 
-@pytest.mark.parametrize(
-    "result",
-    [
-        None,
-        {"transactions": [{"transaction": ["AAAA", "base64"], "meta": {"costUnits": 1}}]},
-        {"transactions": [{"transaction": ["AAAA", "base64"], "meta": {}}]},
-    ],
-)
-def test_a_malformed_block_is_a_bad_reply(result):
+@pytest.mark.parametrize("meta", [{"costUnits": 1}, {"costUnits": None}, {}, None])
+def test_a_block_with_an_unreadable_transaction_is_no_sample(meta):
+    block = {"transactions": [{"transaction": ["AAAA", "base64"], "meta": meta}]}
+    assert parse_block(json.dumps(block)) is None
+
+
+@pytest.mark.parametrize("text", ["{}", "7", '{"transactions": 7}'])
+def test_a_malformed_block_is_a_bad_reply(text):
     with pytest.raises(BadReply):
-        parse_block(result)
+        parse_block(text)
 
 
 BULK = [Included(30_000, 1_000_000)] * 45
@@ -86,6 +87,7 @@ async def sampling(net):
     async with Node([net.rpc_url]) as node, asyncio.TaskGroup() as group:
         market = Market(node, net.program_id, [], is_ours=lambda _: False, emit=answers.append)
         task = group.create_task(market.run())
+        sample.node = node
         yield sample
         task.cancel()
 
@@ -124,3 +126,14 @@ async def test_a_node_without_blocks_still_gives_an_answer(localnet):
     async with sampling(localnet) as sample:
         answer = await sample(5)
     assert (answer.price_microlamports, answer.rank) == (0, 0)
+
+
+@pytest.mark.localnet(rank_floors=(4_000,), block_limit=12_000_000)
+@pytest.mark.parametrize("spoilt", SPOILT_BLOCKS)
+async def test_a_block_of_no_use_is_asked_for_once_and_nobody_is_blamed(localnet, spoilt):
+    await localnet.set_faults(spoilt_blocks=spoilt)
+    async with sampling(localnet) as sample:
+        for _ in range(3):
+            assert (await sample(await localnet.wait_slots(2) - 2)).rank == 0
+            assert sample.node.endpoints[0].healthy
+    assert 1 <= (await localnet.stats()).calls["getBlock"] <= 3

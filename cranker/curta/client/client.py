@@ -100,7 +100,7 @@ class Client(Reader):
             }
         )
         draft = Draft([creating, opening], [opener, run])
-        await self._spender.pay(draft, log, str(run.pubkey()), rent=rent, budget=budget)
+        await self._spender.pay(draft, log, str(run.pubkey()), exists, rent=rent, budget=budget)
         return run.pubkey()
 
     async def fund_run(
@@ -122,7 +122,8 @@ class Client(Reader):
             self.program_id, funder=funder.pubkey(), run=run, amount=lamports
         )
         note = str(head.budget_deposited + lamports)
-        return await self._spender.pay(Draft([funding], [funder]), log, note, budget=lamports)
+        draft = Draft([funding], [funder])
+        return await self._spender.pay(draft, log, note, deposited, budget=lamports)
 
     async def cancel_run(
         self, opener: Keypair, run: Pubkey, *, journal: Path | None = None
@@ -158,8 +159,12 @@ class Client(Reader):
         self, opener: Keypair, run: Pubkey, *, journal: Path | None = None
     ) -> Signature:
         """Take back the rent and the unspent budget of a run that has ended. Settles if need be."""
+
+        async def gone(_: str) -> bool:
+            return await self._is_gone(run)
+
         log = await self._spender.journal(journal)
-        if earlier := await self._spender.earlier(log, lambda _: self._is_gone(run)):
+        if earlier := await self._spender.earlier(log, gone):
             return earlier[0]
         who = opener.pubkey()
         while True:
@@ -175,7 +180,8 @@ class Client(Reader):
                 )
                 refund -= head.royalties_accrued + head.protocol_accrued
             try:
-                return await self._spender.pay(Draft(steps, [opener]), log, received=refund)
+                draft = Draft(steps, [opener])
+                return await self._spender.pay(draft, log, shows=gone, received=refund)
             except Refused as error:
                 # Anyone may settle, and may just have.
                 raced = error.code is ProgramError.INVALID_STATE and not head.settled
@@ -230,8 +236,12 @@ class Client(Reader):
         """Claim so many lamports, or else all. None if there are none."""
         if lamports is not None and lamports < 1:
             raise ValueError("an amount to claim is at least 1 lamport")
+
+        async def claimed(note: str) -> bool:
+            return await self.get_royalties(model) < int(note or 0)
+
         log = await self._spender.journal(journal)
-        if earlier := await self._spender.earlier(log):
+        if earlier := await self._spender.earlier(log, claimed):
             return earlier[0]
         await self._own_royalty(publisher, model)
         unclaimed = await self.get_royalties(model)
@@ -243,7 +253,8 @@ class Client(Reader):
             self.program_id, publisher=publisher.pubkey(), model=model, amount=lamports or 0
         )
         draft = Draft([claim], [publisher])
-        return await self._spender.pay(draft, log, received=lamports or unclaimed)
+        received = lamports or unclaimed
+        return await self._spender.pay(draft, log, str(unclaimed), claimed, received=received)
 
     async def _own_run(self, opener: Keypair, run: Pubkey) -> RunHead:
         head = await self.get_run_head(run)

@@ -1,73 +1,99 @@
 """Lands transactions, many at once and each at most once.
 
-The same bytes are sent again until they land. A draft is signed anew only when its blockhash has
-expired and the node has no trace of it.
+The same bytes are sent again until they land. A draft is signed anew only when it is proved to have
+expired.
 """
 
 import asyncio
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import islice
+from math import inf
 
 from solders.hash import Hash
+from solders.pubkey import Pubkey
 from solders.signature import Signature
+from solders.transaction import VersionedTransaction
 
 from cranker.clock import monotonic
-from cranker.curta.client import replies
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.errors import Refused, RpcError, refusal
 from cranker.curta.client.journal import Entry, Journal
-from cranker.curta.client.replies import decoded
-from cranker.curta.client.rpc import CallFailed, Rpc
+from cranker.curta.client.replies import Status
+from cranker.curta.client.rpc import CallFailed
+from cranker.curta.client.tracing import MAX_SIGNATURES, Tracer, latest_blockhash
+from cranker.rpc.fate import (
+    Fate,
+    Life,
+    Search,
+    Sighting,
+    Tip,
+    absent_by,
+    by_balances,
+    fate,
+    outlived,
+)
 
-_WINDOW = 256  # as many as one getSignatureStatuses takes
+_WINDOW = MAX_SIGNATURES
 _WIDEST_BURST = 16
 _ROUND_S = 0.25
 _SEND_DEADLINE_S = 5.0
 _LONGEST_RESEND_S = 4
 _BLOCKHASH_REUSE_S = 2.0
 _LIVES = 3
-# A node remembers 300 blocks, and a blockhash lives for 150 of them.
-_REMEMBERED_BLOCKS = 100
-_LONGEST_UNWATCHED_SLOTS = 250
+_REVIEW_S = 1.0
+_UNDECIDED_REVIEWS = 3  # one failed call must not leave a fate unknown
+_DEADLINE_S = 600.0  # for one transaction: many lives of a blockhash
 
 _SEND_OPTIONS = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
+
+# Given an entry's note, whether the accounts show what it was to do.
+Shows = Callable[[str], Awaitable[bool]]
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Flight:
     entry: Entry
-    draft: Draft | None  # None: signed by an earlier call, and never signed again
-    life: int = 1
-    absent_slot: int = 0  # it is known not to have landed by this slot
+    life: Life
+    draft: Draft | None = None  # None: signed by an earlier call, and never signed again
+    signing: int = 1
+    since_s: float = field(default_factory=monotonic)
     sends: int = 0
     due_s: float = 0.0
+    undecided_reviews: int = 0
+    absent_slot: int = field(init=False)  # it is known not to have landed by this slot
 
+    def __post_init__(self) -> None:
+        self.absent_slot = self.life.slot
 
-@dataclass(frozen=True, slots=True)
-class Recovery:
-    """What became of a journal's entries. The rest failed or expired."""
-
-    landed: list[Entry]
-    forgotten: list[Entry]  # too old for the node to say
+    @property
+    def payer(self) -> Pubkey:
+        return VersionedTransaction.from_bytes(b64decode(self.entry.wire)).message.account_keys[0]
 
 
 class Delivery:
     """For one use: `deliver` or `recover`."""
 
-    def __init__(self, rpc: Rpc, journal: Journal | None = None, note: str = "") -> None:
-        self._rpc = rpc
-        self._journal = journal
-        self._note = note
+    def __init__(
+        self,
+        tracer: Tracer,
+        journal: Journal | None = None,
+        note: str = "",
+        shows: Shows | None = None,
+    ) -> None:
+        self._rpc, self._tracer = tracer.rpc, tracer
+        self._journal, self._note, self._shows = journal, note, shows
         self._flights: list[_Flight] = []
         self._expired: deque[tuple[Draft, int]] = deque()
-        self._fates = Recovery([], [])
+        self._landed: list[Entry] = []
         self._on_landing: Callable[[Draft], None] = lambda _: None
         self._burst = _WIDEST_BURST
-        self._blockhash: tuple[Hash, int, float] | None = None
+        self._blockhash: tuple[Hash, Life, float] | None = None
+        self._balance: int | None = None
         self._send_trouble = ""
+        self._reviewed_s = -inf
 
     async def deliver(
         self, drafts: Iterable[Draft], on_landing: Callable[[Draft], None] | None = None
@@ -75,20 +101,20 @@ class Delivery:
         """Returns once all are confirmed, in any order. Raises at the first that fails."""
         self._on_landing = on_landing or self._on_landing
         await self._fly(drafts)
-        return [Signature.from_string(entry.signature) for entry in self._fates.landed]
+        return [Signature.from_string(entry.signature) for entry in self._landed]
 
-    async def recover(self) -> Recovery:
-        """Finish what an earlier call left in the journal."""
+    async def recover(self) -> list[Entry]:
+        """Finish what an earlier call left in the journal. Returns those that landed.
+
+        Without `shows`, one that is not found is left out unproved: read the accounts next.
+        """
         entries = self._journal.entries() if self._journal else []
-        if entries:
-            _, height = await self._tip()
-            self._fates.forgotten.extend(each for each in entries if _is_forgotten(each, height))
-            recent = [_Flight(each, None) for each in entries if not _is_forgotten(each, height)]
-            for start in range(0, len(recent), _WINDOW):
-                self._flights = recent[start : start + _WINDOW]
-                await self._look()
-                await self._fly([])
-        return self._fates
+        for start in range(0, len(entries), _WINDOW):
+            tip = await self._tracer.tip()
+            self._flights = [_Flight(e, _life_of(e, tip)) for e in entries[start : start + _WINDOW]]
+            await self._review(tip)
+            await self._fly([])
+        return self._landed
 
     async def _fly(self, drafts: Iterable[Draft]) -> None:
         waiting = iter(drafts)
@@ -112,18 +138,19 @@ class Delivery:
     async def _sign(self, drafts: list[tuple[Draft, int]]) -> list[_Flight]:
         if not drafts:
             return []
+        if self._balance is None:
+            self._balance = await self._rpc.balance(drafts[0][0].payer)
         if not self._blockhash or monotonic() > self._blockhash[2]:
-            self._blockhash = (
-                *await latest_blockhash(self._rpc),
-                monotonic() + _BLOCKHASH_REUSE_S,
-            )
-        blockhash, last_height, _ = self._blockhash
+            self._blockhash = *await latest_blockhash(self._rpc), monotonic() + _BLOCKHASH_REUSE_S
+        blockhash, life, _ = self._blockhash
         flights = []
-        for draft, life in drafts:
+        for draft, signing in drafts:
             signed = draft.signed(blockhash)
-            wire = b64encode(bytes(signed)).decode()
-            entry = Entry(wire, str(signed.signatures[0]), last_height, self._note)
-            flights.append(_Flight(entry, draft, life, self._rpc.read_slot))
+            wire, signature = b64encode(bytes(signed)).decode(), str(signed.signatures[0])
+            entry = Entry(
+                wire, signature, life.last_valid_height, self._note, life.slot, self._balance
+            )
+            flights.append(_Flight(entry, life, draft, signing))
         if self._journal:
             self._journal.add(each.entry for each in flights)
         self._flights += flights
@@ -156,73 +183,79 @@ class Delivery:
         return failure
 
     async def _look(self) -> None:
-        # The height comes first: only a later "not found" proves that an expired one never landed.
-        overdue = any(each.sends != 1 for each in self._flights)
-        slot, height = await self._tip() if overdue else (0, 0)
-        flights, self._flights = self._flights, []
+        flights = list(self._flights)
+        search, statuses = await self._tracer.recent([each.entry.signature for each in flights])
+        for flight, status in zip(flights, statuses, strict=True):
+            self._act(flight, self._fate(flight, None, search, status), status)
+        overdue = any(monotonic() - each.since_s > _REVIEW_S for each in self._flights)
+        if overdue and monotonic() - self._reviewed_s > _REVIEW_S:
+            await self._review(await self._tracer.tip())
 
-        def parse(result: object) -> tuple[int, list[tuple[_Flight, replies.Status | None]]]:
-            reply = decoded(result, replies.InContext[list[replies.Status | None]])
-            if reply.context.slot < slot:
-                raise ValueError("a node that is behind")
-            return reply.context.slot, list(zip(flights, reply.value, strict=True))
-
+    async def _review(self, tip: Tip) -> None:
+        """Ask history, and of those whose life is over, all else that can tell."""
+        flights = list(self._flights)
+        since_slot = min(each.absent_slot for each in flights) + 1
         signatures = [each.entry.signature for each in flights]
-        # Backing off would let the node forget what it has not yet told us.
-        seen_slot, statuses = await self._rpc.call(
-            "getSignatureStatuses", [signatures], parse, _ROUND_S
-        )
-        for flight, status in statuses:
-            watched = seen_slot - flight.absent_slot <= _LONGEST_UNWATCHED_SLOTS
-            if watched and not status:
-                flight.absent_slot = seen_slot
-            if status and self._rpc.is_settled(status.confirmation_status):
-                self._rpc.landed_in(status.slot)
-                self._landed(flight, status.err)
-            elif status:
+        search, statuses = await self._tracer.deep(signatures, since_slot)
+        for flight, status in zip(flights, statuses, strict=True):
+            over = outlived(flight.life, tip)
+            if over and not (status or flight.draft or self._shows):
+                self._flights.remove(flight)  # the accounts will tell the caller
+                continue
+            if status is None and (over or len(flights) == 1):
+                status = await self._tracer.recorded(flight.entry.signature)
+            ending = self._fate(flight, tip, search, status)
+            # Balances may show another payment, so they yield to a node that is known to find ours.
+            if ending is Fate.UNKNOWN or (ending is Fate.EXPIRED and not self._tracer.finds_ours):
+                self._rpc.reached(tip.slot)
+                ending = by_balances(ending, await self._moved(flight))
+            self._act(flight, ending, status)
+        self._reviewed_s = monotonic()
+
+    def _fate(
+        self, flight: _Flight, tip: Tip | None, search: Search, status: Status | None
+    ) -> Fate:
+        settled = self._rpc.is_settled
+        seen = Sighting(status.slot, settled(status.confirmation_status)) if status else None
+        if not seen:
+            flight.absent_slot = absent_by(flight.life, search, flight.absent_slot)
+        return fate(flight.life, tip, search, seen, flight.absent_slot)
+
+    async def _moved(self, flight: _Flight) -> bool | None:
+        if await self._rpc.balance(flight.payer) == flight.entry.balance:
+            return False  # not even its fee was paid
+        return await self._shows(flight.entry.note) if self._shows else None
+
+    def _act(self, flight: _Flight, ending: Fate, status: Status | None) -> None:
+        signature, draft = flight.entry.signature, flight.draft
+        flight.undecided_reviews += ending is Fate.UNKNOWN
+        if ending is Fate.UNKNOWN and flight.undecided_reviews < _UNDECIDED_REVIEWS:
+            return
+        if ending is Fate.PENDING and monotonic() - flight.since_s < _DEADLINE_S:
+            if status:
                 flight.due_s = monotonic() + _LONGEST_RESEND_S  # in case its fork dies
-                self._flights.append(flight)
-            elif height > flight.entry.last_height:
-                self._lapsed(flight, height, watched=watched)
-            else:
-                self._flights.append(flight)
-
-    def _landed(self, flight: _Flight, error: object) -> None:
-        if error is None:
-            self._fates.landed.append(flight.entry)
-            if flight.draft:
-                self._on_landing(flight.draft)
-        elif flight.draft:
-            raise refusal(f"transaction {flight.entry.signature} failed", error)
-
-    def _lapsed(self, flight: _Flight, height: int, *, watched: bool) -> None:
-        if flight.draft is None:
-            if _is_forgotten(flight.entry, height):
-                self._fates.forgotten.append(flight.entry)
-        elif not watched and _is_forgotten(flight.entry, height):
-            raise RpcError(f"the endpoint no longer knows if {flight.entry.signature} landed")
-        elif flight.life == _LIVES:
-            why = self._send_trouble or "; the cluster may want a higher price"
-            raise Refused(f"a transaction expired {_LIVES} times without landing{why}")
-        else:
+            return
+        if ending is Fate.PENDING or (ending is Fate.UNKNOWN and draft):
+            raise RpcError(f"it is not known yet whether {signature} landed")
+        self._flights.remove(flight)
+        if status:
+            self._rpc.reached(status.slot)
+        if status and status.err is not None:
+            if draft:
+                raise refusal(f"transaction {signature} failed", status.err)
+        elif ending is Fate.LANDED:
+            self._landed.append(flight.entry)
+            if draft:
+                self._on_landing(draft)
+        elif draft:
+            if flight.signing == _LIVES:
+                why = self._send_trouble or "; the cluster may want a higher price"
+                raise Refused(f"a transaction expired {_LIVES} times without landing{why}")
             self._blockhash = None  # it may be the one that expired
-            self._expired.append((flight.draft, flight.life + 1))
-
-    async def _tip(self) -> tuple[int, int]:
-        def parse(value: object) -> tuple[int, int]:
-            epoch = decoded(value, replies.Epoch)
-            return epoch.absolute_slot, epoch.block_height
-
-        return await self._rpc.read("getEpochInfo", [], parse, _ROUND_S)
+            self._expired.append((draft, flight.signing + 1))
 
 
-async def latest_blockhash(rpc: Rpc) -> tuple[Hash, int]:
-    def parse(value: object) -> tuple[Hash, int]:
-        latest = decoded(value, replies.Blockhash)
-        return Hash(bytes(latest.blockhash)), latest.last_valid_block_height
-
-    return await rpc.read("getLatestBlockhash", [], parse)
-
-
-def _is_forgotten(entry: Entry, height: int) -> bool:
-    return height > entry.last_height + _REMEMBERED_BLOCKS
+def _life_of(entry: Entry, tip: Tip) -> Life:
+    """Where the journal lacks its slot, it is at least as many slots old as blocks."""
+    blocks = max(0, tip.last_valid_height - entry.last_height)
+    return Life(entry.slot or tip.slot - blocks, entry.last_height)

@@ -14,6 +14,9 @@ class Entry:
     signature: str
     last_height: int  # of a block that may hold it
     note: str  # what the chain will show once it has landed
+    # Release 0.2.0 wrote neither.
+    slot: int | None = None  # of its blockhash
+    balance: int | None = None  # its payer's, before it was signed
 
 
 @dataclass(frozen=True, slots=True)

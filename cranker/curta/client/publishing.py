@@ -57,7 +57,7 @@ class Publishing:
 
     async def finish(self, rehearse: bool) -> None:
         upload = self._upload
-        await Delivery(self._rpc, self._journal).recover()
+        await Delivery(self._spender.tracer, self._journal).recover()
         if self._journal:
             self._journal.clear()  # from here the chain says what is left
         model = await self._model()
@@ -175,7 +175,7 @@ class Publishing:
 
     async def _deliver(self, drafts: Iterable[Draft]) -> None:
         priced = (replace(draft, price=self._price) for draft in drafts)
-        await Delivery(self._rpc, self._journal).deliver(priced, self._landed)
+        await Delivery(self._spender.tracer, self._journal).deliver(priced, self._landed)
 
     def _landed(self, draft: Draft) -> None:
         ours = (each for each in draft.instructions if each.program_id == self._upload.program_id)

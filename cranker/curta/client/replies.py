@@ -53,6 +53,15 @@ class Status(_Reply):
     err: Any  # required, so that its absence is not taken for success
 
 
+class Meta(_Reply):
+    err: Any
+
+
+class Transaction(_Reply):
+    slot: int
+    meta: Meta
+
+
 class Simulation(_Reply):
     err: Any
     units_consumed: int | None = None

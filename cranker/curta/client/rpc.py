@@ -5,38 +5,45 @@ ask for `minContextSlot`.
 """
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
-from msgspec import ValidationError
 from solana.exceptions import SolanaRpcException
 from solana.rpc.async_api import AsyncClient
-from solana.rpc.jsonrpc import JsonRpcRequest, SolanaJsonRpcError
+from solana.rpc.jsonrpc import JsonRpcErrorCode, JsonRpcRequest
 from solders.account import Account
 from solders.pubkey import Pubkey
-from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from cranker.clock import monotonic
 from cranker.curta.client import replies
 from cranker.curta.client.errors import RpcError
 from cranker.curta.client.replies import decoded
+from cranker.rpc.refusals import INVALID_PARAMS, Refusal, classify
 
 T = TypeVar("T")
-
-INVALID_PARAMS = -32602
 
 _CALL_DEADLINE_S = 30.0
 _PATIENCE_S = 60.0
 _FIRST_PATIENCE_S = 3.0  # an endpoint that has never answered is more likely mistyped than busy
 _THROTTLE_PAUSE_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
-_LASTING_STATUSES = (401, 402, 403, 404, 405, 410)
-_LASTING_CODES = (-32600, -32601, INVALID_PARAMS, -32010)
-_THROTTLING_CODES = (429, -32429)
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+_ERROR_NAMES: dict[int | None, str] = {
+    code.value: f" ({code.name.removeprefix('SERVER_ERROR_')})" for code in JsonRpcErrorCode
+}
+_LASTING = (
+    Refusal.QUOTA_SPENT,
+    Refusal.TOO_MANY_KEYS,
+    Refusal.CALL_REFUSED,
+    Refusal.CALLER_REFUSED,
+)
 
 # The HTTP library logs each request's whole URL, key and all. Its lines about ours are dropped.
 _calling = ContextVar("calling", default=False)
@@ -44,28 +51,31 @@ logging.getLogger("httpx2").addFilter(lambda _: not _calling.get())
 
 
 class CallFailed(RpcError):
-    def __init__(self, method: str, why: str, code: int | None = None) -> None:
-        """`code` is an HTTP status or a JSON-RPC error's."""
-        super().__init__(f"the endpoint {why} to {method}")
-        self.code = code
-        self.lasting = code in _LASTING_STATUSES + _LASTING_CODES
-        self.throttled = code in _THROTTLING_CODES
+    def __init__(
+        self, method: str, why: str, refusal: Refusal = Refusal.OTHER, code: int | None = None
+    ) -> None:
+        spent = ": its quota is spent" * (refusal is Refusal.QUOTA_SPENT)
+        super().__init__(f"the endpoint {why} to {method}{spent}")
+        self.refusal, self.code = refusal, code
+        self.lasting = refusal in _LASTING
+        self.throttled = refusal is Refusal.THROTTLED
 
 
 class Rpc:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
-        self._commitment = "confirmed"
-        self._slot = 0  # of our latest transaction: no read may come from before it
-        self.read_slot = 0  # of the latest read: what is signed now lands after it
+        self.commitment = "confirmed"
+        self._slot = 0
+        self.read_slot = 0  # of the latest read
         self._quiet_until_s = 0.0
         self._has_answered = False
 
-    def landed_in(self, slot: int) -> None:
+    def reached(self, slot: int) -> None:
+        """No later read may come from before this slot."""
         self._slot = max(self._slot, slot)
 
     def is_settled(self, confirmation_status: object) -> bool:
-        return confirmation_status in (self._commitment, "finalized")
+        return confirmation_status in (self.commitment, "finalized")
 
     async def account(self, address: Pubkey, length: int | None = None) -> Account | None:
         def parse(value: object) -> Account | None:
@@ -106,6 +116,8 @@ class Rpc:
             if not (isinstance(result, dict) and "context" in result):
                 return parse(result)
             reply = decoded(result, replies.InContext[Any])
+            if reply.context.slot < self._slot:
+                raise ValueError("a node that is behind, and ignores minContextSlot")
             self.read_slot = reply.context.slot
             return parse(reply.value)
 
@@ -113,7 +125,7 @@ class Rpc:
             config = {"commitment": commitment, "minContextSlot": self._slot, **options}
             return await self.call(method, [*params, config], unwrap, longest_pause_s)
 
-        commitment = self._commitment
+        commitment = self.commitment
         try:
             return await at(commitment)
         except CallFailed as failure:
@@ -121,7 +133,7 @@ class Rpc:
                 raise
         # Under Alpenglow the two levels are one, and `confirmed` is due for removal.
         value = await at("finalized")
-        self._commitment = "finalized"
+        self.commitment = "finalized"
         return value
 
     async def call(
@@ -134,12 +146,17 @@ class Rpc:
         return await self.persist(partial(self.attempt, method, params, parse), longest_pause_s)
 
     async def persist(
-        self, attempt: Callable[[], Awaitable[T]], longest_pause_s: float = _LONGEST_PAUSE_S
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        longest_pause_s: float = _LONGEST_PAUSE_S,
+        most_tries: float = inf,
     ) -> T:
         """Try again after each failure that may pass, for as long as patience lasts."""
         started_s = monotonic()
 
-        def out_of_patience(_: object) -> bool:
+        def out_of_patience(state: RetryCallState) -> bool:
+            if state.attempt_number >= most_tries:
+                return True
             patience_s = _PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S
             return max(monotonic(), self._quiet_until_s) > started_s + patience_s
 
@@ -162,22 +179,22 @@ class Rpc:
         pause_s = _THROTTLE_PAUSE_S
         try:
             async with asyncio.timeout(deadline_s):
-                value = parse(await self._request(method, params))
-            self._has_answered = True
-            return value
-        except SolanaJsonRpcError as error:
-            name = f" ({error.name.removeprefix('SERVER_ERROR_')})" if error.name else ""
-            failure = CallFailed(method, f"answered error {error.code}{name}", error.code)
+                body = await self._request(method, params)
+            reply = json.loads(body)
+            if reply.get("error") is None:
+                value = parse(reply["result"])
+                self._has_answered = True
+                return value
+            failure = _refused(method, 200, body)
         except (SolanaRpcException, TimeoutError) as error:
             cause = error.__cause__ if isinstance(error, SolanaRpcException) else error
             if (response := getattr(cause, "response", None)) is None:
                 failure = CallFailed(method, f"gave no answer ({type(cause).__name__})")
             else:
-                status = response.status_code
-                failure = CallFailed(method, f"answered HTTP {status}", status)
+                failure = _refused(method, response.status_code, response.text)
                 with suppress(KeyError, ValueError):
                     pause_s = max(pause_s, int(response.headers["Retry-After"]))
-        except (ValidationError, ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        except _UNREADABLE:
             failure = CallFailed(method, "gave an unreadable answer")
         if failure.throttled:
             self._has_answered = True
@@ -185,13 +202,23 @@ class Rpc:
         # Out here it is not chained to the original, whose traceback holds the whole URL.
         raise failure
 
-    async def _request(self, method: str, params: list[Any]) -> Any:
+    async def _request(self, method: str, params: list[Any]) -> str:
         request = JsonRpcRequest(method=method, params=params)
         token = _calling.set(True)
         try:
-            return await self._client.send_rpc_request(request, Any)
+            # Its public call loses a refusal whose `id` is null, as a gateway's often is.
+            return await self._client._provider.make_request_unparsed(request)
         finally:
             _calling.reset(token)
+
+
+def _refused(method: str, status: int, body: str) -> CallFailed:
+    code: int | None = None
+    with suppress(*_UNREADABLE):
+        code = int(json.loads(body)["error"]["code"])
+    name = _ERROR_NAMES.get(code, "")
+    why = f"answered error {code}{name}" if status == 200 else f"answered HTTP {status}"
+    return CallFailed(method, why, classify(status, code, body), code)
 
 
 def _account(reply: replies.Account) -> Account:

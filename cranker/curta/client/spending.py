@@ -13,12 +13,14 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.curta.client import replies
-from cranker.curta.client.delivery import Delivery, latest_blockhash
+from cranker.curta.client.delivery import Delivery, Shows
 from cranker.curta.client.drafts import LEGACY_BYTES, Draft
 from cranker.curta.client.errors import Declined, Refused, refusal
 from cranker.curta.client.journal import Journal
 from cranker.curta.client.replies import decoded
-from cranker.curta.client.rpc import INVALID_PARAMS, CallFailed, Rpc
+from cranker.curta.client.rpc import CallFailed, Rpc
+from cranker.curta.client.tracing import Tracer, latest_blockhash
+from cranker.rpc.refusals import INVALID_PARAMS
 
 _MAX_MEASURED_PRICE = 100_000
 _PRICED_SLOTS = 20
@@ -48,6 +50,7 @@ Approve = Callable[[Cost], bool | Awaitable[bool]]
 class Spender:
     def __init__(self, rpc: Rpc, approve: Approve | None, price: int | None) -> None:
         self._rpc = rpc
+        self.tracer = Tracer(rpc)
         self._approve = approve
         self._price = price
 
@@ -55,16 +58,11 @@ class Spender:
         return Journal(path, await self._rpc.call("getGenesisHash", [], str)) if path else None
 
     async def earlier(
-        self, journal: Journal | None, shows: Callable[[str], Awaitable[bool]] | None = None
+        self, journal: Journal | None, shows: Shows | None = None
     ) -> tuple[Signature, str] | None:
-        """The signature and note of the journal's transaction, if that landed.
-
-        Once the node has forgotten it, `shows` judges by its note and the accounts.
-        """
-        recovery = await Delivery(self._rpc, journal).recover()
-        for entry in (*recovery.landed, *reversed(recovery.forgotten)):
-            if entry in recovery.landed or (shows and await shows(entry.note)):
-                return Signature.from_string(entry.signature), entry.note
+        """The signature and note of the journal's transaction, if that landed."""
+        for entry in reversed(await Delivery(self.tracer, journal, shows=shows).recover()):
+            return Signature.from_string(entry.signature), entry.note
         if journal and journal.entries():
             journal.clear()  # or a later state of the accounts could be taken for their doing
         return None
@@ -74,6 +72,7 @@ class Spender:
         draft: Draft,
         journal: Journal | None,
         note: str = "",
+        shows: Shows | None = None,
         *,
         rent: int = 0,
         budget: int = 0,
@@ -86,7 +85,7 @@ class Spender:
         if await self.ask(Cost(draft.payer, balance, 1, fee, rent, budget, received)):
             await self.sized(draft)  # the answer may have taken minutes
         try:
-            [signature] = await Delivery(self._rpc, journal, note).deliver([draft])
+            [signature] = await Delivery(self.tracer, journal, note, shows).deliver([draft])
         except Refused:
             if journal:
                 journal.clear()

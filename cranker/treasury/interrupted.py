@@ -1,0 +1,51 @@
+"""Finds out how an interrupted withdrawal ended, whether or not a daemon has it. Sends nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from solders.keypair import Keypair
+from solders.signature import Signature
+
+from cranker.chain.errors import ChainError
+from cranker.chain.node import Node
+from cranker.ledger import withdrawals
+from cranker.ledger.errors import FolderInUse
+from cranker.ledger.withdrawals import Unbooked
+from cranker.model.records import Outcome
+from cranker.rpc.fate import Life, outlived
+from cranker.sending.lookups import Lookups
+from cranker.settings import Settings
+from cranker.treasury.desk import open_desk
+from cranker.treasury.pending import Pending
+from cranker.treasury.teller import until
+
+
+async def landed(
+    settings: Settings, wallets: Sequence[Keypair], earlier: Pending, path: Path
+) -> bool:
+    """Waits for its end. Raises if that is not known."""
+    slip = earlier.slip
+    signature = Signature.from_string(slip.signature)
+    booked = partial(withdrawals.booked_as, settings.state_dir, signature)
+    async with Node(settings.rpc_access, request_rate=settings.rpc_rate) as node:
+        lookups = Lookups(node)
+
+        async def ended() -> bool:
+            with suppress(FolderInUse, ChainError):  # the daemon follows it; the node is dark
+                if booked() is Unbooked.ABSENT:
+                    # A daemon may have yet to read the request, or the ledger be a restored one.
+                    life = Life(slip.blockhash_slot, slip.last_valid_height)
+                    return outlived(life, await lookups.tip()) and booked() is Unbooked.ABSENT
+                if booked() is Unbooked.JOURNALLED:
+                    async with open_desk(settings, wallets) as desk:
+                        await desk.settle_withdrawals()
+            return isinstance(booked(), Outcome)
+
+        await until(ended)
+        if isinstance(outcome := booked(), Outcome):
+            return await earlier.landed(node, outcome, path)
+        if status := await lookups.recorded(signature):
+            return status.failure is None
+        return bool(await earlier.moved_in_its_life(node))
