@@ -1,6 +1,8 @@
 """Who leads which slot, where each takes transactions, and which addresses may be dialled."""
 
+import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_address
@@ -11,6 +13,9 @@ import msgspec
 
 from cranker.chain.errors import BadReply
 
+_MARGIN_SLOTS = 500  # of a schedule, left when the next is fetched
+_CLIENT_CHARACTERS = 24
+
 
 class TpuAddress(NamedTuple):
     """Validators announce only IPv4."""
@@ -20,6 +25,11 @@ class TpuAddress(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+class Contact(NamedTuple):
+    address: TpuAddress | None
+    client: str  # a few letters and digits of its `clientId`, or none
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +44,9 @@ class Schedule:
         return self.leaders[place] if 0 <= place < len(self.leaders) else None
 
     def is_fresh(self, slot: int) -> bool:
-        """Whether at least half of it is still to come."""
-        return 0 <= slot - self.first_slot < len(self.leaders) / 2
+        """Whether enough of it is still to come."""
+        margin_slots = min(_MARGIN_SLOTS, len(self.leaders) / 2)
+        return 0 <= slot - self.first_slot < len(self.leaders) - margin_slots
 
 
 def may_dial(address: TpuAddress, rpc_urls: Sequence[str]) -> bool:
@@ -57,7 +68,18 @@ def _is_local(url: str) -> bool:
 
 class _Contact(msgspec.Struct, rename="camel"):
     pubkey: str
-    tpu_quic: str | None = None
+    tpu_quic: object = None
+    client_id: object = None
+
+
+class _Voter(msgspec.Struct, rename="camel"):
+    node_pubkey: str
+    activated_stake: int
+
+
+class _Voters(msgspec.Struct):
+    current: list[_Voter]
+    delinquent: list[_Voter]
 
 
 def parse_schedule(result: object, first_slot: int) -> Schedule:
@@ -70,19 +92,36 @@ def parse_schedule(result: object, first_slot: int) -> Schedule:
     return Schedule(first_slot, tuple(map(sys.intern, leaders)))
 
 
-def parse_tpu_addresses(result: object) -> dict[str, TpuAddress]:
+def parse_contacts(result: object) -> dict[str, Contact]:
     """Each validator announces its own, so one that cannot be read spoils no other."""
     try:
         contacts = msgspec.convert(result, list[_Contact])
     except msgspec.ValidationError as error:
         raise BadReply(f"the list of validators is malformed: {error}") from None
-    addresses = {}
-    for contact in contacts:
-        host, _, port = (contact.tpu_quic or "").partition(":")
-        try:
-            address = TpuAddress(IPv4Address(host), int(port))
-        except ValueError:
-            continue
-        if 0 < address.port < 2**16:
-            addresses[contact.pubkey] = address
-    return addresses
+    return {
+        each.pubkey: Contact(_address(each.tpu_quic), _label(each.client_id)) for each in contacts
+    }
+
+
+def parse_stakes(result: object) -> dict[str, int]:
+    try:
+        voters = msgspec.convert(result, _Voters)
+    except msgspec.ValidationError as error:
+        raise BadReply(f"the list of vote accounts is malformed: {error}") from None
+    stakes: Counter[str] = Counter()
+    for voter in voters.current + voters.delinquent:
+        stakes[voter.node_pubkey] += voter.activated_stake
+    return stakes
+
+
+def _address(text: object) -> TpuAddress | None:
+    host, _, port = text.partition(":") if isinstance(text, str) else ("", "", "")
+    try:
+        address = TpuAddress(IPv4Address(host), int(port))
+    except ValueError:
+        return None
+    return address if 0 < address.port < 2**16 else None
+
+
+def _label(text: object) -> str:
+    return re.sub("[^A-Za-z0-9]", "", text[:_CLIENT_CHARACTERS]) if isinstance(text, str) else ""

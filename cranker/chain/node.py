@@ -29,7 +29,7 @@ from cranker.chain.endpoint import Endpoint
 from cranker.chain.errors import ChainError, RateLimited, Unavailable, WrongCluster
 from cranker.chain.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.filters import memcmp_filters
-from cranker.chain.leaders import Schedule, TpuAddress, parse_schedule, parse_tpu_addresses
+from cranker.chain.leaders import Contact, Schedule, parse_contacts, parse_schedule, parse_stakes
 from cranker.chain.pauses import Pauses
 from cranker.chain.pool import Pool
 from cranker.chain.rates import SEND_METHOD, Allowance
@@ -301,9 +301,14 @@ class Node:
             request_for(requests.GetSlotLeaders(first_slot, count), parse), SLOW
         )
 
-    async def tpu_addresses(self) -> dict[str, TpuAddress]:
-        """Where each validator says that it takes transactions over QUIC, by its identity."""
-        request = request_for(requests.GetClusterNodes(), parse_tpu_addresses, _MAX_LISTING_BYTES)
+    async def contacts(self) -> dict[str, Contact]:
+        """What each validator says of itself, by its identity."""
+        request = request_for(requests.GetClusterNodes(), parse_contacts, _MAX_LISTING_BYTES)
+        return await self._read(request, BULK)
+
+    async def stakes(self) -> dict[str, int]:
+        """The lamports staked on each validator, by its identity."""
+        request = Request("getVoteAccounts", [], parse_stakes, _MAX_LISTING_BYTES)
         return await self._read(request, BULK)
 
     @property

@@ -6,7 +6,7 @@ import math
 import os
 import ssl
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -29,7 +29,7 @@ from cranker.chain.leaders import TpuAddress
 UNSTAKED_STREAMS, THROTTLE_PERIOD_S = 20, 0.1
 HANDSHAKE_S = 2.0  # after which a validator gives up too
 
-_MAX_WAITING = 256
+_MAX_WAITING = 1_024
 _PING_AFTER_S = 5.0
 _DOUBT_AFTER_S = 0.6  # with no acknowledgement: longer than a round trip to anywhere
 _DEAD_AFTER_S = 2.0
@@ -97,10 +97,12 @@ class _Client(QuicConnection):
 class Connection(QuicConnectionProtocol):
     """Made by `connect`. Transactions wait here, in order, for room within the peer's limits."""
 
-    def __init__(self, quic: QuicConnection, *, staked: bool) -> None:
+    def __init__(
+        self, quic: QuicConnection, staked: Callable[[], bool], ended: Callable[[], None]
+    ) -> None:
         super().__init__(quic)
         self.problem: str | None = None  # why it ended
-        self._staked = staked
+        self._staked, self._ended = staked, ended
         self._waiting: deque[bytes] = deque(maxlen=_MAX_WAITING)
         self._stream_times = deque([-math.inf] * UNSTAKED_STREAMS, UNSTAKED_STREAMS)
         self._resume: asyncio.TimerHandle | None = None
@@ -113,6 +115,12 @@ class Connection(QuicConnectionProtocol):
     def up(self) -> bool:
         doubted = self._loop.time() - self._unanswered_since > _DOUBT_AFTER_S
         return self._settled.is_set() and not (doubted or self._quic.is_closing())
+
+    @property
+    def round_trip_s(self) -> float:
+        """The shortest seen, which a busy loop at either end does not stretch; 0 if unknown."""
+        least_s = self._quic._loss._rtt_min
+        return least_s if least_s < math.inf else 0.0
 
     def send(self, wires: Sequence[bytes]) -> None:
         self._waiting.extend(wires)
@@ -142,6 +150,7 @@ class Connection(QuicConnectionProtocol):
             for datagram, address in self._quic.datagrams_to_send(self._loop.time()):
                 self._transport.sendto(datagram, address)
             self._transport.close()
+        self._ended()
 
     def transmit(self) -> None:
         if self.problem is None:
@@ -155,6 +164,9 @@ class Connection(QuicConnectionProtocol):
             super().datagram_received(data, addr)
         except Exception:  # a stranger's handshake can raise anything in the parsers
             self.end("it broke the protocol")
+        # aioquic would tell of a close only after three round trips' wait.
+        if closed := self._quic._close_event:
+            self.quic_event_received(closed)
         # Agave allows no stream until it has admitted the connection.
         if self._handshaken and self._allowed_streams:
             self._settled.set()
@@ -186,7 +198,7 @@ class Connection(QuicConnectionProtocol):
             return False
         now = self._loop.time()
         wait_s = self._stream_times[0] + THROTTLE_PERIOD_S - now
-        if wait_s > 0 and not self._staked:
+        if wait_s > 0 and not self._staked():
             self._resume = self._resume or self._loop.call_later(wait_s + 0.001, self._go_on)
             return False
         self._quic.send_stream_data(stream_id, self._waiting.popleft(), end_stream=True)
@@ -200,13 +212,17 @@ class Connection(QuicConnectionProtocol):
 
 
 async def connect(
-    address: TpuAddress, configuration: QuicConfiguration, *, staked: bool = False
+    address: TpuAddress,
+    configuration: QuicConfiguration,
+    *,
+    staked: Callable[[], bool] = lambda: False,
+    ended: Callable[[], None] = lambda: None,
 ) -> Connection:
     """Open a connection on a socket that hears only this address, or raise Unavailable."""
     peer = (str(address.host), address.port)
     try:
         _, connection = await asyncio.get_running_loop().create_datagram_endpoint(
-            lambda: Connection(_Client(configuration=configuration), staked=staked),
+            lambda: Connection(_Client(configuration=configuration), staked, ended),
             remote_addr=peer,
         )
     except OSError as error:

@@ -201,7 +201,7 @@ class Parts:
         return await self._stack.enter_async_context(engine) if engine else None
 
     def _want_leaders(self) -> None:
-        self.direct.want(self._watching and self.settings.direct and not self.settings.dry_run)
+        self.direct.want(self._watching, dial=self.settings.direct and not self.settings.dry_run)
 
     async def work(self) -> None:
         """Run all that needs the cluster."""

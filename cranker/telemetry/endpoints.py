@@ -31,6 +31,7 @@ METHODS = (
     "getSlot",
     "getSlotLeaders",
     "getTransaction",
+    "getVoteAccounts",
     "sendTransaction",
     "simulateTransaction",
 )

@@ -58,9 +58,10 @@ async def test_where_it_cannot_work_turns_go_by_rpc_with_one_log_line(scene, net
     assert turns_won_by_route(daemon).keys() == {"plain"}
 
 
-async def test_turned_off_it_looks_for_no_leader(scene, net):
+async def test_turned_off_it_knows_the_leaders_and_dials_none(scene, net):
     await scene.open_endless()
     daemon = await scene.start(direct="off")
     await scene.wins(20)
-    assert await scene.calls("getSlotLeaders") == await scene.count("quic_connections") == 0
+    assert await scene.calls("getSlotLeaders") == await scene.calls("getClusterNodes") == 1
+    assert await scene.count("quic_connections") == 0
     assert not daemon.events("direct_unavailable")

@@ -30,7 +30,7 @@ async def net():
 @pytest.fixture
 async def address(net):
     async with Node([net.rpc_url]) as node:
-        return next(iter((await node.tpu_addresses()).values()))
+        return next(iter((await node.contacts()).values())).address
 
 
 async def test_a_leader_wants_its_protocol_a_certificate_and_few_connections(address):
@@ -79,7 +79,9 @@ async def test_a_leader_may_close_a_connection_that_carries_no_stream():
 async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
     (port, address), arrived = await open_port(distance_s=0.05), []
     port.receive = lambda _key, wire: arrived.append(wire)
-    connection = await quic.connect(address, quic.client_configuration(Keypair()), staked=True)
+    connection = await quic.connect(
+        address, quic.client_configuration(Keypair()), staked=lambda: True
+    )
     port.sendto = lambda *_: None  # so the window fills, and the rest wait
     backlog = [bytes([turn]) * 900 for turn in range(120)]
     connection.send(backlog)

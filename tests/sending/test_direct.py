@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from itertools import count
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -12,7 +14,9 @@ from structlog.testing import capture_logs
 from cranker.chain.errors import Unavailable
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
+from cranker.localnet.links import Schedule
 from cranker.sending.routes.direct import DirectRoute
+from cranker.sending.routes.peer import Peer
 from cranker.sending.routes.slots import SlotClock, target_slots
 from tests.localnet.client import Client, payment
 from tests.support.forks import ForkedLocalnet
@@ -44,13 +48,13 @@ def fallbacks():
 
 
 @asynccontextmanager
-async def routing(net, staked_key=None, rpc_urls=None, wanted=True):
+async def routing(net, staked_key=None, rpc_urls=None, wanted=True, dial=True):
     async with Node([net.rpc_url]) as node, asyncio.TaskGroup() as group:
         urls = rpc_urls or [net.rpc_url]
         route = DirectRoute(node, urls, staked_key, slot_s=lambda: net.profile.slot_s)
         subscriptions = Subscriptions([net.ws_url])
         subscriptions.on_slots(route.slot_began)
-        route.want(wanted)
+        route.want(wanted, dial=dial)
         tasks = [group.create_task(part.run()) for part in (subscriptions, route)]
         yield route
         for task in tasks:
@@ -101,22 +105,24 @@ async def test_a_send_to_the_next_leader_alone_waits_for_its_window(net, rpc):
 @pytest.mark.localnet(slot_s=1.0)  # what still waits for a leader whose window is over is dropped
 async def test_a_burst_beyond_the_open_streams_all_lands(net, rpc):
     transactions = await payments(rpc, 140)
-    async with routing(net, Keypair()) as route:
+    async with routing(net, Schedule(net.profile, 0).leaders[0].identity) as route:
+        await until(lambda: route.interval_s == 0)
         await send(route, transactions)
 
         async def all_arrived():
             return (await net.stats()).counts["quic_streams"] >= 2 * len(transactions)
 
         await until(all_arrived)
-        assert (await net.stats()).counts["quic_throttled"] > 0  # that key has no stake here
+        assert (await net.stats()).counts["quic_throttled"] > 0  # ports here honour no stake
         assert (await rpc.confirmed(transactions[0]))["err"] is None
 
 
-async def test_the_staked_key_is_the_one_that_leaders_see(net):
+async def test_leaders_see_the_given_key_which_without_stake_keeps_to_their_rate(net):
     key = Keypair()
     async with routing(net, key) as route:
         await until(lambda: route.usable)
         assert set((await net.stats()).quic_connections) == {key.pubkey()}
+        assert route.interval_s == 0.005
 
 
 @pytest.mark.parametrize(
@@ -134,7 +140,9 @@ async def test_where_it_cannot_work_it_says_so_once(net, fallbacks, faults, rpc_
     async with routing(net, rpc_urls=rpc_urls) as route:
         await until(fallbacks)
         await net.wait_slots(9)
-        assert not route.usable
+        assert route.problem
+        with pytest.raises(Unavailable):
+            route.send_to(await net.slot(), [b"a"])
         with pytest.raises(Unavailable):
             await route.send([b"a"])
     [problem] = fallbacks()
@@ -149,7 +157,7 @@ async def test_it_notices_when_udp_stops_and_when_it_is_back(net, rpc):
         await net.set_faults(udp_blocked=True)
         await until(lambda: route.handshakes["failed"] and not route.usable)
         await net.clear_faults()
-        await until(lambda: route.open_connections >= 5)
+        await until(lambda: route.open_connections >= 3)
 
         async def landed():
             await send(route, [transaction])
@@ -159,13 +167,68 @@ async def test_it_notices_when_udp_stops_and_when_it_is_back(net, rpc):
         await until(landed)
 
 
-async def test_with_nothing_to_turn_it_makes_no_call_and_no_connection(net):
-    async with routing(net, wanted=False) as route:
-        await net.wait_slots(6)
-        stats = await net.stats()
-        assert stats.calls["getSlotLeaders"] == stats.counts["quic_connections"] == 0
+@pytest.mark.parametrize("idle", [True, False], ids=["idle", "off"])
+async def test_with_nothing_to_send_it_knows_the_leaders_and_dials_none(net, idle):
+    async with routing(net, wanted=not idle, dial=idle) as route:
+        slot = await net.slot()
+        await until(lambda: {each.client for each in route.windows(slot + 4)} == {"Agave"})
+        assert [bool(each.address) for each in route.windows(slot + 4)] == [idle] * 4
+        assert route.problem == ("nothing to turn" if idle else "it is off")
+        assert (await net.stats()).counts["quic_connections"] == 0
         route.want(True)
         await until(lambda: route.usable)
+        calls = (await net.stats()).calls
+        assert calls["getSlotLeaders"] == calls["getClusterNodes"] == 1
+
+
+@pytest.mark.localnet(slot_s=0.3, leader_delay_s=0.02, leader_spread_s=0.0)
+async def test_a_send_to_one_window_lands_in_it(net, rpc):
+    [transaction] = await payments(rpc, 1)
+    async with routing(net) as route:
+        changes, slot = [], await net.slot()
+        route.on_change(lambda: changes.append(route.windows(slot)))
+        await until(lambda: changes and changes[-1] and changes[-1][2].connection)
+        window = changes[-1][2]
+        route.send_to(window.first_slot, [bytes(transaction)])
+        assert (await rpc.confirmed(transaction))["slot"] // 4 == slot // 4 + 2
+    leader = Schedule(net.profile, 0).leader(window.first_slot)
+    assert window.leader == str(leader.identity.pubkey())
+    assert 0.018 < window.one_way_s < 1
+
+
+@pytest.mark.localnet(mainnet_leaders=True)
+async def test_a_leader_that_closes_an_idle_connection_is_dialled_again(net):
+    schedule = Schedule(net.profile, 0)
+    slot = next(each for each in count(await net.slot()) if schedule.leader(each).idle_close_s < 2)
+    async with Node([net.rpc_url]) as node:
+        route, numbers = DirectRoute(node, [net.rpc_url], slot_s=lambda: 60), {0}
+        route.on_change(lambda: numbers.update(each.connection for each in route.windows(slot)[:1]))
+        route.slot_began(slot)
+        route.want(True)
+        task = asyncio.create_task(route.run())
+        await until(lambda: len(numbers) > 2)
+        assert route.windows(slot)[0].client == schedule.leader(slot).client.name
+        task.cancel()
+
+
+def test_dials_keep_within_agaves_bucket_and_back_off_from_a_dead_address():
+    def dials(answer):
+        peer, times = Peer(0.0), []
+        for now in (tick / 10 for tick in range(620)):
+            if peer.may_dial(now):
+                times.append(now)
+                peer.dialling()
+                assert not peer.may_dial(now + 60)
+                answer(peer, now)
+        return times
+
+    def close_at_once(peer, now):
+        peer.connected(SimpleNamespace(round_trip_s=0.1, end=lambda: None), 1, now)
+        peer.close()
+
+    closing, dead = dials(close_at_once), dials(lambda peer, now: peer.failed("refused", now))
+    assert (closing[7], len(closing)) == (0.7, 16)
+    assert (dead[1], len(dead)) == (0.2, 13)
 
 
 @pytest.mark.parametrize(

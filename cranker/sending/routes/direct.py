@@ -4,34 +4,36 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import count
 
 import structlog
 from solders.keypair import Keypair
 
 from cranker.chain import quic
-from cranker.chain.errors import ChainError, RpcError, Unavailable
+from cranker.chain.errors import Unavailable
 from cranker.chain.leaders import TpuAddress
 from cranker.chain.node import Node
-from cranker.chain.refusals import METHOD_NOT_FOUND
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
-from cranker.model.backoff import backoff_s
 from cranker.model.constants import WINDOW_SLOTS
-from cranker.sending.routes.directory import NO_SCHEDULE, Directory
+from cranker.model.leaders import Window
+from cranker.sending.routes.directory import NO_ADDRESS, NO_CONTACTS, NO_SCHEDULE, Directory
+from cranker.sending.routes.peer import HANDSHAKE_INTERVAL_S, Peer
 from cranker.sending.routes.slots import SlotClock, target_slots
 
 log = structlog.get_logger()
 
-_OPEN_AHEAD_SLOTS = 16
+# Two windows, and a slot for the farthest handshake. Any earlier, and a leader that closes idle
+# connections after a second would do so before it is given its turns.
+_DIAL_AHEAD_SLOTS = 2 * WINDOW_SLOTS + 1
 _KEEP_AHEAD_SLOTS = 128  # a connection is kept for a leader whose next window is this near
-_DIAL_INTERVAL_S = 7.5  # a validator admits 8 new connections a minute from one address
-_LINGER_S = _DIAL_INTERVAL_S  # so a run that follows a short pause never waits to dial again
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 300.0
+_WINDOWS_SHOWN = 4
+_LINGER_S = HANDSHAKE_INTERVAL_S  # so that short pauses never use up a leader's handshakes
 _REPEAT_LOG_S = 3_600.0
 
 
 class DirectRoute:
-    """Keeps connections to the coming leaders while `want` is set. `slot_began` gives the slot."""
+    """Knows the coming leaders, and connects to them on `want`. `slot_began` gives the slot."""
 
     calls_per_send = 0
 
@@ -43,46 +45,93 @@ class DirectRoute:
         *,
         slot_s: Callable[[], float],
     ) -> None:
-        self._directory = Directory(node, rpc_urls)
+        self._directory = Directory(node, rpc_urls, staked_key.pubkey() if staked_key else None)
         self._configuration = quic.client_configuration(staked_key or Keypair())
-        self._staked = staked_key is not None
         self._slot_s = slot_s
         self._clock = SlotClock()
-        self._wanted_until = -math.inf
-        self._connections: dict[TpuAddress, quic.Connection] = {}
-        self._dialled_at: dict[TpuAddress, float] = {}
-        self._tend_alarm, self._fetch_alarm = Alarm(), Alarm()
+        self._wanted_until, self._dials = -math.inf, True
+        self._peers: dict[TpuAddress, Peer] = {}
+        self._numbers = count(1)
+        self._live: set[int] = set()  # the connections that listeners last heard of
+        self._listeners: list[Callable[[], None]] = []
+        self._alarm = Alarm()
         self._fell_back_at: dict[str, float] = {}  # by cause
-        self.interval_s = 0.0 if staked_key else quic.THROTTLE_PERIOD_S / quic.UNSTAKED_STREAMS
         self.handshakes: Counter[str] = Counter()  # "ok" or "failed"
 
-    def want(self, wanted: bool) -> None:
-        """Whether there is anything to turn."""
-        was_active = self._active
-        self._wanted_until = (
-            math.inf if wanted else min(self._wanted_until, monotonic() + _LINGER_S)
-        )
-        if wanted and not was_active:
-            self._wake()
+    def want(self, wanted: bool, *, dial: bool = True) -> None:
+        """Whether there is anything to turn, and whether it may go by this route."""
+        lingers_until = min(self._wanted_until, monotonic() + _LINGER_S)
+        self._wanted_until, self._dials = math.inf if wanted else lingers_until, dial
+        self._alarm.ring()
 
     def switch(self, rpc_urls: Sequence[str]) -> None:
         self._directory.switch(rpc_urls)
-        self._wake()
+        self._alarm.ring()
 
     def slot_began(self, slot: int) -> None:
-        was_lost = self._slot is None
         self._clock.began(slot, monotonic(), self._slot_s())
-        if was_lost and self._active:
-            self._wake()
+        self._alarm.ring()
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        """Call this when a connection comes or goes, or the schedule or the addresses arrive."""
+        self._listeners.append(callback)
+
+    def windows(self, slot: int) -> tuple[Window, ...]:
+        """This slot's window and the next three, as far as the schedule is known."""
+        windows = []
+        first = slot - slot % WINDOW_SLOTS
+        for each in range(first, first + _WINDOWS_SHOWN * WINDOW_SLOTS, WINDOW_SLOTS):
+            if (leader := self._directory.leader(each)) is None:
+                break
+            address, peer = self._directory.address(each), self._peer(each)
+            window = Window(
+                first_slot=each,
+                leader=leader,
+                client=self._directory.client(leader),
+                address=str(address) if self._dials and not isinstance(address, str) else "",
+                connection=peer.live_number if peer else 0,
+                one_way_s=peer.one_way_s if peer else 0.0,
+                interval_s=self.interval_s,
+            )
+            windows.append(window)
+        return tuple(windows)
+
+    def send_to(self, first_slot: int, wires: Sequence[bytes]) -> None:
+        """Give that window's leader one stream for each, in order, or raise Unavailable."""
+        if (connection := self._connection(first_slot)) is None:
+            raise Unavailable("there is no connection to that leader")
+        connection.send(wires)
+
+    def doubt(self, first_slot: int) -> None:
+        """That window's leader took direct sends and landed none, so its address may be stale."""
+        self._directory.doubt(first_slot)
+        self._alarm.ring()
+
+    @property
+    def interval_s(self) -> float:
+        return 0.0 if self._directory.staked else quic.THROTTLE_PERIOD_S / quic.UNSTAKED_STREAMS
 
     @property
     def open_connections(self) -> int:
-        return sum(connection.up for connection in self._connections.values())
+        return sum(peer.live_number > 0 for peer in self._peers.values())
+
+    @property
+    def problem(self) -> str:
+        """Why the current or the next leader is not connected; "" if both are."""
+        if not self._active:
+            return "nothing to turn" if self._dials else "it is off"
+        if (slot := self._slot) is None:
+            return "the current slot is not known"
+        for each in (slot, slot + WINDOW_SLOTS):
+            if isinstance(address := self._directory.address(each), str):
+                return address
+            if not self._connection(each):
+                return peer.problem if (peer := self._peer(each)) and peer.problem else "dialling"
+        return ""
 
     @property
     def usable(self) -> bool:
-        slot = self._slot
-        return slot is not None and all(map(self._connection, (slot, slot + WINDOW_SLOTS)))
+        return not self.problem
 
     async def send(self, wires: Sequence[bytes], *, next_leader_only: bool = False) -> None:
         """Those leaders that can be reached get the send, even if it raises for one that cannot."""
@@ -97,99 +146,105 @@ class DirectRoute:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_directory())
+                tasks.create_task(self._directory.run(self._changed, self._fall_back))
                 while True:
                     self._tend(tasks)
-                    await self._tend_alarm.wait(self._pause_s if self._active else None)
+                    await self._alarm.wait(min(1.0, self._slot_s()) if self._busy else None)
         finally:
-            self._close_all_but(set())
+            for peer in self._peers.values():
+                peer.close()
+
+    @property
+    def _busy(self) -> bool:
+        return monotonic() < self._wanted_until
 
     @property
     def _active(self) -> bool:
-        return monotonic() < self._wanted_until
+        return self._dials and self._busy
 
     @property
     def _slot(self) -> int | None:
         return self._clock.slot(monotonic(), self._slot_s())
 
-    @property
-    def _pause_s(self) -> float:
-        return min(1.0, 2 * self._slot_s())
+    def _is_staked(self) -> bool:
+        return self._directory.staked
 
-    def _wake(self) -> None:
-        self._tend_alarm.ring()
-        self._fetch_alarm.ring()
+    def _peer(self, slot: int) -> Peer | None:
+        address = self._directory.address(slot)
+        return None if isinstance(address, str) else self._peers.get(address)
 
     def _connection(self, slot: int) -> quic.Connection | None:
-        address = self._directory.address(slot)
-        connection = None if isinstance(address, str) else self._connections.get(address)
-        return connection if connection and connection.up else None
-
-    async def _keep_directory(self) -> None:
-        failures = 0
-        while True:
-            await self._fetch_alarm.wait(self._pause_s if self._active else None)
-            if (slot := self._slot) is None or not self._active:
-                continue
-            try:
-                if await self._directory.refresh(slot):
-                    self._tend_alarm.ring()
-                    await asyncio.sleep(_FIRST_RETRY_S)  # however short a schedule the node gives
-                failures = 0
-            except ChainError as error:
-                if self._directory.address(slot) == NO_SCHEDULE:  # else the old one still serves
-                    self._fall_back(NO_SCHEDULE, str(error))
-                missing = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
-                failures += 1
-                retry_s = backoff_s(failures, _FIRST_RETRY_S, _LONGEST_RETRY_S)
-                await asyncio.sleep(_LONGEST_RETRY_S if missing else retry_s)
+        peer = self._peer(slot)
+        return peer.connection if peer and peer.live_number else None
 
     def _tend(self, tasks: asyncio.TaskGroup) -> None:
-        """Dial the leaders that are near, keep those that return soon, and close the rest."""
-        if not self._active:
-            self._close_all_but(set())
-            return
-        for address, connection in list(self._connections.items()):
-            connection.keep_alive()
-            if connection.problem:
-                log.debug("leader_lost", address=str(address), problem=connection.problem)
-                del self._connections[address]
-        if (slot := self._slot) is None:
-            return
-        coming = [
-            self._directory.address(each)
-            for each in range(slot - WINDOW_SLOTS, slot + _KEEP_AHEAD_SLOTS, WINDOW_SLOTS)
-        ]
-        if coming[1] != NO_SCHEDULE:
-            # The last leader's is kept too, since what was sent to it may still be on its way.
-            self._close_all_but(set(coming))
-        now = monotonic()
-        self._dialled_at = {a: t for a, t in self._dialled_at.items() if now - t < _DIAL_INTERVAL_S}
-        for target in coming[1 : 2 + _OPEN_AHEAD_SLOTS // WINDOW_SLOTS]:
-            if isinstance(target, str):
-                if target != NO_SCHEDULE:
-                    self._fall_back(target)
-            elif target not in self._connections and target not in self._dialled_at:
-                self._dialled_at[target] = now
-                tasks.create_task(self._dial(target))
+        slot = self._slot
+        if slot is not None:
+            self._directory.reach(slot, busy=self._busy)
+        self._close_spent(slot)
+        if slot is not None and self._active:
+            first = slot - slot % WINDOW_SLOTS
+            for each in range(first, slot + _DIAL_AHEAD_SLOTS + 1, WINDOW_SLOTS):
+                self._approach(each, tasks)
+        if (live := {peer.live_number for peer in self._peers.values()} - {0}) != self._live:
+            self._live = live
+            self._changed()
 
-    async def _dial(self, address: TpuAddress) -> None:
+    def _close_spent(self, slot: int | None) -> None:
+        """Keep the leaders that return soon, and the last, for what is still on its way there."""
+        kept: set[TpuAddress | str] = set()
+        if self._active and (slot is None or self._directory.leader(slot) is None):
+            kept = set(self._peers)
+        elif self._active and slot is not None:
+            coming = range(slot - WINDOW_SLOTS, slot + _KEEP_AHEAD_SLOTS, WINDOW_SLOTS)
+            kept = set(map(self._directory.address, coming))
+        now = monotonic()
+        for address, peer in list(self._peers.items()):
+            if connection := peer.connection:
+                connection.keep_alive()
+                if connection.problem:
+                    log.debug("leader_lost", address=str(address), problem=connection.problem)
+                if connection.problem or address not in kept:
+                    peer.close()
+            elif peer.is_forgotten(now):
+                del self._peers[address]
+
+    def _approach(self, slot: int, tasks: asyncio.TaskGroup) -> None:
+        address, now = self._directory.address(slot), monotonic()
+        if isinstance(address, TpuAddress):
+            peer = self._peers.setdefault(address, Peer(now))
+            if peer.may_dial(now):
+                peer.dialling()
+                tasks.create_task(self._dial(slot, address, peer))
+        elif address not in (NO_SCHEDULE, NO_CONTACTS):
+            self._fall_back(address)
+            if address == NO_ADDRESS:
+                self._directory.doubt(slot)
+
+    async def _dial(self, slot: int, address: TpuAddress, peer: Peer) -> None:
         try:
-            connection = await quic.connect(address, self._configuration, staked=self._staked)
+            connection = await quic.connect(
+                address, self._configuration, staked=self._is_staked, ended=self._alarm.ring
+            )
         except Unavailable as error:
             self.handshakes["failed"] += 1
+            peer.failed(str(error), monotonic())
+            self._directory.doubt(slot)
             self._fall_back("a leader cannot be reached", f"{address}: {error}")
         else:
             self.handshakes["ok"] += 1
-            self._connections[address] = connection
-            self._tend_alarm.ring()
+            peer.connected(connection, next(self._numbers), monotonic())
+        self._alarm.ring()
 
-    def _close_all_but(self, kept: set[TpuAddress | str]) -> None:
-        for address in self._connections.keys() - kept:
-            self._connections.pop(address).end()
+    def _changed(self) -> None:
+        self._alarm.ring()
+        for listener in self._listeners:
+            listener()
 
     def _fall_back(self, cause: str, detail: str = "") -> None:
         """Each cause is logged once, and again only after an hour without it."""
+        if not self._active:
+            return
         now = monotonic()
         if now - self._fell_back_at.get(cause, -math.inf) > _REPEAT_LOG_S:
             problem = f"{cause}: {detail}" if detail else cause
