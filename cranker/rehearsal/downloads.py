@@ -18,6 +18,7 @@ from cranker.chain.node import Node
 from cranker.chain.programs import ELF_OFFSET, deployed_slot, program_data_address
 from cranker.chain.replies import Account, AtSlot
 from cranker.chain.retries import patiently
+from cranker.curta.runtime import FEATURE_BYTES, is_active, newer_features
 from cranker.model.records import Footprint, RunKey
 from cranker.rehearsal.messages import Copied, Piece, RunCopy
 from cranker.rehearsal.trials import Subject
@@ -115,6 +116,14 @@ class Downloads:
                     raise Unsettled("the program was upgraded while it was read")
                 self._elf = version, data[ELF_OFFSET:]
             return self._elf[1]
+
+    async def features(self, survey: Survey) -> tuple[Pubkey, ...]:
+        reply = await self._read(newer_features(), survey.slot, length=FEATURE_BYTES)
+        return tuple(
+            feature
+            for feature, account in zip(newer_features(), reply.value, strict=True)
+            if account and is_active(account.owner, account.data)
+        )
 
     async def pieces(self, survey: Survey, sections: list[int], offset: int) -> tuple[Piece, ...]:
         """Raises DecodeError if an account is not what the model describes."""

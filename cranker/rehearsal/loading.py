@@ -47,7 +47,8 @@ class Loader:
         if not elf:
             raise ProgramRefused("the program has no ProgramData account")
         scope = await self.downloads.cache_scope(survey)
-        opening = OpenStage(subject, elf, self.cache_dir, self.cache_bytes, scope)
+        features = await self.downloads.features(survey)
+        opening = OpenStage(subject, elf, self.cache_dir, self.cache_bytes, scope, features)
         if refusal := await worker.ask(opening):
             raise ProgramRefused(refusal)
 

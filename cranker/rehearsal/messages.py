@@ -35,6 +35,7 @@ class OpenStage(Request, frozen=True):
     cache_dir: Path
     cache_bytes: int
     cache_scope: bytes  # names these weights among those of every cluster, program and model
+    features: tuple[Pubkey, ...] = ()  # the cluster's, beyond those that the runtime starts with
 
 
 class LoadCached(Request, frozen=True):

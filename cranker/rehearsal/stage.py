@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from solders.account import Account
 from solders.clock import Clock
 from solders.keypair import Keypair
-from solders.litesvm import LiteSVM
 from solders.pubkey import Pubkey
 from solders.rent import Rent
 from solders.system_program import ID as SYSTEM_PROGRAM
@@ -22,6 +21,7 @@ from cranker.curta import (
     decode_run_head,
     decode_weights,
 )
+from cranker.curta.runtime import runtime_with
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.records import PlannedTurn
 from cranker.rehearsal.cache import WeightsCache
@@ -49,15 +49,7 @@ class Stage:
         self._runs: dict[Pubkey, _Run] = {}
         self._arriving: dict[int, dict[int, bytes]] = {}  # pieces by section and offset
         self._payer, self._witness = Keypair().pubkey(), Keypair().pubkey()
-        self._svm = (
-            LiteSVM.default()
-            .with_mainnet_features()
-            .with_builtins()
-            .with_sysvars()
-            .with_sigverify(False)
-            .with_blockhash_check(False)
-            .with_transaction_history(0)  # or every turn and wrong guess would be kept
-        )
+        self._svm = runtime_with(request.features)
         # A program is visible only from the slot that deploys it, and the clock starts far ahead
         # of many clusters.
         self._svm.warp_to_slot(0)

@@ -5,9 +5,13 @@ import pytest
 from msgspec import structs
 from solders.account import Account
 from solders.keypair import Keypair
+from solders.litesvm import LiteSVM
+from solders.pubkey import Pubkey
 
 from cranker.chain import retries
 from cranker.chain.errors import Behind, RateLimited, Unavailable
+from cranker.curta.runtime import newer_features
+from cranker.localnet.standin.linker import murmur3
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.localnet.standin.runs import turn_cost
@@ -39,6 +43,34 @@ async def test_a_whole_run_is_planned_for_one_simulation(chain, start, model):
 
     await asker.follow(chain.open(model, max_tokens=1), 3)
     assert chain.calls["simulate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "data", "rehearsed"),
+    [
+        ("Feature111111111111111111111111111111111111", b"\1" + bytes(8), True),
+        ("Feature111111111111111111111111111111111111", bytes(9), False),
+        ("11111111111111111111111111111111", b"\1" + bytes(8), False),
+    ],
+)
+async def test_a_program_that_needs_a_new_feature_is_rehearsed_where_that_is_active(
+    chain, start, owner, data, rehearsed
+):
+    [sha512] = [feature for feature in newer_features() if str(feature).startswith("s512")]
+    (runtime_features := LiteSVM.mainnet_feature_set()).activate(sha512, 0)
+    old, new = (murmur3(name).to_bytes(4, "little") for name in (b"sol_sha256", b"sol_sha512"))
+    chain.svm = chain.svm.with_feature_set(runtime_features).with_builtins()
+    deployed = chain.svm.get_account(PROGRAM_DATA_ADDRESS)
+    chain.place(
+        {
+            PROGRAM_DATA_ADDRESS: Account(10**10, deployed.data.replace(old, new), deployed.owner),
+            PROGRAM_ID: chain.svm.get_account(PROGRAM_ID),
+            sha512: Account(10**7, data, Pubkey.from_string(owner)),
+        }
+    )
+    answer = await start().first_answer(chain.open())
+    assert answer.turns, answer.detail
+    assert answer.rehearsed == rehearsed
 
 
 async def test_the_plan_stops_where_the_budget_does_and_goes_on_when_funded(chain, start):
