@@ -15,8 +15,8 @@ _PAGE_BYTES = 16_384
 _ZERO_PAGE = bytes(_PAGE_BYTES)
 
 
-def rent_exempt_lamports(data_bytes: int) -> int:
-    return (data_bytes + _RENT_OVERHEAD_BYTES) * RENT_LAMPORTS_PER_BYTE
+def rent_exempt_lamports(data_bytes: int, rent_per_byte: int = RENT_LAMPORTS_PER_BYTE) -> int:
+    return (data_bytes + _RENT_OVERHEAD_BYTES) * rent_per_byte
 
 
 class Stored(Struct, frozen=True, eq=False):

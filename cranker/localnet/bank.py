@@ -1,6 +1,7 @@
 """The block being built: runs transactions on it and commits them."""
 
 from collections.abc import Sequence
+from random import Random
 
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
@@ -15,6 +16,7 @@ from cranker.localnet.runtime import Execution, Runtime, debited, payer_refusal,
 from cranker.localnet.transactions import Parsed, TransactionError
 
 _NEGATIVE_LAMPORTS = 1  # the System program's error for a transfer that is too large
+_TRANSFER_UNITS = 150
 
 
 class Bank:
@@ -38,16 +40,17 @@ class Bank:
         """A leader's check on arrival. Fees and credits that still wait do not count."""
         if self._chain.find(parsed.signature, self.block):
             return False
-        fee = parsed.terms.fee_lamports(faults.resource_fee)
-        return payer_refusal(self.block.account(parsed.payer), fee) is None
+        return _may_be_no_op(parsed, faults) or self._payer_refusal(parsed, faults) is None
 
     def execute(self, parsed: Parsed, faults: ClusterFaults, above: Writes) -> Execution:
         if not self._chain.is_recent(parsed.blockhash, self.parent):
             return Execution("BlockhashNotFound")
         if self._chain.find(parsed.signature, self.block):
             return Execution("AlreadyProcessed")
-        lookup = overlaid(above, self.block.account)
-        return self._runtime.execute(parsed, lookup, self.block.clock, faults.resource_fee)
+        block, lookup = self.block, overlaid(above, self.block.account)
+        return self._runtime.execute(
+            parsed, lookup, block.clock, faults.resource_fee, block.rent_per_byte
+        )
 
     def execute_all(self, bundle: Sequence[Parsed], faults: ClusterFaults) -> list[Execution]:
         """Each on top of the one before; empty unless all succeed."""
@@ -64,7 +67,9 @@ class Bank:
     def process(self, parsed: Parsed, faults: ClusterFaults, space: BlockSpace) -> None:
         """Commit one transaction, even if it fails, unless it cannot enter a block."""
         execution = self._execute_as_leader(parsed, faults, {})
-        if execution.fee_lamports is not None:
+        if execution.fee_lamports is not None or (
+            _may_be_no_op(parsed, faults) and execution.error == self._payer_refusal(parsed, faults)
+        ):
             self.commit(parsed, execution, space)
 
     def commit(self, parsed: Parsed, execution: Execution, space: BlockSpace | None) -> None:
@@ -97,21 +102,49 @@ class Bank:
         turns_won = max(0, self._turns(runs) - turns_before)
         ties = ties_of(parsed) if space else set()  # the handle's transfers are nobody's costs
         self.ties |= ties
-        if entry := entry_for(parsed, landed, turns_won, moves_funds=bool(ties)):
+        entry = entry_for(parsed, landed, turns_won, moves_funds=bool(ties))
+        if entry and execution.fee_lamports is not None:
             self.entries.append(entry)
 
     def _execute_as_leader(self, parsed: Parsed, faults: ClusterFaults, above: Writes) -> Execution:
         execution = self.execute(parsed, faults, above)
+        before = overlaid(above, self.block.account)
+        if faults.extra_units and not execution.error:
+            execution = _costlier(parsed, execution, before, faults)
         if faults.withhold_rewards and not execution.error:
-            return _unpaid(parsed, execution, overlaid(above, self.block.account))
+            return _unpaid(parsed, execution, before, self.block.rent_per_byte)
         return execution
+
+    def _payer_refusal(self, parsed: Parsed, faults: ClusterFaults) -> TransactionError | None:
+        fee = parsed.terms.fee_lamports(faults.resource_fee)
+        return payer_refusal(self.block.account(parsed.payer), fee, self.block.rent_per_byte)
 
     def _turns(self, runs: set[Pubkey]) -> int:
         accounts = filter(None, map(self.block.account, runs))
         return sum(int.from_bytes(run.read(RUN_TURNS_OFFSET, 8), "little") for run in accounts)
 
 
-def _unpaid(parsed: Parsed, execution: Execution, before: Lookup) -> Execution:
+def _may_be_no_op(parsed: Parsed, faults: ClusterFaults) -> bool:
+    return bool(faults.no_ops) and Random(bytes(parsed.signature)).random() < faults.no_ops
+
+
+def _costlier(
+    parsed: Parsed, execution: Execution, before: Lookup, faults: ClusterFaults
+) -> Execution:
+    """Fail the instruction in which the units would run out."""
+    named, turns = faults.extra_units_runs, turn_calls(parsed)
+    extra = faults.extra_units * sum(not named or str(call.accounts[1]) in named for call in turns)
+    excess = execution.units + extra - parsed.terms.compute_limit
+    if excess <= 0:
+        return execution
+    last_turn = parsed.calls.index(turns[-1])
+    index = max(last_turn, len(parsed.calls) - 1 - (excess - 1) // _TRANSFER_UNITS)
+    payer = debited(before(parsed.payer) or Stored(0), execution.fee_lamports or 0)
+    error = {"InstructionError": [index, "ComputationalBudgetExceeded"]}
+    return replace(execution, error=error, writes={parsed.payer: payer})
+
+
+def _unpaid(parsed: Parsed, execution: Execution, before: Lookup, rent_per_byte: int) -> Execution:
     """Burn what the runs paid out. A transfer that needed it fails the transaction."""
     nothing = Stored(0)
     paid = sum(
@@ -121,13 +154,13 @@ def _unpaid(parsed: Parsed, execution: Execution, before: Lookup) -> Execution:
     if paid <= 0:
         return execution
     payer, fee = before(parsed.payer) or nothing, execution.fee_lamports or 0
-    if error := _transfer_error(parsed, payer.lamports - fee):
+    if error := _transfer_error(parsed, payer.lamports - fee, rent_per_byte):
         return replace(execution, error=error, writes={parsed.payer: debited(payer, fee)})
     left = debited(execution.writes.get(parsed.payer) or nothing, paid)
     return replace(execution, writes=execution.writes | {parsed.payer: left})
 
 
-def _transfer_error(parsed: Parsed, lamports: int) -> TransactionError | None:
+def _transfer_error(parsed: Parsed, lamports: int, rent_per_byte: int) -> TransactionError | None:
     """How the transfers fail, if the payer starts with `lamports` and earns nothing."""
     for index, call in enumerate(parsed.calls):
         if transfer := call.transfer():
@@ -135,4 +168,4 @@ def _transfer_error(parsed: Parsed, lamports: int) -> TransactionError | None:
             if source == parsed.payer and amount > lamports:
                 return {"InstructionError": [index, {"Custom": _NEGATIVE_LAMPORTS}]}
             lamports += amount * ((to == parsed.payer) - (source == parsed.payer))
-    return payer_rent_error(lamports)
+    return payer_rent_error(lamports, rent_per_byte)

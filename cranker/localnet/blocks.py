@@ -8,17 +8,17 @@ from msgspec import Struct
 from solders.clock import Clock
 from solders.hash import Hash
 from solders.pubkey import Pubkey
+from solders.rent import Rent
 from solders.signature import Signature
-from solders.sysvar import CLOCK
+from solders.sysvar import CLOCK, RENT
 from solders.transaction_metadata import TransactionMetadata
 
-from cranker.localnet.accounts import Stored, Writes, rent_exempt_lamports
+from cranker.localnet.accounts import RENT_LAMPORTS_PER_BYTE, Stored, Writes, rent_exempt_lamports
 from cranker.localnet.faults import MAX_LAG_SLOTS
 from cranker.localnet.profiles import Profile
 from cranker.localnet.runtime import SYSVAR_OWNER
 from cranker.localnet.transactions import Parsed, TransactionError
 
-SLOTS_PER_EPOCH = 432_000
 _HEIGHT_PERCENT = 96  # of the slot: apart, as on any real cluster, so that mixing them up shows
 
 
@@ -51,6 +51,8 @@ class Block:
     parent: "Block | None"
     rooted: dict[Pubkey, Stored]  # the accounts below the oldest block kept
     transaction_count: int = 0  # since the first block
+    epoch: int = 0
+    rent_per_byte: int = RENT_LAMPORTS_PER_BYTE
     writes: Writes = field(default_factory=dict)
     landed: dict[Signature, Landed] = field(default_factory=dict)
     least_price: int | None = None
@@ -88,8 +90,7 @@ class Block:
 
     @property
     def clock(self) -> Clock:
-        epoch = self.slot // SLOTS_PER_EPOCH
-        return Clock(self.slot, 0, epoch, epoch + 1, self.unix_time)
+        return Clock(self.slot, 0, self.epoch, self.epoch + 1, self.unix_time)
 
     def note_price(self, parsed: Parsed) -> None:
         price = parsed.terms.price
@@ -108,6 +109,7 @@ class Chain:
         self.head = Block(slot, height, genesis_hash, unix_time, None, self.rooted)
         self.first_available_slot = slot
         self.recent_prices: deque[tuple[int, int, dict[Pubkey, int]]] = deque(maxlen=150)
+        self.next_rent_per_byte = RENT_LAMPORTS_PER_BYTE  # from the next epoch on
         self._profile = profile
         self._depth = profile.finalized_slots + MAX_LAG_SLOTS
         self._heights: dict[Hash, int] = {}
@@ -120,9 +122,11 @@ class Chain:
         blockhash = Hash.hash(bytes(parent.hash) + slot.to_bytes(8, "little"))
         block = Block(slot, parent.height + 1, blockhash, unix_time, parent, self.rooted)
         block.transaction_count = parent.transaction_count
-        clock = bytes(block.clock)
-        rent = rent_exempt_lamports(len(clock))
-        block.writes[CLOCK] = Stored(rent, SYSVAR_OWNER, False, len(clock), (clock,))
+        block.epoch, block.rent_per_byte = slot // self._profile.epoch_slots, parent.rent_per_byte
+        if block.epoch != parent.epoch:
+            block.rent_per_byte = self.next_rent_per_byte
+            block.writes[RENT] = _sysvar(bytes(Rent.with_lamports_per_byte(block.rent_per_byte)))
+        block.writes[CLOCK] = _sysvar(bytes(block.clock))
         return block
 
     def publish(self, block: Block) -> None:
@@ -185,3 +189,7 @@ class Chain:
         profile = self._profile
         life_slots = int(2 * profile.blockhash_life_blocks / (1 - profile.skipped_share))
         return max(profile.status_cache_slots + profile.finalized_slots, life_slots)
+
+
+def _sysvar(data: bytes) -> Stored:
+    return Stored(rent_exempt_lamports(len(data)), SYSVAR_OWNER, False, len(data), (data,))

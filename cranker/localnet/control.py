@@ -172,6 +172,12 @@ class Control:
         self._stage.upgrade_program(version)
         await self._cluster.confirmation()
 
+    async def change_rent(self, lamports_per_byte: int) -> None:
+        chain = self._cluster.chain
+        chain.next_rent_per_byte = lamports_per_byte
+        while chain.head.rent_per_byte != chain.next_rent_per_byte:
+            await self._cluster.next_block()
+
     async def add_rival(
         self, kind: str, price: int, max_price: int, runs: Collection[Pubkey] | None
     ) -> Pubkey:

@@ -71,6 +71,9 @@ class ClusterFaults:
     price_floor: int = 0  # micro-lamports
     resource_fee: int = 0  # thousandths of a lamport for each requested cost unit
     withhold_rewards: bool = False
+    no_ops: float = 0.0  # of transactions whose payer cannot pay: a block holds them, with no fee
+    extra_units: int = 0  # that each turn takes in a block, beyond what it takes in a simulation
+    extra_units_runs: Collection[str] = ()  # if any are named, only these runs' turns do
     bundles_down: bool = False
     bundle_rate: float | None = 1
     bundle_key: str | None = None

@@ -177,6 +177,10 @@ class Localnet:
     async def upgrade_program(self, version: int = 2) -> None:
         await self._call("upgrade_program", version)
 
+    async def change_rent(self, lamports_per_byte: int) -> None:
+        """It changes as the next epoch begins, so give the profile few `epoch_slots`."""
+        await self._call("change_rent", lamports_per_byte)
+
     async def add_rival(
         self,
         kind: str,

@@ -16,6 +16,7 @@ class Profile:
     slices_notifications: bool
     status_cache_slots: int = 300
     blockhash_life_blocks: int = 150
+    epoch_slots: int = 432_000
     skipped_share: float = 0.0  # of slots, which then have no block
     history_transactions: int = 30_000
     first_slot: int = 500_000  # of the history that it starts with
@@ -47,10 +48,9 @@ class Profile:
             raise ValueError("rank_floors holds at least one rank")
         if self.slot_s < 0.01:
             raise ValueError("slot_s is at least 0.01")
-        if self.finalized_slots < 1:
-            raise ValueError("finalized_slots is at least 1")
-        if self.leaders_per_address < 1:
-            raise ValueError("leaders_per_address is at least 1")
+        for name in ("finalized_slots", "epoch_slots", "leaders_per_address"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} is at least 1")
         for name in ("skipped_share", "skipped_window_share"):
             if getattr(self, name) >= 1:
                 raise ValueError(f"{name} is below 1")

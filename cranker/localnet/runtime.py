@@ -51,7 +51,8 @@ class Runtime:
     def __init__(self) -> None:
         svm = LiteSVM().with_sigverify(False).with_blockhash_check(False)
         self._svm = svm.with_transaction_history(0)
-        self._svm.set_rent(Rent.with_lamports_per_byte(RENT_LAMPORTS_PER_BYTE))
+        self._rent_per_byte = RENT_LAMPORTS_PER_BYTE
+        self._svm.set_rent(Rent.with_lamports_per_byte(self._rent_per_byte))
         self.builtins = {
             address: Stored.of(account)
             for owner in (_NATIVE_LOADER, SYSVAR_OWNER, _LOADER_V2)
@@ -61,7 +62,14 @@ class Runtime:
         self._held_bytes = 0
         self._deployed: dict[Pubkey, Stored] = {}
 
-    def execute(self, parsed: Parsed, lookup: Lookup, clock: Clock, resource_fee: int) -> Execution:
+    def execute(
+        self,
+        parsed: Parsed,
+        lookup: Lookup,
+        clock: Clock,
+        resource_fee: int,
+        rent_per_byte: int = RENT_LAMPORTS_PER_BYTE,
+    ) -> Execution:
         if len(set(parsed.keys)) < len(parsed.keys):
             return Execution("AccountLoadedTwice")
         if parsed.terms.error:
@@ -69,7 +77,7 @@ class Runtime:
         accounts = {key: lookup(key) for key in parsed.keys}
         fee = parsed.terms.fee_lamports(resource_fee)
         payer = accounts[parsed.payer]
-        refusal = payer_refusal(payer, fee)
+        refusal = payer_refusal(payer, fee, rent_per_byte)
         if refusal or payer is None:
             return Execution(refusal)
         fee_only: Writes = {parsed.payer: debited(payer, fee)}
@@ -97,6 +105,9 @@ class Runtime:
             elif key not in self.builtins:
                 self._hold(key, account)
         self._svm.set_clock(clock)
+        if rent_per_byte != self._rent_per_byte:
+            self._rent_per_byte = rent_per_byte
+            self._svm.set_rent(Rent.with_lamports_per_byte(rent_per_byte))
         try:
             result = self._svm.simulate_transaction(parsed.transaction)
         except BaseException as error:
@@ -141,7 +152,9 @@ def debited(account: Stored, lamports: int) -> Stored | None:
     return account.credited(-lamports) if account.lamports > lamports else None
 
 
-def payer_refusal(payer: Stored | None, fee_lamports: int) -> TransactionError | None:
+def payer_refusal(
+    payer: Stored | None, fee_lamports: int, rent_per_byte: int
+) -> TransactionError | None:
     """Why a transaction is dropped, free, on arrival or before its first instruction."""
     if payer is None:
         return "AccountNotFound"
@@ -149,11 +162,11 @@ def payer_refusal(payer: Stored | None, fee_lamports: int) -> TransactionError |
         return "InvalidAccountForFee"
     if payer.lamports < fee_lamports:
         return "InsufficientFundsForFee"
-    return payer_rent_error(payer.lamports - fee_lamports)
+    return payer_rent_error(payer.lamports - fee_lamports, rent_per_byte)
 
 
-def payer_rent_error(left_lamports: int) -> TransactionError | None:
-    if 0 < left_lamports < rent_exempt_lamports(0):
+def payer_rent_error(left_lamports: int, rent_per_byte: int) -> TransactionError | None:
+    if 0 < left_lamports < rent_exempt_lamports(0, rent_per_byte):
         return {"InsufficientFundsForRent": {"account_index": 0}}
     return None
 

@@ -116,7 +116,7 @@ class Stage:
             prompt=order.prompt,
             seed=order.seed,
             budget=budget,
-            rent_lamports=rent_exempt_lamports(size),
+            rent_lamports=rent_exempt_lamports(size, self._cluster.bank.block.rent_per_byte),
         )
         config = config_accounts(order.reward).items()
         self.execute(instructions, [opener, key], {at: Stored.of(each) for at, each in config})

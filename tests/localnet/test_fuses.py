@@ -11,6 +11,7 @@ from tests.localnet.client import payment
 RENT, REWARD, PRICE = 650_240, 20_000, 1_000
 FEE = 5_000 + 1_400
 UNDER_RENT = {"InsufficientFundsForRent": {"account_index": 0}}
+OUT_OF_UNITS = "ComputationalBudgetExceeded"
 
 
 async def fused(rpc, fuse, wallet, turn, lamports=REWARD - FEE):
@@ -106,6 +107,7 @@ async def test_a_payer_that_cannot_pay_on_arrival_does_not_wait_for_funds(localn
         ({"withhold_rewards": True}, FEE + 7, 7, None),
         ({"resource_fee": 100}, 160_000, 100_000, UNDER_RENT),
         ({"resource_fee": 100}, 160_000, 20_000, None),
+        ({"extra_units": 1_400_000}, FEE, 7, {"InstructionError": [2, OUT_OF_UNITS]}),
     ],
 )
 async def test_a_transfer_that_does_not_fit_fails_and_pays(
@@ -123,3 +125,14 @@ async def test_a_transfer_that_does_not_fit_fails_and_pays(
     gained = await localnet.balance(fuse) - RENT - float_lamports + (0 if error else moved)
     assert gained == books.profit_lamports
     assert books.fees_lamports >= FEE
+
+
+@pytest.mark.localnet(epoch_slots=8)
+async def test_a_payer_that_a_rise_in_rent_leaves_short_makes_a_no_op(localnet, rpc):
+    wallet, fuse = await localnet.new_wallet(), await localnet.new_wallet(RENT + FEE)
+    [turn] = await rpc.turns(fuse, await localnet.open_run(), 1)
+    await localnet.set_faults(no_ops=1.0)
+    await localnet.change_rent(6_960)
+    assert (await rpc.land(await fused(rpc, fuse, wallet, turn)))["err"] == UNDER_RENT
+    assert await localnet.balance(fuse) == RENT + FEE
+    assert (await localnet.books(fuse)).landed == 0

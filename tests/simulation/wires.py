@@ -4,10 +4,12 @@ import asyncio
 import errno
 import os
 import socket
+import struct
 from collections import deque
 from contextvars import copy_context
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from tests.simulation.loop import PROCESS, VirtualLoop
 
@@ -18,7 +20,7 @@ class Socket:
     """Stands in for `socket.socket`. It only remembers an address for the loop."""
 
     def __init__(self, family=socket.AF_INET, *_, **__):
-        self.family, self.address = family, None
+        self.family, self.address, self._file = family, None, None
 
     def bind(self, address):
         if self.family == socket.AF_UNIX:
@@ -30,18 +32,32 @@ class Socket:
     def getsockname(self):
         return self.address
 
+    def getsockopt(self, *_):
+        """SO_PEERCRED: every caller is this user."""
+        return struct.pack("3i", os.getpid(), os.geteuid(), os.getegid())
+
+    def fileno(self):
+        """Of an empty file, for those who set a mode before they bind."""
+        self._file = self._file or TemporaryFile()  # noqa: SIM115
+        return self._file.fileno()
+
+    def close(self, *_):
+        if self._file:
+            self._file.close()
+
     def __enter__(self):
         return self
 
     def _ignore(self, *_):
         pass
 
-    __exit__ = close = listen = setblocking = setsockopt = _ignore
+    __exit__ = close
+    listen = setblocking = setsockopt = _ignore
 
 
 class _End(asyncio.Transport):
     def __init__(self, protocol, context, address, peer_address):
-        super().__init__({"sockname": address, "peername": peer_address})
+        super().__init__({"sockname": address, "peername": peer_address, "socket": Socket()})
         self._loop = asyncio.get_running_loop()
         self._protocol, self._context = protocol, context
         self._process = context.run(PROCESS.get)

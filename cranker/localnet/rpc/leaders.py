@@ -9,7 +9,7 @@ from solders.instruction import Instruction
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.localnet.blocks import SLOTS_PER_EPOCH, Block, Landed
+from cranker.localnet.blocks import Block, Landed
 from cranker.localnet.rpc import params as read
 from cranker.localnet.rpc import shapes
 from cranker.localnet.rpc.node import VERSION, Node
@@ -28,8 +28,8 @@ def slot_leaders(node: Node, params: list[Any]) -> list[str]:
     first, count = read.required(params, int), read.required(params[1:], int)
     if count > _MAX_SLOT_LEADERS:
         raise invalid(f"Invalid limit; max {_MAX_SLOT_LEADERS}")
-    epoch = (first + count - 1) // SLOTS_PER_EPOCH
-    if epoch > node.head.slot // SLOTS_PER_EPOCH + 1:
+    epoch = (first + count - 1) // node.cluster.profile.epoch_slots
+    if epoch > node.head.epoch + 1:
         raise invalid(f"Invalid slot range: leader schedule for epoch {epoch} is unavailable")
     schedule = node.cluster.network.schedule
     names = [str(leader.identity.pubkey()) for leader in schedule.leaders]

@@ -8,7 +8,7 @@ from solders.hash import Hash
 from solders.message import from_bytes_versioned
 
 from cranker.localnet.accounts import Stored, rent_exempt_lamports
-from cranker.localnet.blocks import SLOTS_PER_EPOCH, Block
+from cranker.localnet.blocks import Block
 from cranker.localnet.cluster import MAX_SAMPLES, SAMPLE_PERIOD_S
 from cranker.localnet.rpc import params as read
 from cranker.localnet.rpc.node import VERSION, Node, encode_body, in_context
@@ -59,14 +59,20 @@ def balance(node: Node, params: list[Any]) -> Json:
 
 def epoch_info(node: Node, params: list[Any]) -> Json:
     view = node.view(read.config_at(params, 0))
+    epoch_slots = node.cluster.profile.epoch_slots
     return {
         "absoluteSlot": view.slot,
         "blockHeight": node.height(view),
-        "epoch": view.slot // SLOTS_PER_EPOCH,
-        "slotIndex": view.slot % SLOTS_PER_EPOCH,
-        "slotsInEpoch": SLOTS_PER_EPOCH,
+        "epoch": view.epoch,
+        "slotIndex": view.slot % epoch_slots,
+        "slotsInEpoch": epoch_slots,
         "transactionCount": view.transaction_count,
     }
+
+
+def least_balance(node: Node, params: list[Any]) -> int:
+    view = node.at(node.commitment(read.config_at(params, 1)))
+    return rent_exempt_lamports(read.required(params, int), view.rent_per_byte)
 
 
 def genesis_hash(node: Node, _params: list[Any]) -> str:
@@ -141,9 +147,7 @@ METHODS: dict[str, Method] = {
     "getGenesisHash": genesis_hash,
     "getHealth": lambda *_: "ok",
     "getLatestBlockhash": latest_blockhash,
-    "getMinimumBalanceForRentExemption": (
-        lambda _, params: rent_exempt_lamports(read.required(params, int))
-    ),
+    "getMinimumBalanceForRentExemption": least_balance,
     "getMultipleAccounts": multiple_accounts,
     "getProgramAccounts": program_accounts,
     "getRecentPerformanceSamples": performance_samples,

@@ -166,7 +166,7 @@ def _simulate(
     cluster = node.cluster
     if is_new:  # another blockhash makes it another message, whatever its signature says
         return cluster.runtime.execute(
-            parsed, view.account, view.clock, cluster.faults.resource_fee
+            parsed, view.account, view.clock, cluster.faults.resource_fee, view.rent_per_byte
         )
     return cluster.simulator(view).execute(parsed, cluster.faults, {})
 
