@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import traceback
+from contextlib import chdir
 from contextvars import copy_context
 from importlib import import_module
 
@@ -127,5 +128,8 @@ class SimulatedDaemon(Daemon):
         """Only one that reads the state folder and needs no connection, such as `report`."""
         app = typer.Typer()
         app.command()(getattr(import_module(f"cranker.cli.{name}"), name))
-        result = CliRunner().invoke(app, arguments, env=self.environment(), catch_exceptions=False)
+        with chdir(self.folder):
+            result = CliRunner().invoke(
+                app, arguments, env=self.environment(), catch_exceptions=False
+            )
         return result.exit_code, result.stdout, result.stderr
