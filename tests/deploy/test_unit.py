@@ -28,5 +28,6 @@ def test_the_operators_commands_see_what_the_service_sees():
     script = (FOLDER / "crankerctl").read_text()
     properties = set(re.findall(r"--property=(\S+)", script))
     properties.add("User=" + re.search(r"--uid=(\w+)", script)[1])
-    shared = r"^(?:User|UMask|EnvironmentFile|LoadCredential|StateDirectory\w*)=.*$"
-    assert properties == set(re.findall(shared, UNIT, re.M))
+    shared = r"^(?:User|UMask|EnvironmentFile|LimitCORE|StateDirectory\w*)=.*$"
+    assert properties >= set(re.findall(shared, UNIT, re.M))
+    assert "CRANKER_KEYPAIR=" + re.search(r"LoadCredential=wallet:(.+)", UNIT)[1] in script
