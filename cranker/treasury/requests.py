@@ -14,9 +14,10 @@ from solders.pubkey import Pubkey
 from cranker.chain.errors import ChainError
 from cranker.chain.fuses import fuse_keys
 from cranker.chain.node import Node
+from cranker.chain.payers import payer_fault
 from cranker.chain.retries import patiently
 from cranker.control.client import ask
-from cranker.control.protocol import ControlError, NoDaemon, Refused
+from cranker.control.protocol import ControlError, NoDaemon, NoSocket, Refused
 from cranker.ledger.database import refuse_if_in_use
 from cranker.ledger.withdrawals import Unbooked, booked_as
 from cranker.model.records import Outcome
@@ -65,7 +66,7 @@ async def _with_fuses(node: Node, key: Keypair, terms: Quote) -> Quote:
     moves = [
         (fuse, terms.wallet, account.lamports)
         for fuse, account in zip(fuses, read.value, strict=True)
-        if account
+        if account and not payer_fault(account)
     ]
     fee_lamports = terms.fee_lamports
     for at in range(0, len(moves), FUSES_PER_SWEEP):
@@ -119,7 +120,7 @@ async def _each(
         pending.save(path, record)
         try:
             outcome = await send(slip)
-        except (NoDaemon, Refused, UnderWay):
+        except (NoDaemon, NoSocket, Refused, UnderWay):
             if booked_as(settings.state_dir, slip.transaction().signatures[0]) is Unbooked.ABSENT:
                 pending.save(path, None)
             raise
@@ -149,7 +150,7 @@ async def _through_daemon(settings: Settings, slip: Slip) -> Outcome:
     Thread(target=wait, daemon=True).start()  # Ctrl-C would wait for one of the loop's own threads
     try:
         return await asyncio.wrap_future(answer)
-    except (NoDaemon, Refused):
+    except (NoDaemon, NoSocket, Refused):
         raise
     except ControlError as error:
         raise TreasuryError(
