@@ -124,12 +124,11 @@ def fee(result: object) -> int:
 
 def position(result: object) -> Position:
     epoch = decoded(result, shapes.Epoch)
-    if epoch.block_height > epoch.absolute_slot + AHEAD_SLOTS:
-        raise Behind("the reply counts more blocks than slots")
+    height = epoch.block_height if epoch.block_height <= epoch.absolute_slot else None
     next_epoch_slot = None
     if epoch.slot_index is not None and epoch.slots_in_epoch is not None:
         next_epoch_slot = epoch.absolute_slot - epoch.slot_index + epoch.slots_in_epoch
-    return Position(epoch.absolute_slot, epoch.block_height, next_epoch_slot)
+    return Position(epoch.absolute_slot, height, next_epoch_slot)
 
 
 def failure(error: object) -> Failure | None:

@@ -46,7 +46,7 @@ class Status(Struct, frozen=True):
 
 class Position(Struct, frozen=True):
     slot: int
-    block_height: int
+    block_height: int | None  # None if the node counts more blocks than slots
     next_epoch_slot: int | None = None  # None if the node does not say
 
 

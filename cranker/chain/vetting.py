@@ -88,10 +88,11 @@ async def _vet_blockhash(endpoint: Endpoint, blockhash: Blockhash) -> None:
         return
     try:
         position = await endpoint.ask(_EPOCH)
-    except (RpcError, Behind):
+    except RpcError:
         return
-    left = blockhash.last_valid_height - position.block_height
-    if left < 0 and await _is_valid(endpoint, blockhash):
+    left = blockhash.last_valid_height - (position.block_height or 0)
+    plausible = blockhash.last_valid_height <= position.slot + _MOST_BLOCKS_LEFT
+    if plausible and not 0 <= left <= _MOST_BLOCKS_LEFT and await _is_valid(endpoint, blockhash):
         left = LIFE_BLOCKS  # so the height is wrong: some endpoints give the slot for it
     endpoint.skipped_slots = position.slot - (blockhash.last_valid_height - left)
     if left not in _USUAL_BLOCKS_LEFT:

@@ -83,3 +83,16 @@ def test_a_terminal_gets_a_bar(monkeypatch):
         while b"25%" not in shown:
             shown += reader.read(4_096)
     assert "━".encode() in shown
+
+
+@pytest.mark.parametrize(
+    "lie", [{"statuses_need_history": True}, {"slot_as_height": True, "send_delay_s": 1.5}]
+)
+async def test_an_upload_pays_each_fee_once_on_a_node_that_misleads(
+    localnet, operator, folder, lie
+):
+    await localnet.set_faults(**lie)
+    before = await localnet.balance(operator.wallets[0])
+    result = await succeeded(operator, "publisher", "publish", str(folder), "--yes", "--json")
+    cost = json.loads(result)["cost"]
+    assert before - await localnet.balance(operator.wallets[0]) <= cost["rent"] + cost["fees"]
