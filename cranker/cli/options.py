@@ -1,10 +1,16 @@
 """Arguments and options that the commands of openers and publishers share."""
 
+import inspect
+from collections.abc import Callable
+from functools import update_wrapper
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from solders.pubkey import Pubkey
+
+if TYPE_CHECKING:
+    from cranker.cli.session import Work
 
 AMOUNT_HELP = 'Lamports, as 150000, or "0.01 SOL".'
 
@@ -36,15 +42,33 @@ def address(text: str) -> Pubkey:
         raise typer.BadParameter("it is not a whole address in base58") from None
 
 
-def _address_argument(name: str) -> Any:
-    return typer.Argument(parser=address, metavar=name, help=f"The {name.lower()}'s address.")
-
-
-RunAddress = Annotated[Pubkey, _address_argument("RUN")]
-ModelAddress = Annotated[Pubkey, _address_argument("MODEL")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="Its address, or the start of that.")]
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="Its name, its address, or the start of that.")
+]
+Amount = Annotated[int, typer.Argument(parser=lamports, metavar="AMOUNT", help=AMOUNT_HELP)]
 KeyFile = Annotated[
     Path | None,
     typer.Option("--keypair", metavar="PATH", help="Your key file. Default: CRANKER_KEYPAIR."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def paying(command: Callable[..., "Work"]) -> Callable[..., None]:
+    """Makes a command that spends, with the usual options, of one that returns its work."""
+
+    def spending(
+        *, key_file: KeyFile = None, yes: Yes = False, as_json: AsJson = False, **arguments: Any
+    ) -> None:
+        work = command(**arguments)
+        from cranker.cli.session import spend
+
+        spend(work, key_file, yes=yes, as_json=as_json)
+
+    *shared, _ = inspect.signature(spending).parameters.values()
+    parameters = [*inspect.signature(command).parameters.values(), *shared]
+    update_wrapper(spending, command)
+    spending.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spending.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spending

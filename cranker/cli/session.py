@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,12 +25,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Payment:
-    """The client, key, journal and confirmation prompt of a command that spends."""
+    """The client, key, confirmation prompt and journal of a command that spends."""
 
     client: Client
     key: Keypair
-    journal: Path
     consent: Consent
+    # Commands that give it the same identity, with one key, share a file until one has reported.
+    journal: Callable[..., Path]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,10 @@ class Result:
 
     words: str
     fields: Mapping[str, Any]
+    then: Callable[[bool], None] | None = None  # is told whether output is JSON
+
+
+Work = Callable[[Payment], Awaitable[Result]]
 
 
 def print_json(fields: Mapping[str, Any]) -> None:
@@ -58,25 +64,26 @@ def own_key(key_file: Path | None) -> tuple[Settings, Keypair]:
     return settings, key
 
 
-def spend(
-    work: Callable[[Payment], Awaitable[Result]],
-    identity: tuple[object, ...],
-    key_file: Path | None,
-    *,
-    yes: bool,
-    as_json: bool,
-) -> Result:
-    """Commands with the same `identity` and key share a journal, until one reports its result."""
+def spend(work: Work, key_file: Path | None, *, yes: bool, as_json: bool) -> None:
     settings, key = own_key(key_file)
     consent = Consent(yes=yes, dry_run=settings.dry_run)
-    name = json.dumps([settings.program_id, key.pubkey(), *identity], default=str)
-    path = settings.state_dir / "pending" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.log"
-    with held(path):
-        interrupted = path.stat().st_size > 0
-        if interrupted and settings.dry_run:
+    interrupted: dict[Path, bool] = {}
+
+    def journal(*identity: object) -> Path:
+        name = json.dumps([settings.program_id, key.pubkey(), *identity], default=str)
+        digest = hashlib.sha256(name.encode()).hexdigest()[:32]
+        path = settings.state_dir / "pending" / f"{digest}.log"
+        files.enter_context(held(path))
+        interrupted[path] = path.stat().st_size > 0
+        if interrupted[path] and settings.dry_run:
             fail("this command was interrupted, and finishing it may send; unset CRANKER_DRY_RUN")
-        result = _call(settings, lambda client: work(Payment(client, key, path, consent)), consent)
-        resumed = interrupted and consent.cost is None
+        return path
+
+    with ExitStack() as files:
+        result = _call(
+            settings, lambda client: work(Payment(client, key, consent, journal)), consent
+        )
+        resumed = any(interrupted.values()) and consent.cost is None
         if as_json:
             cost = consent.cost and asdict(consent.cost)
             print_json({**result.fields, "cost": cost, "resumed": resumed})
@@ -84,8 +91,10 @@ def spend(
             if resumed:
                 typer.echo("This finished an interrupted command, and paid nothing more.", err=True)
             typer.echo(result.words)
-        os.truncate(path, 0)
-    return result
+        for path in interrupted:
+            os.truncate(path, 0)
+    if result.then:
+        result.then(as_json)
 
 
 def _settings(key_file: Path | None) -> Settings:

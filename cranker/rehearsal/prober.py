@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from cranker.clock import monotonic
+from cranker.curta.search import Choice, Trail
 from cranker.model.events import PlanEnd
 from cranker.model.records import PlannedTurn
 from cranker.rehearsal.downloads import Survey
 from cranker.rehearsal.messages import plan_end
 from cranker.rehearsal.plan import Plan
 from cranker.rehearsal.probing import Allowance, search
-from cranker.rehearsal.search import Choice, Trail
 from cranker.rehearsal.shared import Shared
 from cranker.rehearsal.trials import Trial
 from cranker.rehearsal.trust import Fault

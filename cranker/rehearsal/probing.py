@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from itertools import chain, islice, repeat
 
 from cranker.curta import RunHead
+from cranker.curta.search import Choice, choice_count
 from cranker.rehearsal.pool import rewards_left_lamports
-from cranker.rehearsal.search import Choice, choice_count
 from cranker.rehearsal.trials import WRONG_SECTIONS, Trial
 
 _LAMPORTS_A_SIMULATION = 100  # a few times what providers charge for a call

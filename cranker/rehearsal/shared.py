@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from cranker.curta.search import Guesser
 from cranker.model.events import Planned
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads
 from cranker.rehearsal.pool import Pool
 from cranker.rehearsal.probing import Allowance
 from cranker.rehearsal.recent import Recent
-from cranker.rehearsal.search import Guesser
 from cranker.rehearsal.simulator import Simulator
 from cranker.rehearsal.trials import Calibration, Subject
 from cranker.rehearsal.trust import Trust

@@ -12,11 +12,11 @@ from cranker.chain.replies import Failure
 from cranker.chain.retries import patiently
 from cranker.clock import monotonic
 from cranker.curta import ProgramError, RunHead, error_name
+from cranker.curta.search import Choice
 from cranker.model.records import RunKey
 from cranker.rehearsal.downloads import Downloads, Survey
 from cranker.rehearsal.messages import plan_end
 from cranker.rehearsal.recent import Recent
-from cranker.rehearsal.search import Choice
 from cranker.rehearsal.trials import TURN_POSITION, Trial, trial_transaction
 
 STALE = error_name(ProgramError.STALE_TURN)

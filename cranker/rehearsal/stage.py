@@ -22,11 +22,11 @@ from cranker.curta import (
     decode_weights,
 )
 from cranker.curta.runtime import runtime_with
+from cranker.curta.search import Choice, Guesser, Trail
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.records import PlannedTurn
 from cranker.rehearsal.cache import WeightsCache
 from cranker.rehearsal.messages import Advanced, OpenStage, Piece, RunCopy, plan_end
-from cranker.rehearsal.search import Choice, Guesser, Trail
 from cranker.rehearsal.trials import WRONG_SECTIONS, Trial, trial_transaction
 
 _DEPOSIT_LAMPORTS = LAMPORTS_PER_SOL

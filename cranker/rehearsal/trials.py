@@ -12,9 +12,9 @@ from solders.system_program import TransferParams, transfer
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, error_name, turn_instruction
+from cranker.curta.search import Choice
 from cranker.model.constants import MAX_COMPUTE_UNITS
 from cranker.model.records import Footprint
-from cranker.rehearsal.search import Choice
 
 TURN_POSITION = 3  # among the trial's instructions
 _OVERHEAD_UNITS = 150 * TURN_POSITION  # each instruction before the turn is a builtin's

@@ -1,12 +1,19 @@
+import asyncio
 import json
 import signal
+from dataclasses import replace
 from functools import partial
 
 import pytest
+from solana.rpc.async_api import AsyncClient
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.cli.opener import reading
+from cranker.cli.opener.orders import why_no_tokens
 from cranker.curta import RunState, decode_run
+from cranker.curta.client import Client
+from cranker.localnet.standin.models import standin_model
 from tests.support.commands import refusal, started, succeeded
 from tests.support.waiting import until
 
@@ -51,7 +58,10 @@ async def test_open_fund_watch_and_close_cost_what_they_said(localnet, operator,
 
 async def test_nothing_is_sent_without_a_budget_and_a_yes(localnet, operator, opening):
     before = await localnet.balance(operator.wallets[0])
-    assert "give --budget" in await refusal(operator, 2, *opening, "--yes")
+    failing = (*opening[:2], str(await localnet.publish_model("fails-at-6")), *opening[3:])
+    assert "give --budget: the run cannot be played here (turn 5 failed" in await refusal(
+        operator, 2, *failing, "--yes"
+    )
     opening += ("--budget", "1000000")
     assert "give --yes" in await refusal(operator, 1, *opening)
     async with started(operator, *opening) as asking:
@@ -101,3 +111,61 @@ async def test_only_its_opener_cancels_a_run_and_the_flag_names_the_key(
 async def test_several_keys_are_not_guessed_between(operator):
     (operator.folder / "keys" / "other.json").write_text(Keypair().to_json())
     assert "--keypair" in await refusal(operator, 2, "opener", "list")
+
+
+@pytest.mark.parametrize("name", ["quick", "quick-rule1"])
+async def test_with_no_budget_a_run_gets_exactly_what_it_takes(localnet, operator, name):
+    await localnet.publish_model(name)
+    order = name.upper(), "--prompt", "x" * 1_024, "--max-tokens", "2", "--json"
+    quote = json.loads(await succeeded(operator, "opener", "quote", *order))
+    opened = json.loads(await succeeded(operator, "opener", "open", *order, "--yes"))
+    run = Pubkey.from_string(opened["run"])
+    await localnet.turn_run(run, quote["turns"])
+    head = await localnet.run_head(run)
+    assert (head.state, head.budget_remaining) == (RunState.COMPLETE, 0)
+    assert head.budget_deposited == quote["cost"]
+    assert opened["cost"]["rent"] == quote["rent"]
+
+
+async def test_a_name_or_the_start_of_an_address_serves_only_if_it_is_unambiguous(
+    localnet, operator, opening
+):
+    options = (*opening[3:], "--budget", "1000000", "--yes")
+    run = (await succeeded(operator, "opener", "open", opening[2][:6], *options)).strip()
+    await succeeded(operator, "opener", "fund", run[:6], "5", "--yes")
+    assert "4 characters" in await refusal(operator, 2, "opener", "cancel", run[:3], "--yes")
+    theirs = str(await localnet.open_run("quick"))
+    assert "of yours" in await refusal(operator, 2, "opener", "cancel", theirs[:8], "--yes")
+    assert "of yours" in await refusal(operator, 2, "publisher", "claim", "quick", "--yes")
+    await succeeded(operator, "opener", "cancel", run[:6], "--yes")
+    assert "cancelled before" in (await operator.command("opener", "watch", run[:6]))[2]
+
+    twin = await localnet.publish_model(replace(standin_model("quick"), name="Quick"))
+    line = await refusal(operator, 2, "opener", "open", "quick", *options)
+    assert str(twin) in line and opening[2] in line
+
+
+async def test_watch_says_when_nobody_turns_a_funded_run(localnet, monkeypatch, capsys):
+    monkeypatch.setattr(reading, "_STALLED_S", 0.05)
+    run, lines = await localnet.open_run("quick", max_tokens=2), []
+
+    def stalls():
+        lines.extend(map(json.loads, capsys.readouterr().out.splitlines()))
+        return [line["turns"] for line in lines if line["stalled"]]
+
+    async with AsyncClient(localnet.rpc_url) as rpc:
+        watch = asyncio.create_task(
+            reading.follow(str(run), True, Client(rpc, localnet.program_id))
+        )
+        await until(stalls)
+        await localnet.turn_run(run, 1)
+        await until(lambda: stalls() == [0, 1])
+        await localnet.cancel_run(run)
+        await watch
+
+
+@pytest.mark.parametrize(
+    ("prompt_bytes", "words"), [(20, "ended the text"), (900, "context of 512")]
+)
+def test_a_run_with_no_tokens_says_why(prompt_bytes, words):
+    assert words in why_no_tokens(standin_model("quick"), prompt_bytes)

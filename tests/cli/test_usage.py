@@ -57,7 +57,7 @@ def test_help_has_an_example_and_fits_80_columns(cranker, name):
         (["opener", "fund", "1" * 32, "0.5"], "not marked as SOL"),
         (["opener", "open", "1" * 32, "--budget", "0.5"], "see cranker opener open --help"),
         (["opener", "opn"], "see cranker opener --help"),
-        (["opener", "close", "7Xq3vBn8"], "whole address"),
+        (["wallet", "withdraw", "7Xq3vBn8", "--all"], "whole address"),
         (["publisher", "publish", __file__], "localnet convert"),
         (["localnet", "convert", __file__, "never-made"], "no llama2.c checkpoint"),
         (["runs", "not an address"], "ADDRESS"),

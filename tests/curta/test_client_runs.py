@@ -1,6 +1,7 @@
 import asyncio
 import json
 import traceback
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -30,8 +31,10 @@ async def test_a_whole_life_with_every_lamport_as_it_was_shown(localnet, client,
 
     assert await client.set_royalty(AUTHORITY, model, 5_000)
     assert await client.set_royalty(AUTHORITY, model, 5_000) is None
-    quote = await client.quote(model, prompt, max_tokens=3)
-    assert (quote.budget, quote.royalty) == (None, 5_000)
+    estimate = partial(client.quote, model, prompt, max_tokens=3, rehearse=False)
+    assert (await estimate()).budget is None
+    quote = await client.quote(model, prompt, max_tokens=3, temperature=0.5, seed=9)
+    assert quote.royalty == 5_000
     assert quote.turn_reward == (await client.get_config()).turn_reward
     run = await client.open_run(
         opener, model, prompt, max_tokens=3, budget=50_000, temperature=0.5, seed=9
@@ -53,7 +56,8 @@ async def test_a_whole_life_with_every_lamport_as_it_was_shown(localnet, client,
     assert await client.list_runs(opener=opener.pubkey(), model=model) == {run: final.head}
     assert await client.list_runs(opener=model) == {}
     spent = final.head.budget_deposited - final.head.budget_remaining
-    assert spent <= (await client.quote(model, prompt, max_tokens=3)).budget <= 1.5 * spent
+    assert (quote.cost, quote.turns, quote.tokens) == (spent, final.head.turns, 3)
+    assert spent <= (await estimate()).budget <= 1.5 * spent
 
     await client.claim_royalties(AUTHORITY, model)  # a placed vault may hold more than its rent
     await client.close_run(opener, run)

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cranker.chain.replies import Failure, Simulation
+from cranker.curta.search import Guesser, Trail
 from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
 from cranker.rehearsal import rehearser
-from cranker.rehearsal.search import Guesser, Trail
 from cranker.rehearsal.trials import Calibration
 from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until

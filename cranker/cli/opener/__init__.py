@@ -2,21 +2,36 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.options import (
     AMOUNT_HELP,
+    Amount,
     AsJson,
     KeyFile,
-    ModelAddress,
-    RunAddress,
-    Yes,
+    ModelName,
+    RunName,
     group,
     lamports,
+    paying,
 )
+
+if TYPE_CHECKING:
+    from cranker.cli.session import Work
+
+Prompt = Annotated[str, typer.Option(metavar="TEXT", help="At most 1,024 bytes.")]
+MaxTokens = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Default: 100, or the model's context if less."),
+]
+Temperature = Annotated[float, typer.Option(metavar="T", help="0 takes the likeliest token.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(min=0, max=2**64 - 1, metavar="N", help="For sampling. Default: a random one."),
+]
 
 opener = group(
     """Open a run with a prompt, watch it, and close it.
@@ -32,57 +47,56 @@ opener = group(
 )
 
 
+@opener.command()
+def quote(
+    model: ModelName,
+    prompt: Prompt,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = 0,
+    seed: Seed = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a run on this machine, and show what it would cost. Needs no key."""
+    from cranker.cli.opener.orders import Order, print_quote
+    from cranker.cli.session import read
+
+    read(partial(print_quote, Order(model, prompt, max_tokens, temperature, seed), as_json))
+
+
 @opener.command("open")
+@paying
 def open_run(
-    model: ModelAddress,
-    prompt: Annotated[str, typer.Option(metavar="TEXT", help="At most 1,024 bytes.")],
-    max_tokens: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Default: 100, or the model's context if less."),
-    ] = None,
+    model: ModelName,
+    prompt: Prompt,
+    max_tokens: MaxTokens = None,
     budget: Annotated[
         int | None,
         typer.Option(
             parser=lamports,
             metavar="AMOUNT",
-            help=f"{AMOUNT_HELP} Default: estimated from the model's complete runs, if it has any.",
+            help=f"{AMOUNT_HELP} Default: what the run takes when it is played on this machine.",
         ),
     ] = None,
-    temperature: Annotated[
-        float, typer.Option(metavar="T", help="0 takes the likeliest token.")
-    ] = 0,
-    seed: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=2**64 - 1, metavar="N", help="For sampling. Default: a random one."
-        ),
-    ] = None,
+    temperature: Temperature = 0,
+    seed: Seed = None,
     follow: Annotated[bool, typer.Option("--watch", help="Then print its text.")] = False,
-    key_file: KeyFile = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+) -> "Work":
     """Open a run on a model, and print its address."""
     from cranker.cli.opener import payments
-    from cranker.cli.session import spend
+    from cranker.cli.opener.orders import Order
     from cranker.curta.client.quotes import prompt_length
 
     try:
         prompt_length(prompt)
     except ValueError as error:
         fail(str(error), BAD_SETTING)
-    order = payments.Order(model, prompt, max_tokens, temperature, seed)
-    # Not the budget: a second try may have to name one, where the first had an estimate.
-    identity = ("open", model, prompt, max_tokens, temperature, seed)
-    work = partial(payments.open_run, order, budget)
-    opened = spend(work, identity, key_file, yes=yes, as_json=as_json)
-    if follow:
-        watch(opened.fields["run"], as_json)
+    order = Order(model, prompt, max_tokens, temperature, seed)
+    return partial(payments.open_run, order, budget, watch if follow else None)
 
 
 @opener.command()
 def watch(
-    run: RunAddress,
+    run: RunName,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a line of JSON for each new token or state.")
     ] = False,
@@ -106,38 +120,27 @@ def list_runs(key_file: KeyFile = None, as_json: AsJson = False) -> None:
 
 
 @opener.command()
-def fund(
-    run: RunAddress,
-    amount: Annotated[int, typer.Argument(parser=lamports, metavar="AMOUNT", help=AMOUNT_HELP)],
-    key_file: KeyFile = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+@paying
+def fund(run: RunName, amount: Amount) -> "Work":
     """Add to a run's budget."""
     from cranker.cli.opener import payments
-    from cranker.cli.session import spend
 
-    work = partial(payments.fund, run, amount)
-    spend(work, ("fund", run, amount), key_file, yes=yes, as_json=as_json)
+    return partial(payments.fund, run, amount)
 
 
 @opener.command()
-def cancel(
-    run: RunAddress, key_file: KeyFile = None, yes: Yes = False, as_json: AsJson = False
-) -> None:
+@paying
+def cancel(run: RunName) -> "Work":
     """Stop a run for good, so that it can be closed."""
     from cranker.cli.opener import payments
-    from cranker.cli.session import spend
 
-    spend(partial(payments.cancel, run), ("cancel", run), key_file, yes=yes, as_json=as_json)
+    return partial(payments.cancel, run)
 
 
 @opener.command()
-def close(
-    run: RunAddress, key_file: KeyFile = None, yes: Yes = False, as_json: AsJson = False
-) -> None:
+@paying
+def close(run: RunName) -> "Work":
     """Settle an ended run, and take back its rent and budget."""
     from cranker.cli.opener import payments
-    from cranker.cli.session import spend
 
-    spend(partial(payments.close, run), ("close", run), key_file, yes=yes, as_json=as_json)
+    return partial(payments.close, run)

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.cli.options import AMOUNT_HELP, AsJson, KeyFile, ModelAddress, Yes, group, lamports
+from cranker.cli.options import AMOUNT_HELP, AsJson, KeyFile, ModelName, group, lamports, paying
+
+if TYPE_CHECKING:
+    from cranker.cli.session import Work
 
 publisher = group(
     """Publish a model, and claim its royalties.
@@ -26,6 +29,7 @@ publisher = group(
 
 
 @publisher.command()
+@paying
 def publish(
     folder: Annotated[
         Path, typer.Argument(metavar="FOLDER", help="Ready sections, with their model.json.")
@@ -40,10 +44,7 @@ def publish(
     rehearse: Annotated[
         bool, typer.Option(help="Have the deployed program seal it here, before anything is paid.")
     ] = True,
-    key_file: KeyFile = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+) -> "Work":
     """Upload and seal a model, and print its address."""
     from cranker.cli.model_folder import read_model_folder
 
@@ -54,11 +55,8 @@ def publish(
     model = model if name is None else replace(model, name=name)
 
     from cranker.cli.publisher import payments
-    from cranker.cli.session import spend
 
-    work = partial(payments.publish, model, royalty or 0, rehearse)
-    identity = ("publish", model.name, model.weights_hash.hex())
-    spend(work, identity, key_file, yes=yes, as_json=as_json)
+    return partial(payments.publish, model, royalty or 0, rehearse)
 
 
 @publisher.command("list")
@@ -76,37 +74,29 @@ def list_models(
 
 
 @publisher.command()
+@paying
 def set_royalty(
-    model: ModelAddress,
+    model: ModelName,
     amount: Annotated[
         int, typer.Argument(parser=lamports, metavar="AMOUNT", help="Lamports a token.")
     ],
-    key_file: KeyFile = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+) -> "Work":
     """Set the royalty of runs that are opened from now on."""
     from cranker.cli.publisher import payments
-    from cranker.cli.session import spend
 
-    work = partial(payments.set_royalty, model, amount)
-    spend(work, ("set-royalty", model, amount), key_file, yes=yes, as_json=as_json)
+    return partial(payments.set_royalty, model, amount)
 
 
 @publisher.command()
+@paying
 def claim(
-    model: ModelAddress,
+    model: ModelName,
     amount: Annotated[
         int | None,
         typer.Argument(parser=lamports, metavar="[AMOUNT]", help=f"{AMOUNT_HELP} Default: all."),
     ] = None,
-    key_file: KeyFile = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+) -> "Work":
     """Take the royalties of a model's settled runs."""
     from cranker.cli.publisher import payments
-    from cranker.cli.session import spend
 
-    work = partial(payments.claim, model, amount)
-    spend(work, ("claim", model, amount), key_file, yes=yes, as_json=as_json)
+    return partial(payments.claim, model, amount)

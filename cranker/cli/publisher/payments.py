@@ -1,15 +1,16 @@
 """The publisher's commands that spend."""
 
 import typer
-from solders.pubkey import Pubkey
 
 from cranker.cli.model_folder import ReadyModel
+from cranker.cli.names import model_named
 from cranker.cli.publisher.progress import upload_progress
 from cranker.cli.session import Payment, Result
 from cranker.telemetry.text import inert
 
 
 async def publish(model: ReadyModel, royalty: int, rehearse: bool, payment: Payment) -> Result:
+    journal = payment.journal("publish", model.name, model.weights_hash.hex())
     payment.consent.rent_note = "never comes back: a model cannot be closed"
     payment.consent.purpose = (
         f"Publish {inert(model.name)}: {sum(map(len, model.sections)):,} bytes in "
@@ -26,7 +27,7 @@ async def publish(model: ReadyModel, royalty: int, rehearse: bool, payment: Paym
             royalty=royalty,
             rehearse=rehearse,
             progress=progress,
-            journal=payment.journal,
+            journal=journal,
         )
     royalty = (await payment.client.get_model(address)).royalty
     if payment.consent.cost is None:
@@ -34,18 +35,20 @@ async def publish(model: ReadyModel, royalty: int, rehearse: bool, payment: Paym
     return Result(str(address), {"model": address, "royalty_lamports": royalty})
 
 
-async def set_royalty(model: Pubkey, royalty: int, payment: Payment) -> Result:
+async def set_royalty(name: str, royalty: int, payment: Payment) -> Result:
+    model = await model_named(payment.client, name, payment.key.pubkey())
+    journal = payment.journal("set-royalty", model, royalty)
     payment.consent.purpose = f"Set the royalty of {model} to {royalty:,} lamports a token."
-    client = payment.client
-    signature = await client.set_royalty(payment.key, model, royalty, journal=payment.journal)
+    signature = await payment.client.set_royalty(payment.key, model, royalty, journal=journal)
     fields = {"model": model, "royalty_lamports": royalty, "signature": signature}
     return Result(f"New runs pay {royalty:,} lamports a token.", fields)
 
 
-async def claim(model: Pubkey, lamports: int | None, payment: Payment) -> Result:
+async def claim(name: str, lamports: int | None, payment: Payment) -> Result:
+    model = await model_named(payment.client, name, payment.key.pubkey())
+    journal = payment.journal("claim", model, lamports)
     payment.consent.purpose = f"Claim the royalties of {model}."
-    client = payment.client
-    signature = await client.claim_royalties(payment.key, model, lamports, journal=payment.journal)
+    signature = await payment.client.claim_royalties(payment.key, model, lamports, journal=journal)
     nothing = "There is nothing to claim. A run's royalties arrive when it is settled."
     words = "The royalties are in your wallet." if signature else nothing
     return Result(words, {"model": model, "signature": signature})

@@ -1,6 +1,5 @@
 """The client's calls that spend: opening and ending runs, and publishing models."""
 
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,13 +14,12 @@ from cranker.curta.accounts import ModelConfig
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.errors import NotFound, Refused
 from cranker.curta.client.publishing import Progress, Publishing
+from cranker.curta.client.quotes import q16
 from cranker.curta.client.reading import Reader
 from cranker.curta.client.spending import Approve, Spender
 from cranker.curta.client.upload import Upload
 from cranker.curta.errors import ProgramError
 from cranker.curta.runs import RunHead, RunState
-
-_Q16 = 65_536
 
 
 class Client(Reader):
@@ -60,8 +58,7 @@ class Client(Reader):
         journal: Path | None = None,
     ) -> Pubkey:
         """Returns the run's address."""
-        if not (math.isfinite(temperature) and 0 <= round(temperature * _Q16) < 2**32):
-            raise ValueError(f"a temperature is at least 0 and below {_Q16:,}, not {temperature}")
+        temperature_q16 = q16(temperature)
         found, account_bytes = await self._fit(model, prompt, max_tokens)
 
         async def exists(note: str) -> bool:
@@ -81,7 +78,7 @@ class Client(Reader):
             run=run.pubkey(),
             metadata=found.sections[0].address,
             max_tokens=max_tokens,
-            temperature_q16=round(temperature * _Q16),
+            temperature_q16=temperature_q16,
             seed=seed,
             budget=budget,
             prompt=prompt,

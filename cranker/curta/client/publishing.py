@@ -18,7 +18,7 @@ from cranker.curta.client.delivery import Delivery
 from cranker.curta.client.drafts import MAX_UNITS, Draft
 from cranker.curta.client.errors import Refused
 from cranker.curta.client.journal import Journal
-from cranker.curta.client.rehearsal import deployed_program, rehearse_sealing
+from cranker.curta.client.rehearsal import rehearse_sealing
 from cranker.curta.client.rpc import Rpc
 from cranker.curta.client.spending import Cost, Spender
 from cranker.curta.client.upload import Upload
@@ -69,8 +69,8 @@ class Publishing:
             creation = await self._spender.sized(creation)
         seal_units = [_SEAL_STEP_UNITS for _ in upload.seal_steps(model)]
         if rehearse:
-            elf = await deployed_program(self._rpc, upload.program_id)
-            seal_units = (await rehearse_sealing(elf, upload))[model.seal_step if model else 0 :]
+            seal_units = await rehearse_sealing(self._rpc, upload)
+            del seal_units[: model.seal_step if model else 0]
         await self._ask(creation, openings, writes, seal_units, rent + weights_rent)
 
         self._wrote(0)

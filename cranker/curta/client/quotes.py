@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from cranker.curta.accounts import Config
-from cranker.curta.runs import MAX_PROMPT_BYTES, RunHead, RunState
+from cranker.curta.runs import MAX_PROMPT_BYTES, RunHead
 
+_Q16 = 65_536
 _MARGIN = Fraction(5, 4)
 
 
@@ -20,7 +21,18 @@ class Quote:
     turn_reward: int
     royalty: int  # for each token
     protocol_share_bps: int
-    budget: int | None  # an estimate; None if no complete run of the model is on the chain
+    budget: int | None  # exact if there is a `cost`, else an estimate; None if nothing shows it
+    # Of a rehearsal to its end:
+    cost: int | None = None  # what it takes from its budget
+    turns: int | None = None
+    tokens: int | None = None
+    unrehearsed: str = ""  # why there was none
+
+
+def q16(temperature: float) -> int:
+    if not (math.isfinite(temperature) and 0 <= round(temperature * _Q16) < 2**32):
+        raise ValueError(f"a temperature is at least 0 and below {_Q16:,}, not {temperature}")
+    return round(temperature * _Q16)
 
 
 def prompt_length(prompt: str) -> int:
@@ -36,14 +48,13 @@ def prompt_length(prompt: str) -> int:
 def estimate_budget(
     runs: Iterable[RunHead], config: Config, royalty: int, prompt_bytes: int, max_tokens: int
 ) -> int | None:
-    """The protocol gives no count of turns, so it is scaled from the model's longest complete run.
+    """Scaled from the one of these runs that has made most tokens.
 
     The estimate errs on the high side, since what is left of a budget comes back.
     """
-    complete = [run for run in runs if run.state is RunState.COMPLETE and run.generated]
-    if not complete:
+    known = max(runs, key=lambda run: (run.generated, -run.prompt_length), default=None)
+    if not (known and known.generated):
         return None
-    known = max(complete, key=lambda run: (run.generated, -run.prompt_length))
     # A prompt takes between no position and one for each of its bytes.
     scale = max(
         Fraction(max_tokens, known.generated),

@@ -1,8 +1,9 @@
 """The client's read-only calls."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from solana.rpc.async_api import AsyncClient
@@ -17,14 +18,16 @@ from cranker.curta.accounts import (
     decode_model,
 )
 from cranker.curta.addresses import config_address, model_vault_address
+from cranker.curta.client.costing import Order, play_run
 from cranker.curta.client.errors import NotFound, Refused
-from cranker.curta.client.quotes import Quote, estimate_budget, prompt_length
+from cranker.curta.client.quotes import Quote, estimate_budget, prompt_length, q16
 from cranker.curta.client.rpc import CallFailed, Rpc
 from cranker.curta.errors import DecodeError
 from cranker.curta.runs import (
     RUN_HEAD_BYTES,
     Run,
     RunHead,
+    RunState,
     decode_output,
     decode_run_head,
     output_bytes,
@@ -72,25 +75,53 @@ class Reader:
         wanted = {_SIGNER_OFFSET: opener, _RUN_MODEL_OFFSET: model}
         return await self._list(_RUN_TAG_BASE58, wanted, decode_run_head, RUN_HEAD_BYTES)
 
-    async def quote(self, model: Pubkey, prompt: str, *, max_tokens: int) -> Quote:
+    async def quote(
+        self,
+        model: Pubkey,
+        prompt: str,
+        *,
+        max_tokens: int,
+        temperature: float | None = None,
+        seed: int = 0,
+        rehearse: bool = True,
+    ) -> Quote:
+        """Unless `rehearse` is off, this downloads the model and plays the run here."""
+        order = Order(model, prompt, max_tokens, q16(temperature or 0), seed)
         found, account_bytes = await self._fit(model, prompt, max_tokens)
         config = await self.get_config()
+        rates = config.turn_reward, found.royalty, config.protocol_share_bps
+        quote = Quote(account_bytes, await self._rpc.rent(account_bytes), *rates, None)
+
+        def scaled(runs: Iterable[RunHead]) -> int | None:
+            return estimate_budget(runs, config, found.royalty, prompt_length(prompt), max_tokens)
+
+        begun, why = [], "it was not asked for"
+        if rehearse:
+            try:
+                played = await play_run(self._rpc, self.program_id, order, found, account_bytes)
+            except (Refused, NotFound, CallFailed) as error:
+                why = str(error)
+            else:
+                head, budget = played.head, played.budget
+                if head.ended:
+                    if temperature is None and head.generated < max_tokens:
+                        budget = scaled([head]) or budget  # a sampled run may go on for longer
+                    cost = head.budget_deposited - head.budget_remaining
+                    return replace(
+                        quote, budget=budget, cost=cost, turns=head.turns, tokens=head.generated
+                    )
+                begun, why = [head], "the run takes too long to play here"
+        budget_guess = scaled([*await self._complete_runs(model), *begun])
+        return replace(quote, budget=budget_guess, unrehearsed=why)
+
+    async def _complete_runs(self, model: Pubkey) -> list[RunHead]:
         try:
             runs = await self.list_runs(model=model)
         except CallFailed as failure:
             if not failure.lasting:
                 raise
-            runs = {}  # some providers' plans have no scans
-        return Quote(
-            account_bytes,
-            await self._rpc.rent(account_bytes),
-            config.turn_reward,
-            found.royalty,
-            config.protocol_share_bps,
-            estimate_budget(
-                runs.values(), config, found.royalty, prompt_length(prompt), max_tokens
-            ),
-        )
+            return []  # some providers' plans have no scans
+        return [run for run in runs.values() if run.state is RunState.COMPLETE]
 
     async def follow_run(self, run: Pubkey, *, interval_s: float = 0.5) -> AsyncIterator[Run]:
         """The run now and whenever it has changed, until it ends. Its text only ever grows."""

@@ -7,7 +7,7 @@ ask for `minContextSlot`.
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -29,6 +29,7 @@ from cranker.rpc.refusals import INVALID_PARAMS, Refusal, classify
 
 T = TypeVar("T")
 
+_MOST_ADDRESSES = 100
 _CALL_DEADLINE_S = 30.0
 _PATIENCE_S = 60.0
 _FIRST_PATIENCE_S = 3.0  # an endpoint that has never answered is more likely mistyped than busy
@@ -83,6 +84,17 @@ class Rpc:
 
         return await self.read("getAccountInfo", [str(address)], parse, **_encoding(length))
 
+    async def accounts(self, addresses: Sequence[Pubkey], length: int) -> list[Account | None]:
+        def parse(value: object) -> list[Account | None]:
+            found = decoded(value, list[replies.Account | None])
+            return [_account(each) if each else None for each in found]
+
+        accounts: list[Account | None] = []
+        for at in range(0, len(addresses), _MOST_ADDRESSES):
+            part = list(map(str, addresses[at : at + _MOST_ADDRESSES]))
+            accounts += await self.read("getMultipleAccounts", [part], parse, **_encoding(length))
+        return accounts
+
     async def balance(self, address: Pubkey) -> int:
         return await self.read("getBalance", [str(address)], int)
 
@@ -103,12 +115,7 @@ class Rpc:
         return await self.read("getProgramAccounts", [str(program_id)], parse, **options)
 
     async def read(
-        self,
-        method: str,
-        params: list[Any],
-        parse: Callable[[Any], T],
-        longest_pause_s: float = _LONGEST_PAUSE_S,
-        **options: Any,
+        self, method: str, params: list[Any], parse: Callable[[Any], T], **options: Any
     ) -> T:
         """A call that takes a commitment. `parse` gets the value, out of its context."""
 
@@ -123,7 +130,7 @@ class Rpc:
 
         async def at(commitment: str) -> T:
             config = {"commitment": commitment, "minContextSlot": self._slot, **options}
-            return await self.call(method, [*params, config], unwrap, longest_pause_s)
+            return await self.call(method, [*params, config], unwrap)
 
         commitment = self.commitment
         try:
@@ -136,14 +143,8 @@ class Rpc:
         self.commitment = "finalized"
         return value
 
-    async def call(
-        self,
-        method: str,
-        params: list[Any],
-        parse: Callable[[Any], T],
-        longest_pause_s: float = _LONGEST_PAUSE_S,
-    ) -> T:
-        return await self.persist(partial(self.attempt, method, params, parse), longest_pause_s)
+    async def call(self, method: str, params: list[Any], parse: Callable[[Any], T]) -> T:
+        return await self.persist(partial(self.attempt, method, params, parse))
 
     async def persist(
         self,

@@ -28,7 +28,7 @@ class Lookup(NamedTuple):
 
 async def latest_blockhash(rpc: Rpc) -> tuple[Hash, Life]:
     read = partial(decoded, shape=replies.Blockhash)
-    latest = await rpc.read("getLatestBlockhash", [], read, _PAUSE_S)
+    latest = await rpc.read("getLatestBlockhash", [], read)
     return Hash(bytes(latest.blockhash)), Life(rpc.read_slot, latest.last_valid_block_height)
 
 
