@@ -74,9 +74,6 @@ class StandIn(Localnet):
 class Agave(real_cluster.RealCluster):
     """The real validators, with as much of `StandIn`'s face as a speed case needs."""
 
-    async def open_run(self, model: StandinModel, **order: Any) -> Pubkey:
-        return await super().open_run(model.name, **order)
-
     async def books(self, wallets: Sequence[Keypair], *, entries: bool = True) -> Books:
         return await super().books(wallets)
 

@@ -25,12 +25,13 @@ def memcmp(offset, expected):
     return {"memcmp": {"offset": offset, "bytes": base64_of(expected), "encoding": "base64"}}
 
 
-def calls(scene):
+def calls(scene, slot):
     """Name to (method, *params). Sends come last, since they may change the chain."""
-    return _cluster() | _accounts(scene) | _history(scene) | _simulations(scene) | _sends(scene)
+    reads = _cluster(slot) | _accounts(scene) | _history(scene) | _simulations(scene)
+    return reads | _sends(scene)
 
 
-def _cluster():
+def _cluster(slot):
     return {
         "genesis hash": ("getGenesisHash",),
         "health": ("getHealth",),
@@ -43,6 +44,11 @@ def _cluster():
         "unknown blockhash": ("isBlockhashValid", str(UNKNOWN_BLOCKHASH), PROCESSED),
         "rent": ("getMinimumBalanceForRentExemption", 0),
         "prices": ("getRecentPrioritizationFees", []),
+        "nodes": ("getClusterNodes",),
+        "stakes": ("getVoteAccounts",),
+        "leaders": ("getSlotLeaders", slot, 8),
+        "too many leaders": ("getSlotLeaders", slot, 5_001),
+        "block to come": ("getBlock", slot + 10**7, CONFIRMED),
         "unknown method": ("getNothing",),
         "unknown commitment": ("getSlot", {"commitment": "certain"}),
         "missing parameter": ("getMultipleAccounts",),

@@ -1,6 +1,6 @@
 """Puts the comparison's requests and subscriptions to a cluster.
 
-`python -m tests.conformance.record` saves a real validator's replies as the fixtures.
+`python -m tests.conformance.record` saves real validators' replies as the fixtures.
 """
 
 import asyncio
@@ -13,11 +13,13 @@ from cranker import curta
 from cranker.localnet.standin.program import PROGRAM_ID
 from tests.conformance.calls import BASE64, PROCESSED, RAW_REQUESTS, calls, memcmp, sliced
 from tests.conformance.fuses import play_fuses
-from tests.conformance.scene import open_scene, play_turns
-from tests.support.validator_process import Validator
+from tests.conformance.handover import FULL_TURNS, Handover
+from tests.conformance.scene import MODEL, open_scene, play_turns
+from tests.support import real_cluster
 from tests.support.validator_rpc import PlainRpc
 
-FIXTURES = Path(__file__).parent / "fixtures" / "agave-4.1.2.jsonl"
+FIXTURES = Path(__file__).parent / "fixtures" / "agave-4.4.0.jsonl"
+HANDOVER = FIXTURES.with_name("agave-4.4.0-handover.json")
 NEW_RUNS = [(0, curta.RUN_TAG), (curta.RUN_TURNS_OFFSET, bytes(8))]
 
 
@@ -41,14 +43,22 @@ class Listener:
         return frame.get("result")
 
     async def hear(self, subscription, name):
-        waiting = self._notifications[subscription]
-        socket = self._sockets[subscription]
-        frame = waiting.popleft() if waiting else await socket.receive_json(timeout=60)
+        """The next news. A node may tell of one transaction twice."""
+        waiting, socket = self._notifications[subscription], self._sockets[subscription]
+        told = [_value(exchange["reply"]) for exchange in self._exchanges.values()]
+        frame = None
+        while frame is None or _value(frame) in told:
+            frame = waiting.popleft() if waiting else await socket.receive_json(timeout=60)
         self._exchanges[name] = {"method": frame["method"], "reply": frame}
 
     async def close(self):
         for socket in self._sockets.values():
             await socket.close()
+
+
+def _value(frame):
+    result = frame.get("params", {}).get("result", {})
+    return result.get("value", result)
 
 
 async def record(net):
@@ -64,7 +74,7 @@ async def record(net):
                 reply = await response.json() if is_json else await response.text()
                 return {"status": response.status, "reply": reply}
 
-        for name, (method, *params) in calls(scene).items():
+        for name, (method, *params) in calls(scene, await rpc.slot()).items():
             body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
             exchanges[name] = {"method": method, **await post("application/json", body)}
         for name, request in RAW_REQUESTS.items():
@@ -102,19 +112,35 @@ async def _record_subscriptions(net, rpc, listener):
     return scene
 
 
+def recorded_handover():
+    return json.loads(HANDOVER.read_text())
+
+
 @cache
 def recorded():
     entries = map(json.loads, FIXTURES.read_text().splitlines())
     return {entry.pop("name"): entry for entry in entries}
 
 
-async def _save():
-    async with Validator() as net:
-        exchanges = await record(net)
+async def _save(ports):
+    async with real_cluster.RealCluster(ports) as net, PlainRpc(net.rpc_url) as rpc:
+        async with real_cluster.RealCluster(ports, near=True) as near:
+            exchanges = await record(near)
+        _write(exchanges)
+        near_leaders = (await net.identities())[:1]
+        outcomes = await Handover(net, rpc, real_cluster.HOLDING_SLOTS, near_leaders).play()
+    HANDOVER.write_text(json.dumps(outcomes, indent=1) + "\n")
+    print(f"{HANDOVER}: {len(outcomes)} outcomes")
+
+
+def _write(exchanges):
     lines = (json.dumps({"name": name, **exchange}) for name, exchange in exchanges.items())
     FIXTURES.write_text("\n".join(lines) + "\n")
     print(f"{FIXTURES}: {len(exchanges)} replies")
 
 
 if __name__ == "__main__":
-    asyncio.run(_save())
+    if real_cluster.BINARY is None:
+        raise SystemExit(real_cluster.NO_BINARY)
+    with real_cluster.running([MODEL, FULL_TURNS]) as started:
+        asyncio.run(_save(started))

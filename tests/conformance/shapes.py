@@ -29,6 +29,14 @@ def exchange_shape(exchange):
     found = shape(exchange)
     if exchange["method"] == "getRecentPrioritizationFees":  # One entry for each recent block.
         found["reply"]["result"] = found["reply"]["result"][-1:]
+    # Clusters differ in size, and the localnet serves few ports and keeps no credits.
+    if exchange["method"] == "getClusterNodes":
+        node = next(each for each in found["reply"]["result"] if each["tpuQuic"])
+        found["reply"]["result"] = {name: node[name] for name in ("pubkey", "tpuQuic", "clientId")}
+    if exchange["method"] == "getVoteAccounts":
+        voter = found["reply"]["result"]["current"][0]
+        stake = {name: voter[name] for name in ("nodePubkey", "activatedStake")}
+        found["reply"]["result"]["current"] = stake
     if exchange["method"] == "getFeeForMessage":
         found["reply"]["result"]["value"] = exchange["reply"]["result"]["value"]
     return found

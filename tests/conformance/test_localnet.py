@@ -5,7 +5,9 @@ from tests.conformance.shapes import compare
 
 
 # The scene has one blockhash, which must last as many seconds as on a real cluster.
-@pytest.mark.localnet(blockhash_life_blocks=750, status_cache_slots=1_500)
+@pytest.mark.localnet(
+    blockhash_life_blocks=750, status_cache_slots=1_500, slices_notifications=True, takes_quic=True
+)
 async def test_the_localnet_answers_as_agave_did(localnet):
     assert compare(recorded(), await record(localnet)) == []
 

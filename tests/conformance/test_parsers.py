@@ -76,9 +76,18 @@ async def test_blockhash_position_and_fees(replaying):
     position = await replaying("epoch").position()
     assert blockhash.last_valid_height - position.block_height in (150, 151)
     assert await replaying("fee").fee_for(Message.default()) == FEE
-    assert await replaying("rent").rent_exempt_lamports(0) == 128 * 6_960
+    assert await replaying("rent").rent_exempt_lamports(0) == 128 * 5_080
     assert await replaying("first block").first_available_block() == 0
     assert len(await replaying("prices").recent_price_minimums()) == len(result_of("prices")) > 0
+
+
+async def test_leaders_contacts_and_stakes(replaying):
+    schedule = await replaying("leaders").slot_leaders(0, 8)
+    contacts, stakes = await replaying("nodes").contacts(), await replaying("stakes").stakes()
+    assert set(schedule.leaders) < stakes.keys()
+    for contact in map(contacts.get, stakes):
+        assert (contact.client, str(contact.address.host)) == ("Agave", "127.0.0.1")
+    assert min(stakes.values()) > 99_000 * 10**9
 
 
 @pytest.mark.parametrize("name", ["statuses", "old statuses"])

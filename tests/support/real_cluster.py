@@ -24,6 +24,7 @@ from tests.support.validator_rpc import PlainRpc
 BINARY = os.environ.get("AGAVE_CLUSTER")
 NO_BINARY = "AGAVE_CLUSTER is not set; docs/validator.md says how to build what it names"
 ACCOUNT_LIMIT = 20_000_000
+HOLDING_SLOTS = 10  # as built; stock Agave's 20 would never let one of four leaders wipe its queue
 
 _CHECKOUT = Path(__file__).parents[2]
 _HOST = "127.0.0.1"

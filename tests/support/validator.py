@@ -101,7 +101,7 @@ class RealChain:
         return wallet
 
     async def open_run(self, model="quick", *, max_tokens, budget=None, prompt=runs.PROMPT, seed=0):
-        shape, run = standin_model(model), Keypair()
+        shape, run = standin_model(model) if isinstance(model, str) else model, Keypair()
         if budget is None:
             budget = runs.full_budget(shape, prompt, max_tokens, self._reward)
         opening = runs.open_run_instructions(

@@ -7,7 +7,7 @@ from cranker.curta import RunState
 from cranker.localnet.standin.models import standin_model
 from tests.support import real_cluster
 
-_MODELS = "quick", "stories260K", "stories15M", "sections40"
+_LIGHT_MODELS = "stories260K", "stories15M", "sections40", "sections63"
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
@@ -22,8 +22,8 @@ def ports():
     """One cluster for all these tests, since it is slow to start."""
     if real_cluster.BINARY is None:
         pytest.skip(real_cluster.NO_BINARY)
-    models = [replace(standin_model(name), light=True) for name in _MODELS]
-    with real_cluster.running(models) as ports:
+    models = [replace(standin_model(name), light=True) for name in _LIGHT_MODELS]
+    with real_cluster.running([standin_model("quick"), *models]) as ports:
         yield ports
 
 
