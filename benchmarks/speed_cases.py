@@ -20,7 +20,6 @@ from benchmarks.speed import (
     SpeedCase,
 )
 from benchmarks.trial import RPC_ONLY
-from cranker.localnet.blocks import SLOTS_PER_EPOCH
 from cranker.localnet.profiles import PROFILES
 from cranker.localnet.standin.models import standin_model
 
@@ -92,7 +91,7 @@ _LOSSY = _scene(
 # More leaders than usual, since they differ so much.
 _MAINNET = replace(_scene("mainnet"), slots=160)
 _CHEAP_NODE = replace(_MAINNET, faults={"send_rate": 5})
-_NEW_EPOCH_SLOT = 2 * SLOTS_PER_EPOCH
+_NEW_EPOCH_SLOT = 2 * PROFILES["mainnet"].epoch_slots
 
 MAINNET_CASES = (
     _direct(

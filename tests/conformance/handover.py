@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from itertools import count
 
 from solders.compute_budget import set_compute_unit_limit, set_compute_unit_price
 from solders.keypair import Keypair
@@ -48,11 +47,12 @@ class Handover:
         first = await self._rpc.slot() + self._holding_slots + 20
         leaders = await self._leaders(first - 2 * self._holding_slots)
         reach = self._holding_slots + 2
-        for slot in count(first - first % WINDOW, WINDOW):
+        for slot in range(first - first % WINDOW, max(leaders), WINDOW):
             around = *range(slot - reach, slot), *range(slot + WINDOW, slot + WINDOW + reach)
             leader = leaders[slot]
             if leader in (self._near or [leader]) and leader not in map(leaders.get, around):
                 return slot
+        raise LookupError("no coming window will do")
 
     @asynccontextmanager
     async def _connection(self, slot):
