@@ -1,6 +1,6 @@
 """A block's transactions as a leader saw them: the rank of each, and the space that it took."""
 
-import os
+import threading
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -16,7 +16,8 @@ from cranker.chain.errors import BadReply
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.fees import priority_fee_lamports
 
-_ENTRIES_A_STEP = 32
+_ENTRIES_A_STEP, _BYTES_A_STEP = 32, 256 * 2**10
+_PAUSE_S = 0.0002
 _VOTE_PROGRAM_ID = Pubkey.from_string("Vote111111111111111111111111111111111111111")
 
 
@@ -44,6 +45,8 @@ _decode_entry = msgspec.json.Decoder(_Entry).decode
 
 def parse_block(text: Any) -> Sequence[Included] | None:
     """None if the node has no block to give, or one whose costs or transactions we cannot read."""
+    if len(text) > _BYTES_A_STEP:
+        _let_loop_run()
     try:
         block = _decode_block(text)
     except (msgspec.DecodeError, RecursionError):
@@ -52,8 +55,8 @@ def parse_block(text: Any) -> Sequence[Included] | None:
         return None
     included = []
     for place, each in enumerate(block.transactions):
-        if place % _ENTRIES_A_STEP == 0:
-            os.sched_yield()  # or the loop would wait for the interpreter after each system call
+        if len(text) > _BYTES_A_STEP and place % _ENTRIES_A_STEP == 0:
+            _let_loop_run()
         try:
             entry = _decode_entry(each)
             message = VersionedTransaction.from_bytes(entry.transaction[0]).message
@@ -61,6 +64,11 @@ def parse_block(text: Any) -> Sequence[Included] | None:
         except (msgspec.DecodeError, ValueError, IndexError):
             return None
     return included
+
+
+def _let_loop_run() -> None:
+    """A thread that never waits makes the event loop queue for it after each system call."""
+    threading.Event().wait(_PAUSE_S)
 
 
 def rank_of(message: Message | MessageV0 | MessageV1) -> int | None:
