@@ -23,6 +23,8 @@ COMMANDS: tuple[str, ...] = (
     "report",
     "export",
     "backup",
+    "restore",
+    "rebuild",
     "wallet",
     "opener",
     "publisher",

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -11,6 +10,7 @@ import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.clock import unix_time
+from cranker.ledger.database import books_path
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -35,7 +35,8 @@ StateDirs = Annotated[
     list[Path] | None,
     typer.Option(
         "--state-dir",
-        help="The folder that holds the ledger; repeat it to add several up.",
+        "--from",
+        help="The folder that holds the ledger, or a backup; repeat it to add several up.",
         show_default="CRANKER_STATE_DIR",
     ),
 ]
@@ -101,6 +102,8 @@ def state_dir_or_exit(given: list[Path] | None) -> Path:
     folder, *others = state_dirs_or_exit(given)
     if others:
         fail("this command takes one --state-dir; run it once for each", BAD_SETTING)
+    if books_path(folder) == folder:
+        fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
     return folder
 
 
@@ -111,9 +114,6 @@ def _folder_or_exit(given: Path | None) -> Path:
         folder = given.expanduser() if given else load_state_dir()
     except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
         fail(str(error), BAD_SETTING)
-    with suppress(OSError):  # reading the ledger says what is in the way
-        if folder.is_file():
-            fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
     return folder
 
 

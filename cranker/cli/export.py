@@ -25,7 +25,8 @@ from cranker.cli.exits import fail
 from cranker.cli.printing import sol
 from cranker.ledger import database
 from cranker.ledger.errors import LedgerError, explain
-from cranker.ledger.statement import Line, lines
+from cranker.ledger.lines import Line
+from cranker.ledger.statement import lines
 
 # Every cell is a number, a time, an address or a word of ours. A spreadsheet would run a
 # stranger's text, such as a model's name, as a formula, so none may be added unescaped.
@@ -61,7 +62,7 @@ def export(since: Since = None, until: Until = None, state_dirs: StateDirs = Non
       cranker export --since 2026-12-01 --until 2027-01-01 > december.csv
     """
     period = period_or_exit(since, until)
-    paths = [database.ledger_path(folder) for folder in state_dirs_or_exit(state_dirs)]
+    paths = [database.books_path(folder) for folder in state_dirs_or_exit(state_dirs)]
     # A read may be made twice or fail halfway, and a slow pipe must not hold the ledger open.
     with ExitStack() as stack:
         drafts = {p: stack.enter_context(tempfile.TemporaryFile("w+", newline="")) for p in paths}

@@ -111,6 +111,12 @@ def _run_filter(text: str) -> RunFilter:
 
 
 def _warn(books: Report) -> None:
+    if books.catching_up_lamports is not None:
+        typer.echo(
+            "Incomplete: the books are catching up from the chain, and a change of "
+            f"{books.catching_up_lamports:,} lamports is not yet in these figures.",
+            err=True,
+        )
     rolled = "falls inside a rolled-up hour or day, so some entries"
     for at, text in (
         (books.counted_from, f"--since {rolled} from {{}} on are included."),
@@ -147,6 +153,7 @@ def _write_json(books: Report, view: _View, period: Period) -> None:
         **_figures(books.total, _View(whole=view.whole)),
         "unsettled_transactions": books.unsettled_transactions,
         "unsettled_lamports": books.unsettled_lamports,
+        "catching_up": books.catching_up_lamports is not None,
         "sponsored": _figures(books.sponsored, _View(whole=False)),
         "since": None if period.since is None else iso(period.since),
         "until": None if period.until is None else iso(period.until),

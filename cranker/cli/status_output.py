@@ -21,7 +21,15 @@ def _profit(status: Status) -> str:
         (f"  {name}", sol(each.profit_lamports), sol(each.profit_after_calls_lamports))
         for name, each in (("Last hour", status.last_hour), ("Last day", status.last_day))
     ]
-    return columns(rows, "<>>")
+    lines, history = [columns(rows, "<>>")], status.history
+    if history.catching_up:
+        done, left = history.fetched_transactions, history.waiting_transactions
+        lines.append(f"  Catching up from the chain: {done:,} transactions read, {left:,} to go.")
+    if history.unbooked_before is not None:
+        when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(history.unbooked_before))
+        cure = "`cranker rebuild --since DATE` fetches it"
+        lines.append(f"  This key has a past, and the books hold nothing before {when}: {cure}.")
+    return "\n".join(lines)
 
 
 def _runs(status: Status) -> str:

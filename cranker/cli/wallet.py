@@ -47,7 +47,7 @@ def show(as_json: options.AsJson = False) -> None:
     from cranker.treasury.balances import read_holdings
 
     settings = settings_or_exit()
-    holdings = _finished(read_holdings(settings, wallets_or_exit(settings)))
+    holdings = finished(read_holdings(settings, wallets_or_exit(settings)))
     if as_json:
         document = {
             "wallets": [each._asdict() for each in holdings],
@@ -138,7 +138,7 @@ def withdraw(
         for path in paths:
             files.enter_context(held(path))
         resumed = [_finish_interrupted(settings, request, path) for path in paths]
-        amounts = _finished(requests.preview(settings, request))
+        amounts = finished(requests.preview(settings, request))
         if not (empty or any(amount for _, amount in amounts)):
             if any(resumed):
                 return
@@ -148,7 +148,7 @@ def withdraw(
         typer.echo(_proposal(payee, amounts, empty=empty), err=True)
         if not (yes or confirmed()):
             fail("nothing was sent; answer y, or give --yes")
-        _finished(requests.withdraw(settings, request, sent=_sent, waiting=_waiting), RESUME)
+        finished(requests.withdraw(settings, request, sent=_sent, waiting=_waiting), RESUME)
 
 
 def _sent(slip: "Slip") -> None:
@@ -163,7 +163,7 @@ def _finish_interrupted(settings: "Settings", request: "Request", path: Path) ->
         return False
     typer.echo("Finding out how an interrupted withdrawal ended.", err=True)
     slip = earlier.slip
-    landed = _finished(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
+    landed = finished(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
     if landed and request.lamports:
         complain(str(pending.did_land(slip.lamports, slip.signature)))
     elif landed:
@@ -210,7 +210,7 @@ def sweep() -> None:
             return await sweeping.sweep(desk, _waiting)
 
     rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
-    for each in _finished(at_desk()):
+    for each in finished(at_desk()):
         amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
         rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))
     typer.echo(f"{columns(rows, '<>>>')}\n\nEvery fuse is empty.")
@@ -225,7 +225,7 @@ def _waiting() -> None:
     typer.echo("Waiting about a minute for all that was signed earlier to expire.", err=True)
 
 
-def _finished(work: Coroutine[Any, Any, T], cure: str = "nothing is lost, so try again") -> T:
+def finished(work: Coroutine[Any, Any, T], cure: str = "nothing is lost, so try again") -> T:
     import uvloop
 
     from cranker.chain.errors import ChainError, WrongCluster

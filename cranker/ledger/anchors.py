@@ -7,7 +7,6 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -23,21 +22,6 @@ BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were
 # An anchor further ahead of the node would keep every audit from comparing anything.
 _MOST_LAG_SLOTS = 150
 _LAST_SLOT = 2**62
-
-
-class TransferKind(StrEnum):
-    DEPOSIT = "deposit"
-    WITHDRAWAL = "withdrawal"
-    UNEXPLAINED = "unexplained"
-
-
-@dataclass(frozen=True, slots=True)
-class Transfer:
-    """A change in what a wallet and its fuses hold, by a transaction not in the ledger."""
-
-    signature: Signature | None  # None for what fuses held before the books covered them
-    slot: int
-    lamports: int  # negative for a withdrawal
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,26 +108,15 @@ def look_up(
     return ours
 
 
-def record(
-    db: sqlite3.Connection, audited: Audited, transfers: Sequence[Transfer], now: float
-) -> None:
-    """Write what a check found, and move the wallet's anchor to it."""
-
-    def add(kind: TransferKind, lamports: int, slot: int, signature: bytes | None) -> None:
-        db.execute(
-            "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)",
-            (bytes(audited.wallet), kind.value, fit(lamports), fit(slot), signature, now),
-        )
-
+def record(db: sqlite3.Connection, audited: Audited, now: float, *, no_history: bool) -> None:
+    """Write a check's corrections and what it left unexplained, and move the anchor to it."""
     for correction in audited.corrections:
         entries.correct(db, correction, now)
-    for transfer in transfers:
-        kind = TransferKind.DEPOSIT if transfer.lamports > 0 else TransferKind.WITHDRAWAL
-        signature = None if transfer.signature is None else bytes(transfer.signature)
-        add(kind, abs(transfer.lamports), transfer.slot, signature)
-    if audited.unexplained_lamports:
-        add(TransferKind.UNEXPLAINED, audited.unexplained_lamports, audited.slot, None)
-    losses.count(db, False, now, -audited.unpaid_lamports - audited.short_lamports)
+    if lamports := audited.unexplained_lamports:
+        entries.add_unexplained(
+            db, audited.wallet, lamports, audited.slot, now, no_history=no_history
+        )
+    losses.count(db, False, audited.slot, now, -audited.unpaid_lamports - audited.short_lamports)
     fuses = pack(audited.fuses.items())
     db.execute(
         "REPLACE INTO anchors VALUES (?, ?, ?, ?, ?)",

@@ -1,4 +1,4 @@
-"""Detects that the open ledger was moved, deleted or overwritten, and keeps a restart possible.
+"""Detects that the open ledger was moved, deleted or overwritten, so that writing stops.
 
 SQLite would go on writing to a file that no later start can find, or would mix its log into a
 copy that the log does not belong to. So the file changes only in our own checkpoints, and is
@@ -24,7 +24,6 @@ class Custody:
     ) -> None:
         self.overwritten = False
         self._db, self._reader, self._path, self._descriptor = db, reader, path, descriptor
-        self._rescued = False
         db.execute("PRAGMA wal_autocheckpoint = 0")
         self._version = self._data_version()  # first: only a read opens a new log
         self._checkpoint("PASSIVE")
@@ -39,17 +38,11 @@ class Custody:
                 "restart to go on from the copy that is there now"
             )
         if not path.exists() or not os.path.samestat(path.stat(), os.fstat(self._descriptor)):
-            self._rescue()
-            if path.exists():
-                cure = "restart to go on from the one that is there now"
-            elif database.rescue_path(path).exists():
-                cure = "put it back, or restart to go on from a copy that has been saved"
-            else:
-                cure = "put it back, or restart to begin new books"
-            raise LedgerError(f"the ledger {path} was moved, deleted or replaced; {cure}")
-        if self._rescued:
-            database.rescue_path(path).unlink(missing_ok=True)
-            self._rescued = False
+            self._checkpoint("TRUNCATE")  # so that the file is whole, wherever it is now
+            raise LedgerError(
+                f"the ledger {path} was moved, deleted or replaced; put it back, or stop the "
+                "daemon and run `cranker restore` or `cranker rebuild`"
+            )
         if self._data_version() != self._version:
             raise LedgerError(f"another program has written to the ledger {path}; restart")
 
@@ -93,14 +86,6 @@ class Custody:
             with suppress(FileNotFoundError):
                 log.rename(log.with_name(f"{log.name}.old"))
                 self._path.with_name(f"{self._path.name}-shm").unlink()
-
-    def _rescue(self) -> None:
-        """Empty the log into the file, wherever that is now, and copy it while it is still open."""
-        self._checkpoint("TRUNCATE")
-        if not self._rescued:
-            with suppress(OSError, sqlite3.Error):  # the folder may be gone too
-                database.copy(self._db, database.rescue_path(self._path))
-                self._rescued = True
 
 
 @contextmanager

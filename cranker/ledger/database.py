@@ -28,6 +28,14 @@ def ledger_path(state_dir: Path) -> Path:
     return state_dir / "ledger.sqlite3"
 
 
+def books_path(source: Path) -> Path:
+    """For a reader, who may name a backup in place of a state folder."""
+    with suppress(OSError):  # reading it says what is in the way
+        if source.is_file():
+            return source
+    return ledger_path(source)
+
+
 @contextmanager
 def locked(state_dir: Path) -> Iterator[None]:
     """Keep other daemons out. The kernel lets go when the process ends, however it ends."""
@@ -55,8 +63,6 @@ def refuse_if_in_use(state_dir: Path) -> None:
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """The writer's connection, to a sound ledger of the current format. Hold the lock first."""
-    if (rescued := rescue_path(path)).exists():
-        rescued.rename(_unused_path(path, "replaced") if path.exists() else path)
     if not path.exists():
         _create(path)
     if path.stat().st_size == 0:  # SQLite would take it for a new one, and discard its log
@@ -80,15 +86,20 @@ def copy(db: sqlite3.Connection, target: Path) -> None:
         db.backup(draft)
 
 
-def rescue_path(path: Path) -> Path:
-    """Where a daemon whose ledger has gone leaves a copy for the next start."""
-    return path.with_name("ledger.rescued.sqlite3")
+def verify(db: sqlite3.Connection, path: Path, *, archive_too: bool = False) -> None:
+    """The archive may be gigabytes, and nothing that the daemon does depends on it."""
+    tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'archive'"
+    names = [row[0] for row in db.execute(tables)]
+    whole = archive_too or not _has_archive(db)
+    for scope in ["1"] if whole else [f'"{name}"' for name in names]:
+        verdict = db.execute(f"PRAGMA quick_check({scope})").fetchone()[0]
+        if verdict != "ok":
+            raise damaged(path, verdict.splitlines()[-1])
 
 
-def verify(db: sqlite3.Connection, path: Path) -> None:
-    verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
-    if verdict != "ok":
-        raise damaged(path, verdict.splitlines()[-1])
+def _has_archive(db: sqlite3.Connection) -> bool:
+    exists = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'archive'").fetchone()
+    return bool(exists and db.execute("SELECT 1 FROM archive LIMIT 1").fetchone())
 
 
 def read(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:

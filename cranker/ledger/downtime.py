@@ -38,7 +38,7 @@ def redate(db: sqlite3.Connection, boot: Boot, now: float) -> None:
         began_at = earlier + shift_s  # so that roundings never add up
     else:
         (last_alive,) = db.execute(
-            """SELECT max(at) FROM (SELECT last_at AS at FROM loss_seconds
+            """SELECT max(at) FROM (SELECT last_at AS at FROM results
             UNION ALL SELECT checked_at FROM anchors UNION ALL SELECT struck_at FROM backoffs)"""
         ).fetchone()
         shift_s, began_at = round(now - (last_alive or now)), boot.began_at
@@ -47,11 +47,7 @@ def redate(db: sqlite3.Connection, boot: Boot, now: float) -> None:
     if not shift_s:
         return
     shift = {"s": shift_s}
-    seconds = db.execute(
-        "SELECT sponsored, second + :s, last_at + :s, net, fall FROM loss_seconds", shift
-    ).fetchall()
-    db.execute("DELETE FROM loss_seconds")
-    db.executemany("INSERT INTO loss_seconds VALUES (?, ?, ?, ?, ?)", seconds)
+    db.execute("UPDATE results SET last_at = last_at + :s", shift)
     db.execute(
         "UPDATE backoffs SET struck_at = struck_at + :s, until = until + :s WHERE until", shift
     )

@@ -14,7 +14,9 @@ from cranker.chain.node import Node
 from cranker.chain.refusals import METHOD_NOT_FOUND, NO_HISTORY
 from cranker.chain.replies import SignatureInfo, Status
 from cranker.ledger import anchors
-from cranker.ledger.anchors import Expectation, Transfer
+from cranker.ledger.anchors import Expectation
+from cranker.ledger.entries import Transfer
+from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader
 from cranker.ledger.ledger import Ledger
 from cranker.ledger.moves import as_landed, moves
 from cranker.model.events import Audited
@@ -24,7 +26,6 @@ T = TypeVar("T")
 
 MAX_CALLS = 100  # for one check, our own apart: anyone can fill a wallet's history with dust
 MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
-PAGE_SIGNATURES = 1_000
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
 NO_HISTORY_CODES = frozenset({NO_HISTORY, METHOD_NOT_FOUND})
 
@@ -34,6 +35,7 @@ class Inquiry:
         self,
         ledger: Ledger,
         node: Node,
+        reader: Reader,
         seen: Audited,
         expected: Expectation,
         differences: Counter[Pubkey],
@@ -43,10 +45,14 @@ class Inquiry:
     ) -> None:
         """`found` is called to book a journalled transaction that history shows."""
         self.differences = differences  # as far as they are still unexplained
-        self.transfers: list[Transfer] = []
+        self.entries: list[Booking | Transfer] = []  # that the ledger lacks, the newest first
         self.corrections: list[Correction] = []
-        self.other_signer_slot = 0  # where a fuse last paid for what the ledger lacks
-        self.other_payer = False  # whether the wallet or a fuse did
+        self.other_payer = False  # whether the wallet or a fuse paid for one of the entries
+        self.other_fuse_slot = 0  # where one last used a fuse
+        self.others_work = False  # whether one is another daemon's; a catch-up finds the rest
+        self.ran_out = False  # the node's history does not reach back to the anchor
+        self._cut_short = False
+        self._reader = reader
         self._ledger = ledger
         self._node = node
         self._seen = seen
@@ -64,19 +70,26 @@ class Inquiry:
     async def run(self, lag_waits_s: Sequence[float]) -> None:
         # History may lag the balance, and looking again is cheaper than fetching all of ours.
         for wait_s in (0.0, *lag_waits_s):
-            if self._explained or not self._calls_left:
+            if self._explained or self.others_work or not self._calls_left:
                 break
             await asyncio.sleep(wait_s)
             for account in self._searched:
-                if self.differences[account]:
+                if self.differences[account] and not self.others_work:
                     await self._list_history(account)
                     for info in self._surprises():
-                        await self._fetch(info)
+                        if info.signature in self._ours or not self.others_work:
+                            await self._fetch(info)
         for info in list(self._unfetched.values()):
-            if self._explained:
+            if self._explained or self.others_work:
                 break
             await self._fetch(info)
-        self._admit_fuses()
+        if not self.others_work:
+            self._admit_fuses()
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether history holds more that the ledger lacks than one check can fetch."""
+        return self._cut_short or any(key not in self._ours for key in self._unfetched)
 
     @property
     def _explained(self) -> bool:
@@ -86,7 +99,7 @@ class Inquiry:
         """What fuses held before the books covered them comes into the books as a deposit."""
         fuses = [account for account in self._accounts if account not in self._searched]
         if (held := sum(self.differences.pop(fuse, 0) for fuse in fuses)) != 0:
-            self.transfers.append(Transfer(None, self._seen.slot, held))
+            self.entries.append(Transfer(None, self._seen.slot, held, None, self._ledger.clock()))
 
     async def _list_history(self, account: Pubkey) -> None:
         """Page back to the anchor, or to what an earlier walk has listed."""
@@ -96,13 +109,18 @@ class Inquiry:
                 partial(self._node.signatures_for, account, limit=PAGE_SIGNATURES, before=before)
             )
             if not page:
+                self.ran_out |= account == self._seen.wallet
                 return
             fresh = [info for info in page if info.signature not in listed]
             listed.update(info.signature for info in fresh)
             await self._note(fresh)
-            if len(fresh) < PAGE_SIGNATURES or page[-1].slot < self._slots.start:
+            if page[-1].slot < self._slots.start:
+                return
+            if len(fresh) < PAGE_SIGNATURES:
+                self.ran_out |= account == self._seen.wallet and len(page) < PAGE_SIGNATURES
                 return
             before = page[-1].signature
+        self._cut_short = True
 
     async def _note(self, listed: Sequence[SignatureInfo]) -> None:
         infos = {
@@ -154,11 +172,15 @@ class Inquiry:
             if info.signature in self._expected:
                 self.differences.update(moves(booking))
         elif info.signature not in self._ours:
-            if change := sum(changes.values()):
-                self.transfers.append(Transfer(info.signature, landed.slot, change))
+            entry = await self._reader.entry(
+                info.signature, landed, self._seen.wallet, self._seen.fuses
+            )
+            self.entries.append(entry)
             self.other_payer |= landed.signer in self._accounts
-            if landed.signer in self._seen.fuses:
-                self.other_signer_slot = max(self.other_signer_slot, landed.slot)
+            funds = isinstance(entry, Booking) and entry.signed.order.transfers
+            if funds or landed.signer in self._seen.fuses:
+                self.other_fuse_slot = max(self.other_fuse_slot, landed.slot)
+            self.others_work |= isinstance(entry, Booking) and not entry.signed.order.payout
 
     async def _ask(self, call: Callable[[], Awaitable[T]]) -> T | None:
         """The node's answer, or None if the calls are spent or it will never give one."""
@@ -169,7 +191,7 @@ class Inquiry:
             return await call()
         except ChainError as error:
             if isinstance(error, RpcError) and error.code in NO_HISTORY_CODES:
-                self._calls_left = 0
+                self._calls_left, self.ran_out = 0, True
             elif self._patient:
                 raise
             elif isinstance(error, Unavailable):

@@ -17,9 +17,8 @@ _PROFITS = f"""SELECT CAST(at / {MINUTE_S} AS INTEGER), total(reward - fee - tip
     SELECT last_at, reward, fee, tip FROM hours WHERE hour >= :since / 3600 - 1) GROUP BY 1"""
 _CALLS = f"""SELECT (start + seconds - 1) / {MINUTE_S}, total(cost) FROM calls
     WHERE start + seconds > :since GROUP BY 1"""
-# Only those that the cranker sent have a payee.
-_WITHDRAWALS = """SELECT found_at, wallet, lamports FROM transfers
-    WHERE kind = 'withdrawal' AND payee IS NULL AND found_at >= ? ORDER BY found_at"""
+_WITHDRAWALS = """SELECT noticed_at, wallet, lamports, payee FROM transfers
+    WHERE noticed_at >= ? ORDER BY noticed_at"""
 
 
 class RecentProfit:
@@ -37,6 +36,8 @@ class RecentProfit:
         if isinstance(fact, Book):
             _add(self._profits, fact.booking.booked_at, fact.booking.profit_lamports)
         elif isinstance(fact, Audited):
+            for booking in fact.adopted:
+                _add(self._profits, booking.booked_at, booking.profit_lamports)
             for each in fact.corrections:
                 _add(self._profits, each.before.booked_at, -each.before.profit_lamports)
                 _add(self._profits, each.after.booked_at, each.after.profit_lamports)
@@ -56,21 +57,27 @@ class RecentWithdrawals:
     """What left by no transaction of ours, for as long as the alert about it lasts."""
 
     def __init__(self) -> None:
-        self._found: deque[tuple[float, Pubkey, int]] = deque()
+        self._found: deque[tuple[float, Pubkey, int, tuple[Pubkey, ...]]] = deque()
 
     def recover(self, db: sqlite3.Connection, now: float) -> None:
-        for at, wallet, lamports in db.execute(_WITHDRAWALS, (now - HOUR_S,)):
-            self._found.append((at, Pubkey(wallet), int(lamports)))
+        for at, wallet, lamports, payee in db.execute(_WITHDRAWALS, (now - HOUR_S,)):
+            self._found.append(
+                (at, Pubkey(wallet), int(lamports), (Pubkey(payee),) if payee else ())
+            )
 
     def saw(self, fact: Event | Action, now: float) -> None:
         if isinstance(fact, Audited) and fact.withdrawn_lamports:
             self._forget(now)
-            self._found.append((now, fact.wallet, fact.withdrawn_lamports))
+            self._found.append((now, fact.wallet, fact.withdrawn_lamports, fact.payees))
+
+    @property
+    def payees(self) -> list[Pubkey]:
+        return list(dict.fromkeys(payee for *_, payees in self._found for payee in payees))
 
     def by_wallet(self, now: float) -> Counter[Pubkey]:
         self._forget(now)
         totals: Counter[Pubkey] = Counter()
-        for _, wallet, lamports in self._found:
+        for _, wallet, lamports, _ in self._found:
             totals[wallet] += lamports
         return totals
 

@@ -14,8 +14,10 @@ import msgspec
 from solders.pubkey import Pubkey
 
 from cranker.ledger import database
-from cranker.ledger.anchors import TransferKind, unsettled
+from cranker.ledger.anchors import unsettled
+from cranker.ledger.entries import TransferKind
 from cranker.ledger.errors import explain
+from cranker.ledger.history import classify
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
 from cranker.ledger.rows import fit
 from cranker.ledger.totals import Groups, Totals, sum_of, total_of
@@ -23,7 +25,7 @@ from cranker.model.constants import HOUR_S
 from cranker.model.records import NO_RUN, Outcome
 
 OLDER_RUNS = "older runs"  # the group of what is no longer kept by run or by opener
-UNRECORDED = "unrecorded"  # the group, by route, of what was rolled up in format 1
+UNRECORDED = "unrecorded"  # the group of what neither the chain nor format 1 has a record of
 FUSES = "fuses"  # the group of the fees for funding, sweeping and withdrawing, which turn no run
 
 
@@ -64,6 +66,7 @@ class Report:
     counted_from: float | None = None  # before `since`, if that falls inside a rolled-up total
     counted_until: float | None = None  # likewise, past `until`
     calls_by_method: Counter[str] = field(default_factory=Counter)
+    catching_up_lamports: int | None = None  # while a catch-up lasts, what it has yet to book
     runless_until: float | None = None  # of one run: days that end here no longer tell runs apart
 
     @property
@@ -74,6 +77,9 @@ class Report:
         def extreme(pick: Callable[..., float | None], *times: float | None) -> float | None:
             return pick((at for at in times if at is not None), default=None)
 
+        behind = [
+            n for n in (self.catching_up_lamports, other.catching_up_lamports) if n is not None
+        ]
         return Report(
             found=self.found or other.found,
             total=self.total + other.total,
@@ -84,6 +90,7 @@ class Report:
             counted_from=extreme(min, self.counted_from, other.counted_from),
             counted_until=extreme(max, self.counted_until, other.counted_until),
             calls_by_method=self.calls_by_method + other.calls_by_method,
+            catching_up_lamports=sum(behind) if behind else None,
             runless_until=extreme(max, self.runless_until, other.runless_until),
         )
 
@@ -174,7 +181,7 @@ def read_report(
     run: RunFilter | None = None,
 ) -> Report:
     """The books from `since` to just before `until`, in Unix seconds. Zeros if there are none."""
-    path = database.ledger_path(state_dir)
+    path = database.books_path(state_dir)
     try:
         return database.read(path, lambda db: _Reading(by, since, until, run).of(db))
     except FileNotFoundError:
@@ -222,6 +229,8 @@ class _Reading:
         report.total, report.sponsored = total_of(self._totals), total_of(sponsored)
         report.groups = Groups(self._lines)
         report.unsettled_transactions, report.unsettled_lamports = unsettled(db)
+        if gaps := db.execute("SELECT lamports FROM gaps").fetchall():
+            report.catching_up_lamports = sum(int(row[0] or 0) for row in gaps)
         return report
 
     def _parts(self, db: sqlite3.Connection, source: _Source) -> Iterator[str]:
@@ -289,6 +298,8 @@ def _address(key: bytes | None, opened_slot: int | str | None) -> str:
         return OLDER_RUNS
     if key == _NO_RUN:
         return FUSES
+    if key == bytes(classify.UNRECORDED):
+        return UNRECORDED
     return str(Pubkey(key)) if opened_slot is None else f"{Pubkey(key)!s}@{opened_slot}"
 
 

@@ -12,7 +12,7 @@ from cranker.model.records import Booking, Order, Outcome, Payout, Route, RunKey
 SIGNED_COLUMNS = """signature, nonce, run, opened_slot, model, opener, wallet, first_turn,
     turn_count, price_microlamports, quoted_fee, offered_tip, expected_reward, route, sponsored,
     blockhash_slot, last_valid_height, signed_at, fuse, transfers, payout"""
-RESULT_COLUMNS = "outcome, slot, fee, tip, reward, booked_at"
+RESULT_COLUMNS = "outcome, slot, fee, tip, reward, booked_at, gifted"
 BOOKING_COLUMNS = f"{SIGNED_COLUMNS}, {RESULT_COLUMNS}"
 
 _ADDRESS_BYTES = 32
@@ -93,6 +93,7 @@ def result_row(booking: Booking) -> tuple[object, ...]:
         fit(booking.tip_lamports),
         fit(booking.reward_lamports),
         booking.booked_at,
+        fit(booking.gifted_lamports),
     )
 
 
@@ -109,7 +110,7 @@ def read_signed(row: sqlite3.Row) -> Signed:
         fee_lamports=int(row["quoted_fee"]),
         tip_lamports=int(row["offered_tip"]),
         reward_lamports=int(row["expected_reward"]),
-        route=Route(row["route"]),
+        route=Route(row["route"] or Route.PLAIN),
         sponsored=bool(row["sponsored"]),
         fuse=None if row["fuse"] is None else Pubkey(row["fuse"]),
         transfers=unpack(row["transfers"]),
@@ -133,4 +134,5 @@ def read_booking(row: sqlite3.Row) -> Booking:
         tip_lamports=int(row["tip"]),
         reward_lamports=int(row["reward"]),
         booked_at=row["booked_at"],
+        gifted_lamports=int(row["gifted"] or 0),
     )

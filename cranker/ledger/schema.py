@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from cranker.ledger.errors import LedgerError, damaged
+from cranker.ledger.rows import add_exact_arithmetic
 
 APPLICATION_ID = int.from_bytes(b"CRNK")
 
@@ -72,8 +73,70 @@ _FORMAT_2 = (
     PRIMARY KEY (seconds, start, method)) WITHOUT ROWID""",
 )
 
+
+def _keyed_by_archived(table: str, columns: str, key: str) -> tuple[str, ...]:
+    return (
+        f"ALTER TABLE {table} RENAME TO old",
+        f"""CREATE TABLE {table} ({columns}, archived INTEGER, PRIMARY KEY ({key}, archived))
+        WITHOUT ROWID""",
+        f"INSERT INTO {table} SELECT *, 0 FROM old",
+        "DROP TABLE old",
+    )
+
+
+_KIND = "model, wallet, sponsored, settle, outcome, route"
+_FORMAT_3 = (
+    "ALTER TABLE bookings ADD COLUMN gifted",
+    # `found_at` becomes the block's time where it is known. `noticed_at` is when it was warned of.
+    "ALTER TABLE transfers ADD COLUMN noticed_at REAL",
+    "ALTER TABLE transfers ADD COLUMN no_history INTEGER",
+    "UPDATE transfers SET noticed_at = found_at WHERE kind = 'withdrawal' AND payee IS NULL",
+    "CREATE INDEX transfers_by_signature ON transfers (signature)",
+    # Losses are kept by slot. The old ones get slots just before the audited ones, behind a row
+    # that makes them all end at the stored fall from the peak.
+    """CREATE TABLE results (sponsored INTEGER, slot INTEGER, last_at REAL, net, fall,
+    PRIMARY KEY (sponsored, slot)) WITHOUT ROWID""",
+    """INSERT INTO results SELECT sponsored, (SELECT coalesce(min(slot), 0) FROM anchors)
+        - row_number() OVER (PARTITION BY sponsored ORDER BY second DESC), last_at, net, fall
+    FROM (SELECT * FROM loss_seconds UNION ALL SELECT sponsored, 0, 0, 0, max(0, exact_add(
+        below_peak,
+        coalesce((SELECT exact_sum(net) FROM loss_seconds WHERE sponsored = peaks.sponsored), 0)
+    )) FROM peaks)""",
+    "DROP TABLE peaks",
+    "DROP TABLE loss_seconds",
+    # See `history.gaps` and `history.past`.
+    """CREATE TABLE gaps (id INTEGER PRIMARY KEY, wallet BLOB, first_slot INTEGER,
+    last_slot INTEGER, next_slot INTEGER, lamports, since REAL, until REAL, opened_at REAL,
+    listings INTEGER DEFAULT 0, listed INTEGER DEFAULT 0, ran_out INTEGER DEFAULT 0,
+    sifted INTEGER DEFAULT 0, waiting INTEGER DEFAULT 0, fetched INTEGER DEFAULT 0)""",
+    """CREATE TABLE backlog (fused INTEGER, slot INTEGER, gap INTEGER, signature BLOB,
+    PRIMARY KEY (fused, slot, gap, signature)) WITHOUT ROWID""",
+    "CREATE TABLE beginnings (wallet BLOB PRIMARY KEY, slot INTEGER, at REAL, has_past INTEGER)",
+    # See `archive`. Totals say whether their lines went there.
+    """CREATE TABLE archive (id INTEGER PRIMARY KEY, first_at REAL, last_at REAL, lines INTEGER,
+    lamports, chunk BLOB)""",
+    "CREATE INDEX archive_by_time ON archive (last_at, first_at, lamports)",
+    *_keyed_by_archived(
+        "hours",
+        f"hour INTEGER, run BLOB, opened_slot, {_SUMS}, route TEXT, opener BLOB",
+        f"hour, run, opened_slot, {_KIND}",
+    ),
+    *_keyed_by_archived("days", f"day INTEGER, {_SUMS}, route TEXT", f"day, {_KIND}"),
+    *_keyed_by_archived(
+        "transfer_days",
+        "day INTEGER, wallet BLOB, kind TEXT, lamports, first_at REAL, last_at REAL",
+        "day, wallet, kind",
+    ),
+    # See `activity`. As with calls, a row is of the `seconds` from `start`.
+    """CREATE TABLE windows (seconds INTEGER, start INTEGER, leader TEXT, client TEXT,
+    windows INTEGER, forecast INTEGER, landed INTEGER, rivals INTEGER, missed INTEGER, prices,
+    profit, PRIMARY KEY (seconds, start, leader, client)) WITHOUT ROWID""",
+    """CREATE TABLE tallies (seconds INTEGER, start INTEGER, kind TEXT, name TEXT, amount,
+    PRIMARY KEY (seconds, start, kind, name)) WITHOUT ROWID""",
+)
+
 # Step n leads from format n to n + 1. A released step never changes: add another.
-STEPS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2]
+STEPS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
 
 
 def stored_format(db: sqlite3.Connection, path: Path) -> int:
@@ -114,6 +177,7 @@ def _columns(db: sqlite3.Connection, table: str) -> list[str]:
 
 def migrate(db: sqlite3.Connection, found: int) -> None:
     """Take every step after format `found`, or none if one fails."""
+    add_exact_arithmetic(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
         for step in STEPS[found:]:

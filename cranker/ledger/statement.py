@@ -3,93 +3,85 @@
 import heapq
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import inf
 
 from solders.pubkey import Pubkey
-from solders.signature import Signature
 
-from cranker.ledger.anchors import TransferKind
-from cranker.ledger.rows import read_booking
-from cranker.model.records import NO_RUN, Order, Outcome
+from cranker.ledger import archive, balances
+from cranker.ledger.entries import TransferKind
+from cranker.ledger.history.classify import UNRECORDED
+from cranker.ledger.lines import Line, change_of, of_booking, of_transfer
+from cranker.model.records import NO_RUN
 
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    at: float  # Unix seconds
-    kind: str
-    wallet: Pubkey
-    lamports: int  # the change in the wallet and its fuses together
-    signature: Signature | None = None
-    slot: int | None = None
-    outcome: str = ""
-    run: Pubkey | None = None
-    payee: Pubkey | None = None
-    turns: int = 0
-    reward_lamports: int = 0
-    fee_lamports: int = 0
-    tip_lamports: int = 0
-    transactions: int | None = 1  # None for a day's transfers, which are not counted
-    rolled_until: float | None = None  # set if it is the total of all from `at` to then
+# A total stands in for its lines only where the archive does not hold them.
+_TOTAL_IN_PERIOD = "last_at >= ? AND first_at < ? AND (archived IS NOT 1 OR last_at < ?)"
 
 
 def lines(db: sqlite3.Connection, since: float | None, until: float | None) -> Iterator[Line]:
     period = -inf if since is None else since, inf if until is None else until
-    sources = (_totals, _bookings, _transfer_totals, _transfers)
-    return heapq.merge(*(source(db, period) for source in sources), key=lambda line: line.at)
+    sources = (_totals, _transfer_totals, archive.read, _bookings, _transfers, _gaps)
+    return heapq.merge(*(source(db, *period) for source in sources), key=lambda line: line.at)
 
 
-def _bookings(db: sqlite3.Connection, period: tuple[float, float]) -> Iterator[Line]:
-    for row in db.execute(
+def opening_balance(db: sqlite3.Connection, since: float | None) -> int:
+    """What all the wallets and their fuses held before the first of the `lines` from `since`."""
+    held = balances.opening(db)
+    if since is None:
+        return held
+    sources = (_totals, _transfer_totals, _bookings, _transfers, _gaps)
+    earlier = (line for source in sources for line in source(db, -inf, since))
+    ended = sum(line.lamports for line in earlier if (line.rolled_until or line.at) < since)
+    return held + ended + archive.change_before(db, since)
+
+
+def _bookings(db: sqlite3.Connection, *period: float) -> Iterator[Line]:
+    rows = db.execute(
         """SELECT * FROM bookings WHERE booked_at >= ? AND booked_at < ? AND outcome != 'expired'
         ORDER BY booked_at""",
         period,
+    )
+    return map(of_booking, rows)
+
+
+def _transfers(db: sqlite3.Connection, *period: float) -> Iterator[Line]:
+    query = "SELECT * FROM transfers WHERE found_at >= ? AND found_at < ? ORDER BY found_at"
+    return map(of_transfer, db.execute(query, period))
+
+
+def _gaps(db: sqlite3.Connection, *period: float) -> Iterator[Line]:
+    for row in db.execute(
+        "SELECT * FROM gaps WHERE lamports AND opened_at >= ? AND opened_at < ? ORDER BY opened_at",
+        period,
     ):
-        booking = read_booking(row)
-        order = booking.signed.order
         yield Line(
-            at=booking.booked_at,
-            kind=_kind(order),
-            wallet=order.wallet,
-            lamports=booking.profit_lamports,
-            signature=booking.signed.signature,
-            slot=booking.slot,
-            outcome=booking.outcome,
-            run=None if order.run == NO_RUN else order.run.address,
-            payee=order.payout.payee if order.payout else None,
-            turns=order.turn_count,
-            reward_lamports=booking.reward_lamports,
-            fee_lamports=booking.fee_lamports,
-            tip_lamports=booking.tip_lamports,
+            at=row["opened_at"],
+            kind=TransferKind.UNEXPLAINED,
+            wallet=Pubkey(row["wallet"]),
+            lamports=int(row["lamports"]),
+            slot=row["last_slot"],
+            outcome="catching_up",
+            transactions=None,
         )
 
 
-def _kind(order: Order) -> str:
-    if order.payout:
-        return "withdrawal_fee"
-    if order.run == NO_RUN:
-        return "fuses"
-    return "turn" if order.turn_count else "settle"
-
-
-def _totals(db: sqlite3.Connection, period: tuple[float, float]) -> Iterator[Line]:
-    sums = (
-        "model, wallet, settle, outcome, first_at, last_at, transactions, turns, fee, tip, reward"
-    )
+def _totals(db: sqlite3.Connection, *period: float) -> Iterator[Line]:
+    sums = """model, wallet, settle, outcome, first_at, last_at, transactions, turns, fee, tip,
+        reward, archived"""
     for row in db.execute(
         f"""SELECT * FROM (SELECT run, {sums} FROM hours UNION ALL SELECT NULL, {sums} FROM days)
-        WHERE last_at >= ? AND first_at < ? AND outcome != 'expired' ORDER BY first_at""",
-        period,
+        WHERE {_TOTAL_IN_PERIOD} AND outcome != 'expired' ORDER BY first_at""",
+        (*period, archive.kept_from(db)),
     ):
         reward, fee, tip = int(row["reward"]), int(row["fee"]), int(row["tip"])
         has_run = Pubkey(row["model"]) != NO_RUN.address
+        named = has_run and row["run"] not in (None, bytes(UNRECORDED))
         yield Line(
             at=row["first_at"],
             kind=("settle" if row["settle"] else "turn") if has_run else "fuses",
             wallet=Pubkey(row["wallet"]),
             lamports=reward - fee - tip,
-            outcome=Outcome(row["outcome"]),
-            run=Pubkey(row["run"]) if has_run and row["run"] else None,
+            outcome=row["outcome"],
+            run=Pubkey(row["run"]) if named else None,
             turns=row["turns"],
             reward_lamports=reward,
             fee_lamports=fee,
@@ -99,34 +91,16 @@ def _totals(db: sqlite3.Connection, period: tuple[float, float]) -> Iterator[Lin
         )
 
 
-def _transfers(db: sqlite3.Connection, period: tuple[float, float]) -> Iterator[Line]:
+def _transfer_totals(db: sqlite3.Connection, *period: float) -> Iterator[Line]:
     for row in db.execute(
-        "SELECT * FROM transfers WHERE found_at >= ? AND found_at < ? ORDER BY found_at", period
-    ):
-        yield Line(
-            at=row["found_at"],
-            kind=TransferKind(row["kind"]),
-            wallet=Pubkey(row["wallet"]),
-            lamports=_change(row),
-            signature=Signature.from_bytes(row["signature"]) if row["signature"] else None,
-            slot=int(row["slot"]),
-            payee=Pubkey(row["payee"]) if row["payee"] else None,
-        )
-
-
-def _transfer_totals(db: sqlite3.Connection, period: tuple[float, float]) -> Iterator[Line]:
-    for row in db.execute(
-        "SELECT * FROM transfer_days WHERE last_at >= ? AND first_at < ? ORDER BY first_at", period
+        f"SELECT * FROM transfer_days WHERE {_TOTAL_IN_PERIOD} ORDER BY first_at",
+        (*period, archive.kept_from(db)),
     ):
         yield Line(
             at=row["first_at"],
-            kind=TransferKind(row["kind"]),
+            kind=row["kind"],
             wallet=Pubkey(row["wallet"]),
-            lamports=_change(row),
+            lamports=change_of(row),
             transactions=None,
             rolled_until=row["last_at"],
         )
-
-
-def _change(row: sqlite3.Row) -> int:
-    return int(row["lamports"]) * (-1 if row["kind"] == TransferKind.WITHDRAWAL else 1)

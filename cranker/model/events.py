@@ -11,6 +11,7 @@ from cranker.model.records import (
     Booking,
     Correction,
     Footprint,
+    LossHistory,
     PlannedTurn,
     Route,
     RunKey,
@@ -171,6 +172,10 @@ class Audited(Struct, frozen=True):
     fuses_shared: bool = False  # one has signed something that our journal lacks
     other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
     adopted: tuple[Booking, ...] = ()  # found in history, and not ordered by this process
+    payees: tuple[Pubkey, ...] = ()  # of `withdrawn_lamports`, as far as history names them
+    past_work: Booking | None = None  # at the very first audit: the keys' latest work before it
+    # Own and sponsored, through `slot`. History has changed them, so they replace what was counted.
+    limits: tuple[LossHistory, LossHistory] | None = None
     unfit: frozenset[Pubkey] = frozenset()  # of these accounts, those that can pay no fee at all
 
 

@@ -129,6 +129,7 @@ class Booking(Struct, frozen=True):
     tip_lamports: int
     reward_lamports: int
     booked_at: float  # Unix seconds
+    gifted_lamports: int = 0  # the part of its fee that a stranger's gift to the fuse paid
 
     @property
     def profit_lamports(self) -> int:
@@ -150,7 +151,7 @@ class Booking(Struct, frozen=True):
             return 0
         if self.outcome is Outcome.UNKNOWN and self.signed.order.fuse is None:
             return -self.signed.order.cost_lamports
-        return self.profit_lamports
+        return self.profit_lamports + self.gifted_lamports
 
 
 class Correction(Struct, frozen=True):

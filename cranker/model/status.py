@@ -64,6 +64,16 @@ class RivalStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class HistoryStatus:
+    """How far the books are behind the chain."""
+
+    catching_up: bool = False
+    waiting_transactions: int = 0  # of those listed so far
+    fetched_transactions: int = 0
+    unbooked_before: int | None = None  # Unix seconds, if a wallet worked before its books began
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     ok: bool
     summary: str
@@ -83,6 +93,7 @@ class Status:
     run_counts: dict[str, int]
     meanings: dict[str, str]  # of each status and slowdown that is named here
     runs: list[RunStatus]  # those being worked on, then the best-paying
+    history: HistoryStatus = HistoryStatus()
 
 
 @dataclass(frozen=True, slots=True)

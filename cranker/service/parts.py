@@ -4,8 +4,11 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from random import Random
 from typing import assert_never
 
+import structlog
+from msgspec.structs import replace
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -15,16 +18,19 @@ from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.chain.pulse import Pulse
 from cranker.chain.replies import CallMade
+from cranker.control.protocol import Refused
 from cranker.control.server import ControlServer
 from cranker.driver import Driver, Observer
 from cranker.engine.engine import Engine
+from cranker.ledger.activity import Activity
 from cranker.ledger.audit import Auditor
 from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.recent import RecentProfit, RecentWithdrawals
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
-from cranker.model.events import Event, HeadsRead, Tick
+from cranker.model.events import Audited, Event, HeadsRead, Tick
+from cranker.model.reasons import Reason
 from cranker.model.records import Booking, Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Planner
@@ -38,6 +44,7 @@ from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
 from cranker.service.payers import Payers
 from cranker.service.place import Place
+from cranker.service.standby import AUDIT_INTERVAL_S, PATIENCE_S, Standby
 from cranker.settings import Settings, reloading
 from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
@@ -50,6 +57,8 @@ from cranker.tracking.tracker import Tracker
 from cranker.treasury.cashier import Cashier
 from cranker.treasury.teller import Teller
 from cranker.treasury.withdrawals import Slip
+
+log = structlog.get_logger()
 
 
 class Parts:
@@ -78,12 +87,16 @@ class Parts:
         fuses = {key.pubkey(): fuse_keys(key) for key in wallets}
         self._signers = [*wallets, *(key for keys in fuses.values() for key in keys)]
         addresses = {wallet: [key.pubkey() for key in keys] for wallet, keys in fuses.items()}
+        self._fuses = addresses
+        self.standby = Standby(Random(first_nonce).uniform(*PATIENCE_S))
+        self.activity = Activity(ledger, self.snapshot)
         self.engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
 
     async def open(self, stack: AsyncExitStack) -> None:
         settings, emit, program_id = self.settings, self.driver.emit, self.settings.program_id
         meter = self.meter = CallMeter(self.ledger, lambda: self.settings.call_cost)
         stack.callback(meter.write)
+        stack.callback(self.activity.write)
         node = self.node = Node(
             settings.rpc_access,
             request_rate=settings.rpc_rate,
@@ -154,10 +167,11 @@ class Parts:
             cache_bytes=settings.cache_size,
             emit=emit,
         )
+        self.auditor = Auditor(self.ledger, node, self.follower, lambda: self.settings)
         # A dry run's audit would take each turn of a real daemon's for a stranger's doing.
-        auditor = None if settings.dry_run else Auditor(self.ledger, node, self.follower)
+        auditor = None if settings.dry_run else self.auditor
         self.reconciler = Reconciler(
-            node, auditor, self.keys, emit=self._emit_screened, payers_read=self.payers.see
+            node, auditor, self.keys, emit=self._emit_audit, payers_read=self.payers.see
         )
         self.cashier = Cashier(
             node,
@@ -167,6 +181,7 @@ class Parts:
             halted=lambda: self.snapshot().halt is not None,
             audit_soon=self.reconciler.hurry,
         )
+        self.control.add("rebuild", float, self._rebuild)
         self.control.add("withdraw", Slip, self.cashier.withdraw)
         vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
         self.telemetry.depend_on(*(part.streak for part in vital))
@@ -193,7 +208,8 @@ class Parts:
         self.sender.report_routes()
 
     def steer(self, *, paused: bool) -> None:
-        self.engine.steer(self.settings.policy(), paused=paused, now=self.driver.now())
+        policy, standby = self.settings.policy(), self.standby.standing_by
+        self.engine.steer(policy, paused=paused, standby=standby, now=self.driver.now())
         self.driver.emit(Tick())
 
     async def _bundle_engine(self, settings: Settings) -> BundleEngine | None:
@@ -221,8 +237,39 @@ class Parts:
                 self.cashier,
                 self.meter,
                 self.reconciler,
+                self.activity,
             ):
                 group.create_task(part.run())
+            group.create_task(self.auditor.catch_up.run(self._fuses, self.reconciler.hurry))
+            group.create_task(self._watch_for_undone_work())
+
+    async def _rebuild(self, since: float) -> None:
+        if len(self.snapshot().wallets) < len(self.wallets):
+            raise Refused("the daemon has yet to read its balances; try again in a moment")
+        await self.auditor.catch_up.fetch_past(self.wallets, since)
+
+    async def _watch_for_undone_work(self) -> None:
+        while True:
+            await asyncio.sleep(AUDIT_INTERVAL_S)
+            waiting = self.standby.standing_by and bool(self.snapshot().runs.get(Reason.STANDBY))
+            self.standby.see_work(waiting, self.driver.now())
+            if waiting:
+                self.reconciler.hurry()
+
+    def _emit_audit(self, event: Event) -> None:
+        """The engine must be standing by before it learns that there is money to send with."""
+        if isinstance(event, Audited):
+            stood_by = self.standby.standing_by
+            self.standby.audited(event, self.driver.now())
+            event = replace(event, fuses_shared=False)
+            if stood_by and not self.standby.standing_by:
+                self._emit_screened(event)  # first, for its loss limits
+                log.warning("taking_over", meaning="the other daemon has left work undone")
+                self.steer(paused=self.engine.paused)
+                return
+            if stood_by != self.standby.standing_by:
+                self.steer(paused=self.engine.paused)
+        self._emit_screened(event)
 
     def act(self, action: actions.Action) -> None:
         match action:
@@ -230,6 +277,7 @@ class Parts:
                 self.sender.submit(action)
             case actions.Book(booking):
                 self.ledger.book(booking)
+                self.standby.booked(booking)
             case actions.Remember(backoff):
                 self.ledger.remember(backoff)
             case actions.Watch(addresses, payers):
@@ -272,6 +320,7 @@ class Parts:
             self.sender.report_routes()
         self.telemetry.saw(fact)
         self.profit.saw(fact)
+        self.activity.saw(fact)
         self.withdrawals.saw(fact, self.driver.now())
         self.rivalry.saw(fact, self.driver.now())
         self.cashier.saw(fact)

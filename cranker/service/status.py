@@ -38,7 +38,8 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         misquote=parts.fee_check.trouble,
         unfit=parts.payers.faults,
     )
-    ok, summary = with_withdrawals(ok, summary, parts.withdrawals.by_wallet(now))
+    withdrawn = parts.withdrawals.by_wallet(now)
+    ok, summary = with_withdrawals(ok, summary, withdrawn, parts.withdrawals.payees)
     meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
     slowdowns = {run.slowdown for run in snapshot.active if run.slowdown}
     return Status(
@@ -69,6 +70,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         run_counts={_name(reason): count for reason, count in snapshot.runs.items()},
         meanings={cause.value: SLOWDOWN_MEANING[cause] for cause in slowdowns} | meanings,
         runs=await _runs(list(parts.engine.runs), request.most_runs),
+        history=parts.auditor.catch_up.status,
     )
 
 

@@ -38,7 +38,7 @@ class Health:
         if self.scan_trouble is not None:  # after the endpoints, whose state is never old
             causes.append(self.scan_trouble)
 
-        reasons = [snapshot.halt] if snapshot.halt else []
+        reasons = [snapshot.halt] if snapshot.halt and snapshot.halt is not Reason.STANDBY else []
         if self.stopping:
             reasons.append(Reason.STOPPING)
         if not self.dry_run:

@@ -35,7 +35,14 @@ LINES_PER_TOPIC = 10  # between two summaries; the summary counts those left out
 
 # These pass by themselves, or are what the operator asked for.
 _ROUTINE = frozenset(
-    {Reason.PLANNING, Reason.OTHER_SHARD, Reason.UNSETTLED, Reason.PAUSED, Reason.STOPPING}
+    {
+        Reason.PLANNING,
+        Reason.OTHER_SHARD,
+        Reason.UNSETTLED,
+        Reason.PAUSED,
+        Reason.STOPPING,
+        Reason.STANDBY,
+    }
 )
 
 
@@ -240,6 +247,7 @@ class Narrator:
                 "wallet_withdrawal",
                 wallet=wallet,
                 lamports=audit.withdrawn_lamports,
+                payees=list(map(str, audit.payees)),
                 meaning="this daemon did not send it; unless you did, somebody else has the key",
             )
         if audit.unexplained_lamports:

@@ -47,7 +47,9 @@ def verdict(
     left_out = " ".join(f"{account} {fault}." for account, fault in (unfit or {}).items())
     if left_out and halt is Reason.WALLET_LOW:
         return False, f"Not sending: {left_out} No other wallet can pay a fee; use a new key."
-    if halt:
+    if halt is Reason.STANDBY and not why_unready:
+        return True, f"Standing by: {MEANING[halt]}. This one takes over if work is left undone."
+    if halt and halt is not Reason.STANDBY:
         return False, f"Not sending: {MEANING[halt]}.{_HALT_CURES.get(halt, '')}"
     if why_unready:
         return False, f"Not ready: {why_unready[0]}. If this lasts, run `cranker check`."
@@ -79,11 +81,14 @@ def verdict(
     return True, "All is well, but idle: no run is worth turning."
 
 
-def with_withdrawals(ok: bool, summary: str, withdrawn: Mapping[Pubkey, int]) -> tuple[bool, str]:
+def with_withdrawals(
+    ok: bool, summary: str, withdrawn: Mapping[Pubkey, int], payees: Sequence[Pubkey] = ()
+) -> tuple[bool, str]:
     """A possible theft comes before any other fault, whose cure may be to send more money."""
     if not withdrawn:
         return ok, summary
     amounts = " and ".join(f"{lamports:,} lamports left {w}" for w, lamports in withdrawn.items())
+    amounts += f" for {' and '.join(map(str, payees[:3]))}" if payees else ""
     alarm = (
         f"Money was withdrawn: {amounts} in the last hour, and this daemon did not send it. "
         "Unless you did, somebody else has the key: stop the daemon, run "

@@ -102,12 +102,14 @@ class Cashier:
         assert settings.payout is not None
         try:
             terms = await withdrawals.quote(
-                self._node, key, settings.payout, self._audits[wallet].slot
+                self._node, key, settings.payout, self._audits[wallet].slot, guarded=True
             )
             kept = max(settings.working_balance, terms.reserve_lamports)
             if terms.balance_lamports - kept < LEAST_PAYOUT_LAMPORTS or self._halted():
                 return
-            slip = withdrawals.sign(key, terms, terms.spare_lamports(kept))
+            lamports = terms.spare_lamports(kept)
+            # If another daemon with this key pays the same surplus first, this one fails.
+            slip = withdrawals.sign(key, terms, lamports, max(1, kept - lamports // 2))
             booking = await self._teller.withdraw(slip)
             if booking.fee_lamports and not booking.withdrawn_lamports:
                 self._waits_until[wallet] = monotonic() + _AFTER_FAILURE_S

@@ -25,13 +25,15 @@ _AUDIT_PAUSE_S = 0.5
 
 
 class Desk:
-    def __init__(self, node: Node, ledger: Ledger, wallets: Sequence[Keypair]) -> None:
+    def __init__(
+        self, node: Node, ledger: Ledger, wallets: Sequence[Keypair], settings: Settings
+    ) -> None:
         self.node, self.ledger, self.wallets = node, ledger, wallets
         self.follower = Follower(node, ledger.recovered.unsettled, emit=self._saw)
         self.teller = Teller(node, ledger, self.follower, self._book)
         self.teller.unsettled |= {signed.order.nonce: [] for signed in ledger.recovered.unsettled}
-        auditor = Auditor(ledger, node, self.follower)
-        self._reconciler = Reconciler(node, auditor, wallets, emit=self._saw)
+        self.auditor = Auditor(ledger, node, self.follower, lambda: settings)
+        self._reconciler = Reconciler(node, self.auditor, wallets, emit=self._saw)
         self.audits: dict[Pubkey, Audited] = {}
         self.bookings: dict[int, Booking] = {}  # by nonce, as corrected
         self.rent_lamports = 0
@@ -88,7 +90,7 @@ async def open_desk(settings: Settings, wallets: Sequence[Keypair]) -> AsyncIter
         ) as node,
     ):
         await ledger.bind(await node.genesis_hash(), settings.program_id)
-        desk = Desk(node, ledger, wallets)
+        desk = Desk(node, ledger, wallets, settings)
         try:
             async with asyncio.TaskGroup() as group:
                 following = group.create_task(desk.follower.run())

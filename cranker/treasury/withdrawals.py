@@ -68,6 +68,7 @@ class Slip:
     blockhash_slot: int
     last_valid_height: int
     signature: str = ""
+    least_left_lamports: int = 0  # if set, it fails unless the wallet still holds this afterwards
 
     @property
     def payee_address(self) -> Pubkey:
@@ -75,14 +76,22 @@ class Slip:
 
     def message(self) -> Message:
         wallet = Pubkey.from_string(self.wallet)
-        move = wallet, self.payee_address, self.lamports
-        return transfer_message(wallet, [move], Hash.from_string(self.blockhash))
+        amounts = self.lamports, self.least_left_lamports
+        return _message(wallet, self.payee_address, *amounts, Hash.from_string(self.blockhash))
 
     def transaction(self) -> Transaction:
         signed = Transaction.populate(self.message(), [Signature.from_string(self.signature)])
         if not all(signed.verify_with_results()):
             raise TreasuryError("the withdrawal does not bear its wallet's signature")
         return signed
+
+
+def _message(
+    wallet: Pubkey, payee: Pubkey, lamports: int, least_left_lamports: int, blockhash: Hash
+) -> Message:
+    # A transfer to itself moves nothing, but fails if the wallet lacks the amount.
+    guard = [(wallet, wallet, least_left_lamports)] if least_left_lamports else []
+    return transfer_message(wallet, [(wallet, payee, lamports), *guard], blockhash)
 
 
 def own_addresses(wallets: Iterable[Keypair]) -> set[Pubkey]:
@@ -97,7 +106,14 @@ def payee_fault(payee: Pubkey, account: Account | None, ours: Collection[Pubkey]
     return None
 
 
-async def quote(node: Node, wallet: Keypair, payee: Pubkey, min_slot: int | None = None) -> Quote:
+async def quote(
+    node: Node,
+    wallet: Keypair,
+    payee: Pubkey,
+    min_slot: int | None = None,
+    *,
+    guarded: bool = False,
+) -> Quote:
     address = wallet.pubkey()
     read = await node.accounts(
         [address, payee], length=0, commitment="confirmed", min_slot=min_slot
@@ -115,14 +131,12 @@ async def quote(node: Node, wallet: Keypair, payee: Pubkey, min_slot: int | None
         balance_lamports=own.lamports if own else 0,
         payee_lamports=theirs.lamports if theirs else 0,
         rent_lamports=await node.rent_exempt_lamports(0),
-        fee_lamports=await node.fee_for(
-            transfer_message(address, [(address, payee, 1)], recent.hash)
-        ),
+        fee_lamports=await node.fee_for(_message(address, payee, 1, int(guarded), recent.hash)),
         blockhash=recent,
     )
 
 
-def sign(wallet: Keypair, terms: Quote, lamports: int) -> Slip:
+def sign(wallet: Keypair, terms: Quote, lamports: int, least_left_lamports: int = 0) -> Slip:
     slip = Slip(
         wallet=str(terms.wallet),
         payee=str(terms.payee),
@@ -132,5 +146,6 @@ def sign(wallet: Keypair, terms: Quote, lamports: int) -> Slip:
         blockhash=str(terms.blockhash.hash),
         blockhash_slot=terms.blockhash.slot,
         last_valid_height=terms.blockhash.last_valid_height,
+        least_left_lamports=least_left_lamports,
     )
     return replace(slip, signature=str(wallet.sign_message(bytes(slip.message()))))

@@ -1,13 +1,11 @@
-"""Calls in the books, and the manual's backup and restore, with the whole daemon."""
+"""Calls in the books, and backup, restore and rebuild, with the whole daemon."""
 
-import asyncio
 import csv
-import re
+import shutil
 from collections import Counter
 
 from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.support.commands import refusal, succeeded
-from tests.support.tools import ROOT
 
 
 async def test_the_books_count_the_calls_that_the_node_saw(scene, net):
@@ -28,8 +26,8 @@ async def test_the_books_count_the_calls_that_the_node_saw(scene, net):
 
 
 @two_turns_a_slot
-async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scene, net):
-    await scene.open_endless()
+async def test_a_backup_beside_a_busy_daemon_is_restored_and_catches_up(scene, net):
+    run = await scene.open_endless()
     daemon = await scene.start()
     await daemon.until(lambda: scene.ledger().total.turns_won)
     assert "there is no folder missing" in await refusal(daemon, 2, "backup", "missing/")
@@ -39,14 +37,25 @@ async def test_a_backup_beside_a_busy_daemon_is_restored_as_the_manual_says(scen
     await daemon.until(lambda: scene.ledger().total.turns_won > at_most)
     await daemon.kill()
 
-    [steps] = re.findall(r"```sh\n(\(\n.+?)```", (ROOT / "docs/books.md").read_text(), re.S)
-    naming = 'state="$CRANKER_STATE_DIR" backup=books.sqlite3\n'
-    shell = await asyncio.create_subprocess_exec(
-        "sh", "-ec", naming + steps, env=daemon.environment(), cwd=daemon.folder
-    )
-    assert await shell.wait() == 0
+    await succeeded(daemon, "restore", "books.sqlite3")
     assert 0 < scene.ledger().total.turns_won <= at_most
     await daemon.start()
     await scene.wins(20)
-    assert await daemon.stop() == 0
-    assert "Traceback" not in daemon.output
+    await net.cancel_run(run)
+    await daemon.until(lambda: scene.ledger().catching_up_lamports is None)
+    await scene.close_books()
+
+
+async def test_a_rebuild_shows_its_cost_asks_and_needs_no_daemon(scene, net):
+    daemon = await scene.start()
+    await scene.completes(await net.open_run(SINGLE, max_tokens=2))
+    _, books = await scene.close_books()
+    shutil.rmtree(daemon.variables["state_dir"])
+
+    code, _, asked = await daemon.command("rebuild", "--since", "2d")
+    assert code == 1 and "SOL" in asked
+    assert not scene.ledger().found
+    await succeeded(daemon, "rebuild", "--since", "2d", "--yes")
+    assert await daemon.totals() == books.totals()
+    assert f"lack {scene.ledger().total.transactions} transactions" in asked
+    assert "shows nothing" in (await daemon.command("rebuild", "--since", "1d"))[2]

@@ -10,7 +10,7 @@ from cranker.chain.fuses import fuse_keys
 from cranker.ledger import database
 from cranker.ledger.rows import read_signed
 from cranker.model.records import NO_RUN
-from tests.daemon.scene import SINGLE, two_turns_a_slot, worst_fall
+from tests.daemon.scene import SINGLE, worst_fall
 from tests.ledger.test_formats import FORMAT_1, contents
 from tests.support.daemon import TOTALS
 
@@ -93,23 +93,6 @@ async def test_gifts_to_fuses_are_deposits_and_hide_no_unpaid_turn(scene, net):
     await scene.close_books(corrected=True)
     await scene.accounts_for_every_lamport()
     assert worst_fall((await scene.books()).entries) <= limit
-
-
-@two_turns_a_slot
-async def test_two_daemons_on_one_key_stop_using_fuses_and_go_on_earning(scene, net):
-    runs = await asyncio.gather(*(net.open_run(SINGLE, max_tokens=500) for _ in range(2)))
-    daemons = [await scene.start(), await scene.start()]
-
-    def gave_up():
-        return [d for d in daemons if "another process" in str(d.events("wallet_signs"))]
-
-    await scene.daemon.until(gave_up)
-    await scene.wins(20)
-    await asyncio.gather(*map(net.cancel_run, runs))
-    await asyncio.gather(*map(scene.quiet, daemons))
-    assert [await daemon.stop() for daemon in daemons] == [0, 0]
-    first, second = [await daemon.totals() for daemon in daemons]
-    assert {key: first[key] + second[key] for key in TOTALS} == (await scene.books()).totals()
 
 
 @pytest.mark.parametrize("fuses", ["on", "off"])

@@ -99,7 +99,7 @@ async def test_a_spent_hourly_limit_stays_spent_when_the_clock_jumps(
     await daemon.start()
     await scene.halts("hourly_loss_limit")
     with closing(sqlite3.connect(ledger_path(daemon.variables["state_dir"]))) as db:
-        [(lost_at,)] = db.execute("SELECT max(last_at) FROM loss_seconds")
+        [(lost_at,)] = db.execute("SELECT max(last_at) FROM results")
     assert lost_at - time.time() == pytest.approx(jump_s, abs=600), "the clock did not jump"
     assert not (await scene.books()).entries
 
@@ -117,7 +117,7 @@ async def test_the_books_are_exact_though_statuses_fail(scene, net, fuses, fault
 
 
 @pytest.mark.parametrize("mishap", ["overwritten", "deleted"])
-async def test_a_ledger_that_is_tampered_with_stops_sending_until_the_advised_restart(
+async def test_a_ledger_that_is_tampered_with_stops_sending_and_catches_up_after_a_restart(
     scene, net, mishap, tmp_path
 ):
     run = await scene.open_endless()
@@ -130,19 +130,15 @@ async def test_a_ledger_that_is_tampered_with_stops_sending_until_the_advised_re
     shutil.copy(backup, path) if mishap == "overwritten" else path.unlink()
     await scene.halts("ledger")
     [said] = await daemon.until(lambda: daemon.events("ledger_unwritable"))
-    assert mishap in said["reason"] and "restart" in said["reason"]
+    assert mishap in said["reason"]
     await stops_sending(scene)
 
     assert await daemon.stop() == 0
     await daemon.start()
     await scene.wins(10)
     await net.cancel_run(run)
-    if mishap == "deleted":
-        await scene.close_books()
-    else:
-        await scene.quiet()
-        assert await daemon.stop() == 0
-        await scene.accounts_for_every_lamport()
+    await daemon.until(lambda: scene.ledger().catching_up_lamports is None)
+    await scene.close_books()
 
 
 @pytest.mark.parametrize(("fuses", "no_history"), [("on", False), ("on", True), ("off", True)])

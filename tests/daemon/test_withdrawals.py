@@ -17,6 +17,7 @@ pytestmark = pytest.mark.localnet(blockhash_life_blocks=25)
 
 SOL = 10**9
 FEE = 5_060
+PAYOUT_FEE = 5_075  # it has one more instruction
 WORKING = SOL // 10
 
 
@@ -140,7 +141,7 @@ async def test_money_leaves_beside_a_busy_daemon_with_no_alert(scene, net, cold)
 
 @pytest.mark.parametrize("fate", ["landed", "expired", "never_shown"])
 async def test_a_payout_is_made_once_though_the_daemon_is_killed(scene, net, cold, fate):
-    due = await net.balance(scene.wallet) - WORKING - FEE
+    due = await net.balance(scene.wallet) - WORKING - PAYOUT_FEE
     lost = fate == "expired"
     await net.set_faults(drop_sends=int(lost), disabled_methods=["getSignatureStatuses"])
     daemon = await scene.start(payout=cold, max_loss=100_000)
@@ -155,7 +156,7 @@ async def test_a_payout_is_made_once_though_the_daemon_is_killed(scene, net, col
     await daemon.until(lambda: daemon.events("paid_out"))
     assert await daemon.stop() == 0
     assert (await net.balance(cold), await net.balance(scene.wallet)) == (due, WORKING)
-    assert scene.ledger().total.fees_lamports == FEE
+    assert scene.ledger().total.fees_lamports == PAYOUT_FEE
     assert_booked(scene, due)
 
 

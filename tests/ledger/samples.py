@@ -1,5 +1,7 @@
 """Transactions and bookings to fill a ledger with."""
 
+from types import SimpleNamespace
+
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
@@ -7,6 +9,7 @@ from cranker.ledger import rollup
 from cranker.ledger.audit import Auditor
 from cranker.ledger.downtime import Boot
 from cranker.ledger.ledger import Ledger
+from cranker.model.policy import Policy
 from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 
 HOUR = 3600
@@ -26,6 +29,8 @@ def signature(number):
 
 WALLET, OTHER_WALLET, MODEL, OTHER_MODEL, OPENER = map(address, range(1, 6))
 RUN = RunKey(address(6), 50)
+PROGRAM, COLD = address(7), address(8)
+TERMS = SimpleNamespace(program_id=PROGRAM, payout=COLD, policy=Policy)
 
 
 def signed(nonce, *, at=NOON, **changes):
@@ -90,12 +95,17 @@ class Followed:
 
 
 def auditor_of(ledger, node, followed=None, **options):
-    return Auditor(ledger, node, followed or Followed(ledger), **options)
+    return Auditor(ledger, node, followed or Followed(ledger), lambda: TERMS, **options)
+
+
+class NoPast:
+    async def signatures_for(self, address, **_):
+        return []
 
 
 async def anchor(ledger, slot, wallet=WALLET, balance=0):
-    """A wallet's first check, which needs no node."""
-    await auditor_of(ledger, None).check(wallet, slot, balance)
+    """A wallet's first check."""
+    await auditor_of(ledger, NoPast()).check(wallet, slot, balance)
 
 
 async def roll_up(ledger, retention):

@@ -42,6 +42,7 @@ async def ledger(tmp_path):
 async def auditor(ledger, chain):
     auditor = auditor_of(ledger, chain, lag_waits_s=(0, 0))
     assert await auditor.check(WALLET, 100, START) == Audited(WALLET, 100, START)
+    chain.pages = 0  # the first check looks for a past
     return auditor
 
 
@@ -151,7 +152,7 @@ async def test_dormant_transactions_are_asked_about_only_when_a_balance_differs(
         await auditor.check(WALLET, slot, START)
     assert followed.dormant
     assert await auditor.check(WALLET, 120, START + 15_000) == Audited(WALLET, 120, START + 15_000)
-    assert chain.pages == 0
+    assert chain.pages == 1  # the first check's look for a past
 
 
 async def test_history_that_lags_is_asked_again(auditor, chain):

@@ -39,12 +39,11 @@ async def fill(ledger, backup):
     [
         (lambda path, backup: shutil.copy(backup, path), "overwritten", BACKED_UP),
         (lambda path, backup: shutil.copy2(backup, path), "overwritten", BACKED_UP),
-        (lambda path, backup: backup.rename(path), "the one that is there now", BACKED_UP),
+        (lambda path, backup: backup.rename(path), "moved, deleted or replaced", BACKED_UP),
         (restore_through_sqlite, "another program has written", BACKED_UP),
-        (lambda path, backup: path.rename(backup), "a copy that has been saved", ALL),
-        (lambda path, _: path.unlink(), "a copy that has been saved", ALL),
-        (lambda path, _: [f.unlink() for f in path.parent.glob("*.sqlite3*")], "saved", ALL),
-        (lambda path, _: shutil.rmtree(path.parent), "new books", 0),
+        (lambda path, backup: path.rename(backup), "moved, deleted or replaced", 0),
+        (lambda path, _: path.unlink(), "moved, deleted or replaced", 0),
+        (lambda path, _: shutil.rmtree(path.parent), "moved, deleted or replaced", 0),
     ],
 )
 async def test_writing_stops_and_a_restart_works(tmp_path, monkeypatch, mishap, said, kept, killed):

@@ -29,6 +29,7 @@ from tests.ledger.samples import (
     enter,
     open_ledger,
     roll_up,
+    rows_in,
     signature,
     signed,
 )
@@ -86,8 +87,18 @@ async def test_rows_name_each_signature_and_add_up_to_the_change_on_chain(ledger
     assert exported(tmp_path, "--until", cut)[0] + exported(tmp_path, "--since", cut)[0] == rows
 
 
-async def test_a_rolled_up_period_is_marked_and_still_adds_up(ledger, tmp_path):
+async def test_rolled_up_rows_are_read_from_the_archive_and_from_a_backup(ledger, tmp_path):
+    before = exported(tmp_path)
     await roll_up(ledger, Retention(bookings=0, transfers=0))
+    assert await rows_in(ledger, "bookings") == 1  # the one that never landed
+    assert run(backup, tmp_path, tmp_path / "copy").exit_code == 0
+    assert exported(tmp_path) == exported(tmp_path / "copy") == before
+    assert read_report(tmp_path / "copy") == read_report(tmp_path)
+
+
+async def test_a_period_that_has_left_the_archive_is_marked_and_still_adds_up(ledger, tmp_path):
+    await roll_up(ledger, Retention(bookings=0, transfers=0, archive_days=0))
+    assert await rows_in(ledger, "archive") == 0
     rows, warnings = exported(tmp_path)
     assert sum(int(row["lamports"]) for row in rows) == ledger.gained_lamports
     assert [bool(row["rolled_up_until_utc"]) for row in rows] == [True] * 4 + [False]

@@ -56,6 +56,7 @@ async def books(tmp_path):
     async with open_ledger(tmp_path) as ledger:
         books = Books(ledger)
         await books.check(100)
+        books.chain.pages = 0  # the first check looks for a past
         await enter(ledger, booked(1, **FUNDING))
         books.chain.land(1, {WALLET: -2 * FULL - 5_000, FUSE: FULL, SPARE: FULL})
         yield books

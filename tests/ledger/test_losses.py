@@ -29,8 +29,8 @@ def test_history_never_understates_a_fall_nor_keeps_it_over_a_second_too_long(st
         for wait_s, lamports in steps:
             now += wait_s
             points.append((now, lamports))
-            losses.count(db, False, now, lamports)
-            losses.forget_old(db, now)
+            losses.count(db, False, int(now / 0.4), now, lamports)
+            losses.merge_old(db, now)
         now += stopped_s
         history = losses.history(db, False, now)
 

@@ -1,9 +1,10 @@
-from cranker.ledger import anchors
-from cranker.ledger.anchors import Transfer
+from cranker.ledger.entries import Transfer
+from cranker.ledger.history.findings import Findings
 from cranker.ledger.recent import RecentWithdrawals
 from cranker.model.events import Audited
 from cranker.model.records import NO_RUN, Payout
 from tests.ledger.samples import (
+    COLD,
     HOUR,
     NOON,
     OTHER_WALLET,
@@ -25,13 +26,16 @@ def test_a_withdrawal_is_remembered_for_an_hour():
 
 async def test_a_restart_recalls_only_the_withdrawals_that_others_made(tmp_path):
     ours = booked(1, run=NO_RUN, turn_count=0, reward_lamports=0, payout=Payout(OTHER_WALLET, 900))
+    moves = ((2, -70, OTHER_WALLET), (3, 5_000, None), (4, -800, COLD))
     found = [
-        Transfer(signature=signature(n), slot=102, lamports=lamports)
-        for n, lamports in ((2, -70), (3, 5_000))
+        Transfer(signature(n), 102, lamports, to, NOON - 2 * HOUR) for n, lamports, to in moves
     ]
     recent = RecentWithdrawals()
     async with open_ledger(tmp_path) as ledger:
         await enter(ledger, ours)
-        await ledger.transact(lambda db: anchors.record(db, Audited(WALLET, 103, 0), found, NOON))
+        await ledger.transact(
+            lambda db: [Findings().book(db, WALLET, e, COLD, NOON) for e in found]
+        )
         await ledger.transact(lambda db: recent.recover(db, NOON + 60))
+    assert recent.payees == [OTHER_WALLET]
     assert [recent.by_wallet(NOON + s) for s in (60, HOUR + 1)] == [{WALLET: 70}, {}]

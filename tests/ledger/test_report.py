@@ -204,7 +204,6 @@ def test_no_ledger_gives_zeros_says_where_it_looked_and_creates_nothing(tmp_path
         (["--run", "8bSY"], "whole address"),
         (["--run", f"{RUN.address}@x"], "whole address"),
         (["--by", "week"], "week"),
-        (["--state-dir", __file__], "is a file"),
     ],
 )
 def test_bad_options_exit_2_with_the_cause(options, message):

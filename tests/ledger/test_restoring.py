@@ -1,52 +1,76 @@
-"""The manual's commands for restoring a backup, as they are printed."""
+"""`cranker restore`."""
 
-import os
-import re
-import subprocess
-from pathlib import Path
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/books.md").read_text()
-BLOCKS = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-NAMING, RESTORING, GOING_BACK = (block for block in BLOCKS if re.search("state[=:]", block))
-IN_USE = {"ledger.sqlite3": "new", "ledger.sqlite3-wal": "log"}
+from cranker.cli.backup import backup
+from cranker.cli.restore import restore
+from cranker.ledger.database import ledger_path
+from cranker.ledger.reports import read_report
+from tests.ledger.samples import booked, enter, open_ledger
+from tests.ledger.test_export import run
+from tests.ledger.test_formats import contents, format_1  # noqa: F401 (a fixture)
 
 
 @pytest.fixture
-def state(tmp_path):
-    folder = tmp_path / ".local/state/cranker"
-    folder.mkdir(parents=True)
-    for name, text in IN_USE.items():
-        (folder / name).write_text(text)
+async def state(tmp_path):
+    """With two turns, and beside it a backup that has one."""
+    async with open_ledger(folder := tmp_path / "state") as ledger:
+        await enter(ledger, booked(1))
+        run(backup, folder, tmp_path / "copy")
+        await enter(ledger, booked(2))
     return folder
 
 
-def shell(home, *commands):
-    environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
-    return subprocess.run(["sh", "-c", "".join(commands)], cwd=home, env=environment).returncode
+def files(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if "lock" not in file.name}
 
 
-def ledger_files(folder):
-    return {file.name: file.read_text() for file in folder.glob("ledger.sqlite3*")}
+def test_it_keeps_the_ledger_that_it_replaces_with_its_log(state, tmp_path):
+    (state / "ledger.sqlite3-wal").touch()
+    result = run(restore, state, tmp_path / "copy")
+    [replaced] = state.glob("replaced.*")
+    assert result.exit_code == 0 and str(replaced) in result.stdout
+    assert not (state / "ledger.sqlite3-wal").exists()
+    assert [read_report(each).total.turns_won for each in (state, replaced)] == [1, 2]
 
 
-def test_a_restore_needs_no_variable_and_keeps_what_it_replaces(tmp_path, state):
-    (tmp_path / "books.sqlite3").write_text("backup")
-    assert shell(tmp_path, NAMING, RESTORING) == 0
-    assert ledger_files(state) == {"ledger.sqlite3": "backup"}
-    assert ledger_files(next(state.glob("replaced.*"))) == IN_USE
+def test_it_makes_the_folder_on_a_new_machine(state, tmp_path):
+    assert run(restore, tmp_path / "a/b", tmp_path / "copy").exit_code == 0
+    assert read_report(tmp_path / "a/b").total.turns_won == 1
 
 
-@pytest.mark.parametrize("before", ["", NAMING], ids=["nothing named", "no backup"])
-def test_a_restore_that_cannot_work_changes_nothing(tmp_path, state, before):
-    assert shell(tmp_path, before, RESTORING) != 0
-    assert sorted(file.name for file in state.iterdir()) == list(IN_USE)
+def test_an_older_format_stays_as_it_is_for_its_own_release(state, format_1):  # noqa: F811
+    assert run(restore, state, ledger_path(format_1)).exit_code == 0
+    assert contents(ledger_path(state)) == contents(ledger_path(format_1))
 
 
-def test_going_back_takes_the_newest_copy(tmp_path, state):
-    for at, name in enumerate(["ledger.format-1.sqlite3", "ledger.format-1.2.sqlite3"]):
-        (state / name).write_text(name)
-        os.utime(state / name, (at, at))
-    assert shell(tmp_path, NAMING, GOING_BACK, RESTORING) == 0
-    assert ledger_files(state) == {"ledger.sqlite3": "ledger.format-1.2.sqlite3"}
+def from_a_later_release(copy):
+    with closing(sqlite3.connect(copy)) as db:
+        db.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda copy: copy.unlink(), "there is no file"),
+        (lambda copy: copy.write_bytes(b""), "empty"),
+        (lambda copy: copy.write_text("time_utc,kind\n" * 999), "corrupt"),
+        (lambda copy: copy.write_bytes(copy.read_bytes()[:20_000]), "corrupt"),
+        (from_a_later_release, "upgrade cranker"),
+    ],
+)
+def test_a_file_that_is_no_sound_ledger_changes_nothing(state, tmp_path, spoil, said):
+    before = files(state)
+    spoil(tmp_path / "copy")
+    result = run(restore, state, tmp_path / "copy")
+    assert result.exit_code and said in result.stderr
+    assert files(state) == before
+
+
+async def test_it_is_refused_while_a_daemon_runs(state, tmp_path):
+    async with open_ledger(state):
+        assert "stop it first" in run(restore, state, tmp_path / "copy").stderr
+    assert read_report(state).total.turns_won == 2

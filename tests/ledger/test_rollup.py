@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from cranker.ledger import anchors, rollup
-from cranker.ledger.anchors import Transfer
+from cranker.ledger import anchors, entries, rollup
+from cranker.ledger.entries import Transfer
 from cranker.ledger.reports import OLDER_RUNS, Grouping, read_report
 from cranker.ledger.rollup import Retention
 from cranker.model.events import Audited
@@ -61,10 +61,10 @@ async def test_rolling_up_changes_no_report(tmp_path):
     lasting = (None, Grouping.DAY, Grouping.MODEL, Grouping.WALLET, Grouping.ROUTE)
     async with open_ledger(tmp_path, clock) as ledger:
         await enter(ledger, *bookings)
-        transfers = [Transfer(signature(n), 5, n - 100) for n in range(101, 400)]
-        transfers.append(Transfer(signature(0), 5, -70))
+        transfers = [Transfer(signature(n), 5, n - 100, None, NOON) for n in (30, *range(101, 400))]
+        await ledger.transact(lambda db: [entries.add_transfer(db, WALLET, t) for t in transfers])
         audited = Audited(WALLET, 5_000, 0, unexplained_lamports=-3)
-        await ledger.transact(lambda db: anchors.record(db, audited, transfers, NOON))
+        await ledger.transact(lambda db: anchors.record(db, audited, NOON, no_history=False))
         await anchor(ledger, 5_000, OTHER_WALLET)
         before, by_run = reports(*lasting), reports(Grouping.RUN)
         assert before[0].total.profit_lamports == sum(b.profit_lamports for b in bookings)
@@ -85,7 +85,7 @@ async def test_rolling_up_changes_no_report(tmp_path):
 
         clock.now += 3 * DAY
         await roll_up(ledger, EAGER)
-        assert [await rows_in(ledger, table) for table in ("hours", "loss_seconds")] == [0, 0]
+        assert [await rows_in(ledger, table) for table in ("hours", "results")] == [0, 2]
         ledger.book(bookings[0])
     assert reports(*lasting) == before
     assert list(read_report(tmp_path, by=Grouping.RUN).groups) == [OLDER_RUNS]

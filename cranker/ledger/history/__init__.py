@@ -1,0 +1,1 @@
+"""Books what the chain's history holds and the ledger lacks."""

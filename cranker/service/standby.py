@@ -1,0 +1,68 @@
+"""Decides which of several daemons with one key sends. The chain is all that they share."""
+
+from math import inf
+
+from cranker.model.events import Audited
+from cranker.model.records import Booking
+
+AUDIT_INTERVAL_S = 4.0  # while it stands by and there is work
+# Work waits this long for the other daemon. Each process picks its own, so that two seldom tie.
+PATIENCE_S = (10.0, 16.0)
+
+_RECENT_SLOTS = 40  # one that sent this shortly before our start may well be running
+_TOGETHER_SLOTS = 32  # turns this close were sent at the same time
+_CONTEST_S = 20.0  # one that has not given way by then never will
+
+
+class Standby:
+    def __init__(self, patience_s: float) -> None:
+        self.standing_by = False
+        self._patience_s = patience_s
+        self._own: Booking | None = None  # our newest turn that landed
+        self._their_slot: int | None = None  # where the other last landed something
+        self._seen_at = self._contest_began_at = -inf
+        self._work_since = inf
+
+    def booked(self, booking: Booking) -> None:
+        if booking.signed.order.turn_count and _slot(booking) > _slot(self._own):
+            self._own = booking
+
+    def see_work(self, waiting: bool, now: float) -> None:
+        """Whether some run would be turned, were this daemon not standing by."""
+        self._work_since = min(self._work_since, now) if waiting else inf
+
+    def audited(self, audit: Audited, now: float) -> None:
+        if self._their_slot is None:
+            self._their_slot = audit.slot - _RECENT_SLOTS
+        theirs = [
+            booking
+            for booking in (*audit.adopted, audit.past_work)
+            if booking and _slot(booking) > self._their_slot and not booking.signed.order.payout
+        ]
+        self._their_slot = max([self._their_slot, *map(_slot, theirs)])
+        # A node with no history shows the other's work only as changes in the balances.
+        blindly = audit.fuses_shared or (self.standing_by and audit.unexplained_lamports != 0)
+        if theirs or (blindly and not audit.adopted):
+            if now - self._seen_at > _CONTEST_S:
+                self._contest_began_at = now
+            self._seen_at = now
+            self.standing_by = self.standing_by or not self._prevails(theirs, now)
+        elif now - max(self._seen_at, self._work_since) >= self._patience_s:
+            self.standing_by, self._seen_at = False, -inf
+
+    def _prevails(self, theirs: list[Booking], now: float) -> bool:
+        """The one that sent last goes on. Of two that sent together, the higher nonce does.
+
+        A process counts its nonces up from a random number, and its turns show them to both.
+        """
+        if not (theirs and self._own):
+            return False
+        lead_slots = _slot(self._own) - max(map(_slot, theirs))
+        if abs(lead_slots) > _TOGETHER_SLOTS:
+            return lead_slots > 0
+        higher = all(each.signed.order.nonce < self._own.signed.order.nonce for each in theirs)
+        return higher and now - self._contest_began_at < _CONTEST_S
+
+
+def _slot(booking: Booking | None) -> int:
+    return (booking and booking.slot) or 0

@@ -1,0 +1,228 @@
+"""Restores, lost folders and a standby: the books and the limits follow the chain."""
+
+import asyncio
+import csv
+import shutil
+
+import pytest
+from solders.keypair import Keypair
+
+from cranker.ledger import database, entries
+from cranker.localnet.handle import SOL
+from cranker.model.actions import Send
+from cranker.model.status import Status, StatusRequest
+from tests.daemon.scene import SINGLE, two_turns_a_slot
+from tests.support.daemon import TOTALS
+
+pytestmark = two_turns_a_slot
+COLD = Keypair.from_seed(bytes([9]) * 32).pubkey()
+
+
+async def status(daemon):
+    await daemon.until(lambda: daemon.events("serving_metrics"))
+    return await daemon.ask("status", Status, StatusRequest())
+
+
+async def catches_up(scene, daemon):
+    """Until its books are the chain's. Returns its report."""
+
+    async def equal():
+        report, books = await daemon.report(), await scene.books()
+        return not report["catching_up"] and {key: report[key] for key in TOTALS} == books.totals()
+
+    await asyncio.sleep(5)
+    async with asyncio.timeout(300):
+        while not await equal():  # noqa: ASYNC110 (a report is too dear for every tick)
+            await asyncio.sleep(10)
+    await asyncio.sleep(6)  # for the audit that hands the engine its limits
+    return await daemon.report()
+
+
+def stored_fall(daemon):
+    path = database.ledger_path(daemon.variables["state_dir"])
+    return database.read(path, lambda db: entries.recover(db, 0)).own.below_peak_lamports
+
+
+async def exported(daemon):
+    return list(csv.DictReader((await daemon.command("export"))[1].splitlines()))
+
+
+async def earn_then_lose(scene, net):
+    """So that the books end well below their peak."""
+    run = await scene.open_endless()
+    await scene.wins(60)
+    await net.add_rival("front-runner")
+    await scene.daemon.until(lambda: scene.daemon.limits.total_fall_lamports >= 10_000)
+    await net.cancel_run(run)
+    await scene.quiet()
+
+
+async def test_a_restore_ends_as_if_nothing_had_been_lost(scene, net, tmp_path):
+    daemon = await scene.start(payout=COLD, working_balance="10 SOL")
+    run = await scene.open_endless()
+    await scene.wins(20)
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await net.fund(scene.wallet, SOL)
+    await daemon.until(lambda: daemon.events("paid_out"))
+    await net.cancel_run(run)
+    await earn_then_lose(scene, net)
+    whole, _ = await scene.close_books()
+    rows, fall = await exported(daemon), stored_fall(daemon)
+
+    await asyncio.sleep(60)
+    assert (await daemon.command("restore", str(tmp_path / "copy")))[0] == 0
+    await daemon.start()
+
+    async def part_way():
+        history = (await status(daemon)).history
+        return history.catching_up and history.waiting_transactions and history.fetched_transactions
+
+    await daemon.until(part_way)
+    await scene.restart()  # it goes on where it was
+    report = await catches_up(scene, daemon)
+
+    for name in ("deposits", "withdrawals", "unexplained"):
+        assert report[f"{name}_lamports"] == whole[f"{name}_lamports"]
+    assert stored_fall(daemon) == fall == daemon.limits.total_fall_lamports > 0
+    facts = ("signature", "kind", "slot", "lamports", "run", "turns", "payee")
+    assert sorted([r[k] for k in facts] for r in await exported(daemon)) == sorted(
+        [r[k] for k in facts] for r in rows
+    )
+    assert (await status(daemon)).ok and not daemon.events("wallet_withdrawal")
+
+
+async def test_a_transfer_out_that_a_restore_finds_still_warns_and_names_its_payee(
+    scene, net, tmp_path
+):
+    daemon = await scene.start(payout=COLD, working_balance="10 SOL")
+    await daemon.ready()
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await net.fund(scene.wallet, SOL)
+    await daemon.until(lambda: daemon.events("paid_out"))
+    await scene.completes(await net.open_run(SINGLE, max_tokens=2))
+    await scene.close_books()
+
+    await daemon.command("restore", str(tmp_path / "copy"))
+    del daemon.variables["payout"], daemon.variables["working_balance"]
+    await daemon.start()
+    await catches_up(scene, daemon)
+    assert [line["payees"] for line in daemon.events("wallet_withdrawal")] == [[str(COLD)]]
+    assert str(COLD) in (await status(daemon)).summary
+
+
+async def test_a_lost_folder_gets_its_last_hour_back_and_the_rest_on_request(scene, net):
+    daemon = await scene.start()
+    await scene.completes(await net.open_run(SINGLE, max_tokens=2))
+    await scene.close_books()
+    early = (await scene.books()).turns_won
+    await asyncio.sleep(3_700)
+    await daemon.start()
+    await earn_then_lose(scene, net)
+    _, books = await scene.close_books()
+
+    shutil.rmtree(daemon.variables["state_dir"])
+    await daemon.start()
+    await asyncio.sleep(30)
+    assert daemon.events("wallet_has_past") and (await status(daemon)).history.unbooked_before
+    assert (await daemon.report())["turns_won"] == books.turns_won - early
+    assert stored_fall(daemon) == daemon.limits.total_fall_lamports
+
+    for _ in range(2):
+        await daemon.ask("rebuild", arguments=0.0)
+        report = await catches_up(scene, daemon)
+        assert report["unexplained_lamports"] == 0
+    assert (await status(daemon)).history.unbooked_before is None
+    assert stored_fall(daemon) == daemon.limits.total_fall_lamports
+
+
+async def test_one_row_says_where_the_nodes_history_has_run_out(scene, net, tmp_path):
+    daemon = await scene.start()
+    await daemon.ready()
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await scene.completes(await net.open_run(SINGLE, max_tokens=2))
+    _, books = await scene.close_books()
+
+    await daemon.command("restore", str(tmp_path / "copy"))
+    await net.set_faults(no_history=True)
+    await daemon.start()
+    await daemon.ready()
+    [row] = await exported(daemon)
+    assert (row["kind"], row["outcome"]) == ("unexplained", "no_history")
+    assert int(row["lamports"]) == books.profit_lamports
+
+
+def sends_of(daemon):
+    """The times of its sends, from now on."""
+    times, loop = [], asyncio.get_running_loop()
+    daemon.observers.append(lambda fact: isinstance(fact, Send) and times.append(loop.time()))
+    return times
+
+
+@pytest.mark.parametrize("fuses", ["on", "off"])
+async def test_a_second_daemon_stands_by_takes_over_and_both_keep_whole_books(scene, net, fuses):
+    run = await scene.open_endless()
+    first = await scene.start(fuses=fuses)
+    await scene.wins(20)
+    second = scene.prepare(fuses=fuses)
+    sends = sends_of(second)
+    await second.start()
+    await asyncio.sleep(45)
+    seen = await status(second)
+    assert (seen.ok, seen.halt, sends) == (True, "standby", [])
+    assert (await second.get("/readyz"))[0] == 200
+
+    await first.kill()
+    killed_at = asyncio.get_running_loop().time()
+    await second.until(lambda: sends)
+    assert sends[0] - killed_at < 30
+    await asyncio.sleep(10)
+    await first.start()
+    await scene.halts("standby")
+    await net.cancel_run(run)
+    for daemon in (first, second):
+        report = await catches_up(scene, daemon)
+        assert report["unexplained_lamports"] == report["withdrawals_lamports"] == 0
+        assert not daemon.events("wallet_withdrawal")
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_of_two_that_start_together_one_goes_on(scene, net, seed):
+    daemons = [await scene.start()]
+    await asyncio.sleep(seed * 0.13)
+    daemons.append(await scene.start())
+    await asyncio.sleep(5)
+    run = await scene.open_endless()
+    await asyncio.sleep(20)
+    sends = [sends_of(daemon) for daemon in daemons]
+    await asyncio.sleep(25)
+    assert sorted(map(bool, sends)) == [False, True]
+    assert {(await status(daemon)).halt for daemon in daemons} == {None, "standby"}
+    await net.cancel_run(run)
+    for daemon in daemons:
+        assert (await catches_up(scene, daemon))["unexplained_lamports"] == 0
+
+
+async def test_the_loss_limits_cover_the_two_together(scene, net):
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(40)))
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await net.add_rival("front-runner")
+    first = await scene.start(max_loss=150_000)
+    await first.until(lambda: first.limits.total_fall_lamports >= 50_000)
+    second = await scene.start(max_loss=150_000)
+    await asyncio.sleep(3)
+    await first.kill()
+    await second.until(lambda: second.events("taking_over"))
+    await scene.shows("cranker_halted", 1, second, reason="total_loss_limit")
+    assert first.limits.worst_fall_lamports <= 150_000  # the referee follows the keys
+
+
+async def test_two_idle_daemons_do_not_both_pay_out(scene, net):
+    daemons = [await scene.start(payout=COLD, working_balance="10 SOL")]
+    await asyncio.sleep(0.5)
+    daemons.append(await scene.start(payout=COLD, working_balance="10 SOL"))
+    await asyncio.sleep(5)
+    await net.fund(scene.wallet, SOL)
+    await asyncio.sleep(200)
+    assert SOL - 20_000 < await net.balance(COLD) <= SOL
+    for daemon in daemons:
+        assert (await status(daemon)).ok
