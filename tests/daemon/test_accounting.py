@@ -57,5 +57,7 @@ async def test_a_rebuild_shows_its_cost_asks_and_needs_no_daemon(scene, net):
     assert not scene.ledger().found
     await succeeded(daemon, "rebuild", "--since", "2d", "--yes")
     assert await daemon.totals() == books.totals()
-    assert f"lack {scene.ledger().total.transactions} transactions" in asked
+    rows = list(csv.DictReader((await succeeded(daemon, "export")).splitlines()))
+    assert f"lack {len(rows)} transactions" in asked
+    assert sum(int(row["lamports"]) for row in rows) == await scene.held()
     assert "shows nothing" in (await daemon.command("rebuild", "--since", "1d"))[2]
