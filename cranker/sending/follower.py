@@ -18,7 +18,7 @@ from cranker.clock import monotonic
 from cranker.model.events import Emit, Lapsed, StatusesRead
 from cranker.model.records import Signed
 from cranker.rpc.fate import Fate, Life, Search, Sighting, Tip, absent_by, fate, outlived
-from cranker.sending.landings import landing_of
+from cranker.sending.landings import is_no_op, landing_of, may_be_no_op
 from cranker.sending.lookups import Lookup, Lookups
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ _DORMANT_LOOK_SLOTS = 64  # well within a node's status cache, so that no slot g
 _REMEMBERED_SIGNATURES = 4_096
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Pending:
     signed: Signed
     wire: bytes | None  # None if an earlier process sent it
@@ -39,6 +39,7 @@ class _Pending:
     absent_slot: int  # it is known not to have landed by this slot
     looked_slot: int = 0
     landed_slot: int | None = None
+    blown_slot: int | None = None  # where another transaction of its fuse failed
     dormant: bool = False  # still missing long after its last send
     searched: bool = False  # in vain: no node's history reaches back to `absent_slot`
     probed: bool = False  # history was asked, to test the node's recent statuses
@@ -101,7 +102,10 @@ class Follower:
         for pending in self._pending.values():
             if pending.signed.signature == signature:
                 del self._pending[pending.signed.order.nonce]
-                self._emit(StatusesRead(status.slot, (landing_of(pending.signed, status),), ()))
+                if is_no_op(status, pending.blown_slot):
+                    self._emit(Lapsed(pending.signed, proved=True))
+                else:
+                    self._emit(StatusesRead(status.slot, (landing_of(pending.signed, status),), ()))
                 return
 
     @property
@@ -220,15 +224,20 @@ class Follower:
 
     def _report(self, pendings: Sequence[_Pending], lookup: Lookup) -> list[_Pending]:
         """Returns those that may have landed before the lookup's reach: history is to be asked."""
-        landings, missing, unaccounted = [], [], []
+        landings, missing, no_ops, unaccounted = [], [], [], []
         now, search = monotonic(), lookup.search
+        self._note_blown_fuses(pendings, lookup)
         for pending, status in zip(pendings, lookup.statuses, strict=True):
             nonce = pending.signed.order.nonce
             if nonce not in self._pending:
                 continue
             if status is not None:
                 status = self._judged(pending, status, search)
-                landings.append(landing_of(pending.signed, status))
+                if not is_no_op(status, pending.blown_slot):
+                    landings.append(landing_of(pending.signed, status))
+                else:
+                    missing.append(nonce)
+                    no_ops += [pending.signed] if status.confirmed else []
                 pending.landed_slot, pending.dormant, pending.searched = status.slot, False, False
                 if status.confirmed:
                     del self._pending[nonce]
@@ -244,7 +253,24 @@ class Follower:
             pending.looked_slot = search.slot
             pending.dormant = now - pending.sent_at > _DORMANT_AFTER_S
         self._emit(StatusesRead(search.slot, tuple(landings), tuple(missing)))
+        for signed in no_ops:
+            self._emit(Lapsed(signed, proved=True))
         return unaccounted
+
+    def _note_blown_fuses(self, pendings: Sequence[_Pending], lookup: Lookup) -> None:
+        """In the order of the slots. Within one, a failure that surely paid comes first."""
+        failures = [
+            (status, pending)
+            for pending, status in zip(pendings, lookup.statuses, strict=True)
+            if status and status.failure and pending.signed.order.fuse and not pending.landed_slot
+        ]
+        paid: list[_Pending] = []
+        for status, failed in sorted(failures, key=lambda f: (f[0].slot, may_be_no_op(f[0]))):
+            if not is_no_op(status, failed.blown_slot):
+                paid.append(failed)
+                for other in filter(self._unseen, self._pending.values()):
+                    if other.signed.order.fuse == failed.signed.order.fuse and other not in paid:
+                        other.blown_slot = other.blown_slot or status.slot
 
     def _judged(self, pending: _Pending, status: Status, search: Search) -> Status:
         if status.confirmed:

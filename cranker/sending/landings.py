@@ -6,6 +6,28 @@ from cranker.curta import error_name
 from cranker.model.events import Landing
 from cranker.model.records import NO_RUN, Order, Signed
 
+_PAYER_ERRORS = frozenset({"AccountNotFound", "InvalidAccountForFee", "InsufficientFundsForFee"})
+_SHORT_OF_RENT = "InsufficientFundsForRent"
+
+
+def may_be_no_op(status: Status) -> bool:
+    failure = status.failure
+    return bool(
+        failure and failure.instruction is None and failure.name in {*_PAYER_ERRORS, _SHORT_OF_RENT}
+    )
+
+
+def is_no_op(status: Status, blown_slot: int | None) -> bool:
+    """Whether a block holds it only as one that could not pay its fee (SIMD-0290).
+
+    A payer short of rent has the same error if it paid, ran, and came up short afterwards. So
+    that counts as a no-op only behind a failure that blew its fuse. The audit has the last word.
+    """
+    if status.failure is None or not may_be_no_op(status):
+        return False
+    blown = blown_slot is not None and blown_slot <= status.slot
+    return blown or status.failure.name != _SHORT_OF_RENT
+
 
 def landing_of(signed: Signed, status: Status) -> Landing:
     failure = status.failure
@@ -24,6 +46,9 @@ def _failed_at_transfer(order: Order, failure: Failure) -> bool:
         return False
     if failure.instruction is None:
         # Rent is checked after the last instruction, so this is how a small shortfall shows.
-        return failure.name == "InsufficientFundsForRent"
+        return failure.name == _SHORT_OF_RENT
     own_instructions = 0 if order.run == NO_RUN else max(1, order.turn_count)
-    return failure.instruction >= BUDGET_INSTRUCTIONS + own_instructions
+    # With no code it ran out of units, not of lamports.
+    return (
+        failure.code is not None and failure.instruction >= BUDGET_INSTRUCTIONS + own_instructions
+    )
