@@ -251,7 +251,8 @@ class Narrator:
                 meaning="this daemon did not send it; unless you did, somebody else has the key",
             )
         if audit.unexplained_lamports:
-            log.warning(
+            # Anyone can cause a rise, by sending more dust than the audit has calls for.
+            (log.warning if audit.unexplained_lamports < 0 else log.info)(
                 "balance_unexplained",
                 wallet=wallet,
                 lamports=audit.unexplained_lamports,

@@ -46,7 +46,7 @@ class Tallies:
         )
         self._unexplained = counter(
             "cranker_unexplained_lamports_total",
-            "Changes in a wallet's balance, up or down, that no transaction accounts for.",
+            "Falls in a wallet's balance that no transaction accounts for.",
         )
         self._withdrawn = counter(
             "cranker_withdrawn_lamports_total",
@@ -83,7 +83,7 @@ class Tallies:
             case Planned(turns=turns, rehearsed=rehearsed):
                 self._planned[rehearsed].inc(len(turns))
             case Audited(corrections=corrections, unexplained_lamports=unexplained):
-                self._unexplained.inc(abs(unexplained))
+                self._unexplained.inc(max(0, -unexplained))
                 self._withdrawn.inc(fact.withdrawn_lamports)
                 for correction in corrections:
                     self._correct(correction)
