@@ -58,6 +58,7 @@ class Endpoint:
         allowance: Allowance,
         pauses: Pauses,
         observe: Callable[[CallMade], None] | None,
+        received: Callable[[int], None],
     ) -> None:
         self.label = label
         self.allowance = allowance
@@ -77,7 +78,7 @@ class Endpoint:
         self._access = access
         self._pauses = pauses
         self._session = session
-        self._observe = observe
+        self._observe, self._received = observe, received
         self._latency_s: float | None = None
         self._rests = 0  # in a row
         self._throttling_logged_at = -math.inf
@@ -205,7 +206,7 @@ class Endpoint:
         result = "abandoned"
         try:
             async with asyncio.timeout(timeout_s):
-                value = await post(self._session, self._access, request)
+                value = await post(self._session, self._access, request, self._received)
         except TimeoutError:
             self._excuse_a_pause(started_at)
             result = "timeout"

@@ -10,6 +10,7 @@ from solders.commitment_config import CommitmentLevel
 from solders.hash import Hash
 from solders.message import Message, MessageV0
 from solders.pubkey import Pubkey
+from solders.rent import Rent
 from solders.rpc import requests
 from solders.rpc.config import (
     RpcContextConfig,
@@ -18,6 +19,7 @@ from solders.rpc.config import (
     RpcTransactionConfig,
 )
 from solders.signature import Signature
+from solders.sysvar import RENT
 from solders.transaction import Transaction, VersionedTransaction
 from solders.transaction_status import UiTransactionEncoding
 
@@ -56,6 +58,7 @@ MAX_SIGNATURES = 256
 MAX_BULK_REPLY_BYTES = 128 * 2**20
 
 _MAX_LISTING_BYTES = 32 * 2**20
+_RENT_BYTES = 17
 _SEND_TIMEOUT_S = 3.0
 _HOT_READ_BYTES = 128 * 2**10
 # Spelt out, since going through solders' type adds a tenth to the cost of our most frequent call.
@@ -76,12 +79,13 @@ class Node:
         request_rate: float | None = None,
         send_rate: float | None = None,
         observe: Callable[[CallMade], None] | None = None,
+        received: Callable[[int], None] = lambda _bytes: None,
         genesis: Hash | None = None,
     ) -> None:
         self._accesses = [as_access(url) for url in urls]
         self._pauses = Pauses()
         self._allowance = partial(Allowance, request_rate, send_rate)
-        self._observe = observe
+        self._observers = observe, received
         self._pool = Pool([], genesis, self._pauses)
         self._address_cap = KeyCap("getMultipleAccounts", MAX_ADDRESSES)
         self._signature_cap = KeyCap("getSignatureStatuses", MAX_SIGNATURES)
@@ -95,7 +99,7 @@ class Node:
     def _new_pool(self, accesses: Sequence[Access], allowance: Callable[[], Allowance]) -> Pool:
         labels = endpoint_labels([access.url for access in accesses])
         endpoints = [
-            Endpoint(access, label, self._session, allowance(), self._pauses, self._observe)
+            Endpoint(access, label, self._session, allowance(), self._pauses, *self._observers)
             for access, label in zip(accesses, labels, strict=True)
         ]
         return Pool(endpoints, self._pool.genesis, self._pauses)
@@ -211,6 +215,13 @@ class Node:
     async def rent_exempt_lamports(self, data_bytes: int) -> int:
         body = requests.GetMinimumBalanceForRentExemption(data_bytes)
         return await self._read(request_for(body, parsing.whole))
+
+    async def reserve_lamports(self, min_slot: int) -> AtSlot[int]:
+        """A wallet's rent-exempt minimum. The sysvar, unlike the method, comes with its slot."""
+        read = await self.accounts([RENT], length=_RENT_BYTES, min_slot=min_slot)
+        if (sysvar := read.value[0]) is None or len(sysvar.data) != _RENT_BYTES:
+            return AtSlot(read.slot, await self.rent_exempt_lamports(0))
+        return AtSlot(read.slot, Rent.from_bytes(sysvar.data).minimum_balance(0))
 
     async def simulate(
         self,

@@ -89,11 +89,13 @@ class Subscriptions:
         *,
         admits: Callable[[int], bool] = lambda _: True,
         believes: Callable[[int], bool] = lambda _: True,
+        received: Callable[[int], None] = lambda _bytes: None,
         quiet_s: float = QUIET_S,
     ) -> None:
         self._accesses = [as_access(url) for url in ws_urls]
         self._labels = endpoint_labels([access.url for access in self._accesses])
-        self._observe = observe
+        self._observe, self._received = observe, received
+        self._programs_muted = False
         self._admits, self._believes = admits, believes
         self._pauses = Pauses()
         self._place = 0
@@ -166,6 +168,12 @@ class Subscriptions:
         if self._connection:
             self._connection.cancel()
 
+    def mute_programs(self, muted: bool) -> None:
+        """Connect again, for slots alone or for everything."""
+        if muted != self._programs_muted:
+            self._programs_muted = muted
+            self.switch(self._accesses)
+
     async def _keep_connected(self) -> None:
         failed_rounds = 0
         for turn in count():
@@ -202,7 +210,7 @@ class Subscriptions:
         finally:
             self._slot = None
             for wish in self._wishes:
-                wish.subscription = None
+                wish.subscription, wish.unanswered = None, False
             # A closing handshake would only wait on a peer that has already failed us.
             socket.transport.abort()
 
@@ -252,13 +260,15 @@ class Subscriptions:
 
     async def _ask(self, socket: ClientConnection) -> None:
         self._asked_at = monotonic()
-        missing = {n: wish for n, wish in enumerate(self._wishes, 1) if wish.subscription is None}
+        wishes = self._wishes[: 1 if self._programs_muted else None]
+        missing = {n: wish for n, wish in enumerate(wishes, 1) if wish.subscription is None}
         for number, wish in missing.items():
             wish.unanswered = True
             request = {"jsonrpc": "2.0", "id": number, "method": wish.method, "params": wish.params}
             await socket.send(msgspec.json.encode(request), text=True)
 
     def _take(self, frame: bytes) -> None:
+        self._received(len(frame))
         space = None
         if len(frame) > _MAX_DECODED_BYTES // 4:
             frame, space = _without_bulk(frame, self._longest_slice)

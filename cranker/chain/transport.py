@@ -62,7 +62,13 @@ def open_session() -> aiohttp.ClientSession:
     )
 
 
-async def post(session: aiohttp.ClientSession, access: Access, request: Request[T]) -> T:
+async def post(
+    session: aiohttp.ClientSession,
+    access: Access,
+    request: Request[T],
+    received: Callable[[int], None] = lambda _bytes: None,
+) -> T:
+    """`received` is told the size of each piece of the reply."""
     payload = {"jsonrpc": "2.0", "id": 1, "method": request.method, "params": request.params}
     try:
         async with session.post(
@@ -72,7 +78,7 @@ async def post(session: aiohttp.ClientSession, access: Access, request: Request[
             proxy=access.proxy,
             allow_redirects=False,  # one would carry the key in our headers to wherever it points
         ) as response:
-            body = await _read(response, request.max_reply_bytes)
+            body = await _read(response, request.max_reply_bytes, received)
     except ChainError:
         raise
     except Exception as error:
@@ -86,11 +92,14 @@ async def post(session: aiohttp.ClientSession, access: Access, request: Request[
     return parse() if len(body) < _PARSE_IN_THREAD_BYTES else await asyncio.to_thread(parse)
 
 
-async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytearray:
+async def _read(
+    response: aiohttp.ClientResponse, max_bytes: int, received: Callable[[int], None]
+) -> bytearray:
     body = bytearray()
     if (response.content_length or 0) <= max_bytes:
         async for chunk in response.content.iter_any():
             body += chunk
+            received(len(chunk))
             if len(body) > max_bytes:
                 break
         else:

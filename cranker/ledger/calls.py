@@ -8,7 +8,7 @@ from functools import partial
 
 from cranker.ledger.ledger import Ledger
 from cranker.ledger.rollup import add_calls
-from cranker.model.constants import MINUTE_S
+from cranker.model.constants import BYTES_A_CALL, MINUTE_S
 
 _WRITE_INTERVAL_S = 10.0  # the most that a crash can leave uncounted
 
@@ -17,15 +17,22 @@ class CallMeter:
     def __init__(self, ledger: Ledger, price_lamports: Callable[[], int]) -> None:
         self._ledger, self._price_lamports = ledger, price_lamports
         self.cost_lamports = 0  # since the start
+        self._streamed_bytes = 0  # too few yet for the price of a call
         self._calls: Counter[tuple[int, str]] = Counter()  # by the minute's start, and method
         self._costs: Counter[tuple[int, str]] = Counter()
 
-    def count(self, method: str) -> None:
+    def count(self, method: str, calls: int = 1) -> int:
+        """Returns their cost."""
         key = int(self._ledger.clock() // MINUTE_S) * MINUTE_S, method
-        lamports = self._price_lamports()
-        self._calls[key] += 1
+        lamports = calls * self._price_lamports()
+        self._calls[key] += calls
         self._costs[key] += lamports
         self.cost_lamports += lamports
+        return lamports
+
+    def count_streamed(self, count_bytes: int) -> int:
+        calls, self._streamed_bytes = divmod(self._streamed_bytes + count_bytes, BYTES_A_CALL)
+        return self.count("websocketData", calls) if calls else 0
 
     async def run(self) -> None:
         while True:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from math import inf
 
 import structlog
 from solders.keypair import Keypair
@@ -26,7 +25,6 @@ _INTERVAL_S = 60.0
 _FIRST_RETRY_S = 0.5
 _MAX_RETRY_S = 10.0
 _LONGEST_REST_S = 600.0  # a node's history must still reach back to the last audit
-_RESERVE_LIFE_S = 3_600.0  # clusters lower their rent from time to time
 
 
 class Reconciler:
@@ -47,7 +45,7 @@ class Reconciler:
         self.streak = Streak("reading balances")
         self._alarm = Alarm()
         self._slot = 0
-        self._reserve_read_at = -inf
+        self._rent_slot = -1
         self._audits: dict[Pubkey, Audited] = {}
         self._at_rest: set[Pubkey] = set()  # whose last two audits found the same balances
 
@@ -89,22 +87,26 @@ class Reconciler:
 
     async def reconcile(self, min_slot: int = 0) -> bool:
         self._slot = max(self._slot, min_slot)
-        return await self._quote_reserve() and all(
+        return await self._knows_rent() and all(
             await asyncio.gather(*map(self._audit, self._fuses))
         )
 
-    async def _quote_reserve(self) -> bool:
-        if monotonic() - self._reserve_read_at > _RESERVE_LIFE_S:
-            try:
-                lamports = await self._node.rent_exempt_lamports(0)
-            except ChainError as error:
-                self.streak.failed(error)
-                return False
-            self._reserve_read_at = monotonic()
+    async def read_rent(self, min_slot: int) -> None:
+        """Call it as each epoch begins, which is when a cluster may change its rent."""
+        read = await self._node.reserve_lamports(min_slot)
+        if read.slot >= self._rent_slot:
+            self._rent_slot = read.slot
             if self._auditor:
-                self._auditor.ledger.note_rent(lamports)
-            self._emit(ReserveQuoted(lamports))
-        return True
+                self._auditor.ledger.note_rent(read.value)
+            self._emit(ReserveQuoted(read.value))
+
+    async def _knows_rent(self) -> bool:
+        try:
+            if self._rent_slot < 0:
+                await self.read_rent(self._slot)
+        except ChainError as error:
+            self.streak.failed(error)
+        return self._rent_slot >= 0
 
     async def _audit(self, wallet: Pubkey) -> bool:
         try:

@@ -7,6 +7,8 @@ MAX_COMPUTE_UNITS = 1_400_000  # of one transaction
 MAX_LOADED_BYTES = 64 * 2**20  # of account data, in one transaction
 WINDOW_SLOTS = 4  # that one leader makes in a row
 
+BYTES_A_CALL = 50_000  # what a provider that bills for bytes sends for the price of one call
+
 MINUTE_S = 60
 HOUR_S = 3_600
 

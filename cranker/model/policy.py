@@ -51,6 +51,7 @@ class Policy:
     bundle_interval_s: float | None = None  # None: no bundles
     fuses: bool = True
     call_lamports: int = 50
+    call_budget_per_hour: int = 10_000  # of calls that earn nothing
 
     def refusal(self, address: Pubkey, head: RunHead, fee_lamports: int) -> Reason | None:
         """Why a run is not worth planning when a transaction costs this much, if it is not."""

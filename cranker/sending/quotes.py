@@ -1,6 +1,6 @@
 """Fetches the recent blockhash and the fee quotes that signing needs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import structlog
 from solders.pubkey import Pubkey
@@ -32,7 +32,10 @@ class Quoter:
         *,
         slot_s: Callable[[], float],
         emit: Emit,
+        read_rent: Callable[[int], Awaitable[None]] | None = None,
     ) -> None:
+        """`read_rent` is awaited, with a slot of the epoch, before that epoch's first quote."""
+        self._read_rent = read_rent
         self._node, self._program_id, self._wallet = node, program_id, wallet
         self._slot_s, self._emit = slot_s, emit
         self._blockhash: Blockhash | None = None
@@ -82,11 +85,15 @@ class Quoter:
         if slot < self._ask_again_slot:
             return
         try:
-            self._next_epoch_slot = (await self._node.position()).next_epoch_slot
+            position = await self._node.position()
+            slot, next_epoch_slot = max(slot, position.slot), position.next_epoch_slot
         except RpcError as error:
             # The method is disabled, which must not stop all sending.
             if self._next_epoch_slot or not self._ask_again_slot:
                 meaning = "sending cannot pause where an epoch begins and fees may change"
                 log.warning("epoch_unknown", problem=str(error), meaning=meaning)
-            self._next_epoch_slot = None
+            next_epoch_slot = None
+        if self._read_rent:
+            await self._read_rent(slot)
+        self._next_epoch_slot = next_epoch_slot
         self._ask_again_slot = self._next_epoch_slot or slot + _UNKNOWN_EPOCH_SLOTS

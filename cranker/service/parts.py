@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from random import Random
 from typing import assert_never
 
@@ -20,6 +21,7 @@ from cranker.chain.pulse import Pulse
 from cranker.chain.replies import CallMade
 from cranker.control.protocol import Refused
 from cranker.control.server import ControlServer
+from cranker.curta import RunHead
 from cranker.driver import Driver, Observer
 from cranker.engine.engine import Engine
 from cranker.ledger.activity import Activity
@@ -31,7 +33,7 @@ from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
 from cranker.model.events import Audited, Event, HeadsRead, Tick
 from cranker.model.reasons import Reason
-from cranker.model.records import Booking, Route, Signed
+from cranker.model.records import Booking, Outcome, Route, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Planner
 from cranker.sending.fee_check import FeeCheck
@@ -51,6 +53,8 @@ from cranker.telemetry.direct import DirectMetrics
 from cranker.telemetry.logs import configure_logs
 from cranker.telemetry.observer import Telemetry
 from cranker.telemetry.rivalry import Rivalry
+from cranker.tracking.admission import Admission
+from cranker.tracking.budget import CallBudget
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
 from cranker.tracking.tracker import Tracker
@@ -59,6 +63,7 @@ from cranker.treasury.teller import Teller
 from cranker.treasury.withdrawals import Slip
 
 log = structlog.get_logger()
+_LEAST_FEE_LAMPORTS = 5_000
 
 
 class Parts:
@@ -74,7 +79,7 @@ class Parts:
         place: Place,
     ) -> None:
         self.settings, self.keys, self.driver, self.ledger = settings, wallets, driver, ledger
-        self._observers = observers
+        self._observers, self._policy = observers, settings.policy()
         self.control = ControlServer(place.folder)
         self.place = place
         self.profit, self.rivalry = RecentProfit(), Rivalry(driver.now())
@@ -97,11 +102,13 @@ class Parts:
         meter = self.meter = CallMeter(self.ledger, lambda: self.settings.call_cost)
         stack.callback(meter.write)
         stack.callback(self.activity.write)
+        budget = self.budget = CallBudget(lambda: self._policy.call_budget_per_hour, len(self.keys))
         node = self.node = Node(
             settings.rpc_access,
             request_rate=settings.rpc_rate,
             send_rate=settings.send_rate,
             observe=self.called,
+            received=partial(budget.downloaded, "http"),
             genesis=await self.ledger.genesis_hash(),
         )
         await stack.enter_async_context(node)
@@ -111,7 +118,11 @@ class Parts:
         self._bundles = BundleRoute(await self._bundle_engine(settings))
         carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node), Route.BUNDLE: self._bundles}
         self.subscriptions = Subscriptions(
-            settings.ws_access, self.called, admits=node.admits, believes=node.believes
+            settings.ws_access,
+            self.called,
+            admits=node.admits,
+            believes=node.believes,
+            received=self._streamed,
         )
         self._pulse = Pulse(node, self.subscriptions)
         self.telemetry = Telemetry(
@@ -122,10 +133,17 @@ class Parts:
         )
         self.subscriptions.on_slots(self.direct.slot_began)
         self.telemetry.registry.register(DirectMetrics(self.direct))
-        costs = CostMetrics(lambda: self.settings.policy(), lambda: meter.cost_lamports)
+        costs = CostMetrics(lambda: self._policy, lambda: meter.cost_lamports)
         self.telemetry.registry.register(costs)
         self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
-        self.quoter = Quoter(node, program_id, self.wallets[0], slot_s=self._slot_s, emit=emit)
+        self.quoter = Quoter(
+            node,
+            program_id,
+            self.wallets[0],
+            slot_s=self._slot_s,
+            emit=emit,
+            read_rent=lambda slot: self.reconciler.read_rent(slot),
+        )
         self.fee_check = FeeCheck(node, program_id, self._richest_wallet)
         self.sender = Sender(
             carriers | {Route.DIRECT: self.direct},
@@ -143,6 +161,7 @@ class Parts:
             program_id,
             interval_s=settings.scan_interval,
             finished_too=bool(settings.policy().settle),
+            admission=Admission(budget, self._may_pay),
             emit=emit,
             failed=self.telemetry.scan_failed,
         )
@@ -195,7 +214,7 @@ class Parts:
         if reloading.of_node(new) != reloading.of_node(old):
             await self.node.switch(new.rpc_access, new.rpc_rate, new.send_rate)
             self.telemetry.endpoints_changed()
-        self.settings, self._bundles.engine = new, bundles
+        self.settings, self._policy, self._bundles.engine = new, new.policy(), bundles
         if new.ws_access != old.ws_access:
             self.subscriptions.switch(new.ws_access)
         if new.rpc_urls != old.rpc_urls:
@@ -318,6 +337,8 @@ class Parts:
         if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
             self.direct.slot_began(fact.slot + 1)
             self.sender.report_routes()
+        if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
+            self.budget.won(fact.booking.signed.order.turn_count)
         self.telemetry.saw(fact)
         self.profit.saw(fact)
         self.activity.saw(fact)
@@ -330,8 +351,15 @@ class Parts:
 
     def called(self, call: CallMade) -> None:
         self.telemetry.called(call)
-        self.meter.count(call.method)
-        self.profit.called(self.settings.call_cost, self.driver.now())
+        self.budget.called()
+        self.profit.called(self.meter.count(call.method), self.driver.now())
+
+    def _streamed(self, count_bytes: int) -> None:
+        self.budget.downloaded("websocket", count_bytes)
+        self.profit.called(self.meter.count_streamed(count_bytes), self.driver.now())
+
+    def _may_pay(self, address: Pubkey, head: RunHead) -> bool:
+        return self._policy.refusal(address, head, _LEAST_FEE_LAMPORTS) is None
 
     def _book(self, booking: Booking) -> None:
         """For a transaction that the engine did not order."""

@@ -14,7 +14,9 @@ from cranker.chain.replies import Account
 from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
+from cranker.model.constants import BYTES_A_CALL
 from cranker.model.events import Emit, HeadsRead, Scanned
+from cranker.tracking.admission import Admission
 from cranker.tracking.heads import head_of
 
 _RUN = (0, curta.RUN_TAG)
@@ -28,6 +30,9 @@ IDLE_INTERVAL_S = 600.0
 _BUSY_INTERVAL_S = 30.0
 _LEAST_GAP_S = 1.0
 _UNSUBSCRIBED_INTERVAL_S = 5.0
+_THRIFTY_INTERVAL_S = 15.0
+_SCANS_SHARE = 0.25  # of the call budget, while that is low
+_LISTED_RUN_BYTES = 550
 _MOST_SKIPPED_SLOTS = 12  # three absent leaders in a row; a longer jump is lost notifications
 _CATCH_UP_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 _NOTIFICATIONS_APART_S = 0.2
@@ -50,12 +55,15 @@ class Scanner:
         *,
         interval_s: float | None,
         finished_too: bool,
+        admission: Admission,
         emit: Emit,
         failed: Callable[[str], None],
     ) -> None:
         self._node, self._subscriptions, self._program_id = node, subscriptions, program_id
         self._set_interval_s, self._emit, self._failed = interval_s, emit, failed
         self._finished_too = finished_too
+        self._admission, self._budget = admission, admission.budget
+        self._scan_calls = 1.0  # with its bytes
         self._alarm = Alarm()
         self._idle_since = monotonic()  # infinite while a run is watched
         self._interrupted = False
@@ -90,6 +98,9 @@ class Scanner:
         self._idle_since = inf if any_run else min(self._idle_since, monotonic())
 
     def _interval_s(self, scanned_at: float) -> float:
+        if self._budget.low:
+            affordable_s = self._scan_calls / (_SCANS_SHARE * self._budget.calls_per_s)
+            return min(max(_THRIFTY_INTERVAL_S, affordable_s), IDLE_INTERVAL_S)
         feed = self._subscriptions
         subscribed = feed.live and "programSubscribe" in feed.live_methods
         idle_s = scanned_at - self._idle_since
@@ -131,13 +142,15 @@ class Scanner:
                 heads[address] = head
             if count % _DECODE_BATCH == 0:
                 await asyncio.sleep(0)  # let a turn that is due go out
-        self._emit(Scanned(found.slot, heads))
+        self._scan_calls = 1 + len(found.value) * _LISTED_RUN_BYTES / BYTES_A_CALL
+        self._emit(Scanned(found.slot, self._admission.scanned(found.slot, heads)))
         return found.slot
 
     async def _until_due(self) -> None:
         scanned_at = monotonic()
         await asyncio.sleep(min(_LEAST_GAP_S, self._set_interval_s or inf))
         while True:
+            self._subscriptions.mute_programs(self._budget.low)
             left_s = scanned_at + self._interval_s(scanned_at) - monotonic()
             if left_s <= 0:
                 return
@@ -161,7 +174,10 @@ class Scanner:
         if head := head_of(account, self._program_id):
             self._unseen_runs[head.model] -= 1
             self._alarm.ring()
-            self._emit(HeadsRead(slot, {address: head}))
+            if self._admission.noticed(address, head):
+                self._emit(HeadsRead(slot, {address: head}))
+        # Older nodes send the whole account, which anyone can make ten megabytes.
+        self._subscriptions.mute_programs(self._budget.low)
 
     def _model_changed(self, _slot: int, address: Pubkey, account: Account) -> None:
         """A run turned in the slot that opened it never matches, but its model counts it."""

@@ -11,7 +11,6 @@ from tests.daemon.scene import SINGLE
         ("sendTransaction", "sending"),
         ("getSignatureStatuses", "reading transaction statuses"),
         ("getFeeForMessage", "asking for fees"),
-        ("getMinimumBalanceForRentExemption", "reading balances"),
     ],
 )
 async def test_not_ready_while_no_endpoint_allows_a_method_that_turning_needs(

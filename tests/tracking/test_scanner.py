@@ -8,8 +8,14 @@ from cranker.chain.errors import Unavailable
 from cranker.chain.node import Node
 from cranker.chain.pubsub import Subscriptions
 from cranker.model.events import Scanned
+from cranker.tracking.admission import Admission
+from cranker.tracking.budget import CallBudget
 from cranker.tracking.scanner import Scanner, scan_interval_s
 from tests.support.waiting import until
+
+
+def everything():
+    return Admission(CallBudget(lambda: 10_000, wallets=1), lambda *_: True)
 
 
 async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_up(localnet):
@@ -29,6 +35,7 @@ async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_
             localnet.program_id,
             interval_s=3_600,
             finished_too=False,
+            admission=everything(),
             emit=events.append,
             failed=failures.append,
         )
@@ -58,6 +65,7 @@ async def test_a_failed_scan_is_tried_again_when_an_endpoint_comes_back(monkeypa
         Pubkey.default(),
         interval_s=3_600,
         finished_too=False,
+        admission=everything(),
         emit=events.append,
         failed=failures.append,
     )
