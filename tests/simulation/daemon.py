@@ -1,17 +1,20 @@
 """The daemon's own `serve` as a process of the simulation, with the real `Daemon`'s methods."""
 
 import asyncio
+import io
 import json
+import os
 import signal
+import sys
 import traceback
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from contextvars import copy_context
-from importlib import import_module
+from unittest.mock import patch
 
 import msgspec
-import typer
-from typer.testing import CliRunner
+import pytest
 
+from cranker import cli
 from cranker.clock import CLOCK
 from cranker.control import protocol
 from cranker.service import serve
@@ -83,7 +86,8 @@ class SimulatedDaemon(Daemon):
         self.limits = None  # the referee's, from the first start on
 
     def environment(self):
-        return {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
+        ours = {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
+        return ours | self.extra_environment
 
     async def start(self):
         settings = settings_from(self.environment())
@@ -124,12 +128,21 @@ class SimulatedDaemon(Daemon):
             raise protocol.Refused(reply.refusal)
         return msgspec.json.decode(reply.result, type=result)
 
-    async def command(self, name, *arguments):
-        """Only one that reads the state folder and needs no connection, such as `report`."""
-        app = typer.Typer()
-        app.command()(getattr(import_module(f"cranker.cli.{name}"), name))
-        with chdir(self.folder):
-            result = CliRunner().invoke(
-                app, arguments, env=self.environment(), catch_exceptions=False
-            )
-        return result.exit_code, result.stdout, result.stderr
+    async def command(self, *arguments):
+        """Any but `run`. Of two at once, the later must end first."""
+
+        async def run():
+            PROCESS.set(Process(Disk(self.world.referee.journaled)))
+            CLOCK.set(self.clock)
+            with (
+                chdir(self.folder),
+                patch.dict(os.environ, self.environment(), clear=True),
+                patch.multiple(sys, argv=["cranker", *map(str, arguments)], stdin=io.StringIO()),
+                redirect_stdout(io.StringIO()) as out,
+                redirect_stderr(io.StringIO()) as err,
+                pytest.raises(SystemExit) as ended,
+            ):
+                cli.main()
+            return ended.value.code or 0, out.getvalue(), err.getvalue()
+
+        return await asyncio.create_task(run())

@@ -80,6 +80,22 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
         return self.create_task(inline())
 
+    def block_on(self, work):
+        """For a command, which blocks: all else goes on from within this call."""
+        task, blocked = self.create_task(work), asyncio.current_task()
+        asyncio.tasks._leave_task(self, blocked)
+        try:
+            while not task.done():
+                self._run_once()
+        finally:
+            asyncio.tasks._enter_task(self, blocked)
+        return task.result()
+
+    def add_signal_handler(self, *_):
+        """No signal comes."""
+
+    remove_signal_handler = add_signal_handler
+
     def _write_to_self(self):
         """No other thread runs, so there is nobody to wake."""
 
@@ -94,6 +110,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
         if not ready and not self._stopping:
             raise RuntimeError("every task waits, and no timer is set")
         for _ in range(len(ready)):
+            if not ready:  # a call that blocked has run the rest
+                break
             handle = ready.popleft()
             process = handle._context.get(PROCESS)
             if process and process.held is not None:

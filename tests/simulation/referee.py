@@ -52,6 +52,7 @@ class Referee:
     def __init__(self, cluster):
         self.journaled = set()  # signatures that have reached any daemon's disk
         self.payments = Counter()  # that landed, by wallet, payee and lamports
+        self.on_sent = []  # told of each transaction of a daemon's that reaches the cluster
         self._trace = hashlib.sha256()
         self._limits, self._fuses = [], set()
         self._sent = {}
@@ -94,6 +95,8 @@ class Referee:
         if any(parsed.payer in limits.keys for limits in self._limits):
             self.note(parsed.signature)
             self._sent[parsed.signature] = parsed
+            for listener in self.on_sent:
+                listener(parsed)
             if parsed.signature not in self.journaled:
                 self._loop.fail(AssertionError(f"{parsed.signature} was sent, and never journaled"))
 

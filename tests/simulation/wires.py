@@ -2,10 +2,12 @@
 
 import asyncio
 import errno
+import io
 import os
 import socket
 import struct
 from collections import deque
+from contextlib import closing
 from contextvars import copy_context
 from itertools import count
 from pathlib import Path
@@ -32,6 +34,24 @@ class Socket:
     def getsockname(self):
         return self.address
 
+    def connect(self, path):
+        self.address = str(Path(path).resolve())
+        asyncio.get_running_loop().server_at(self.address)
+
+    def sendall(self, request):
+        """The control socket's client sends one line, and reads one."""
+
+        async def ask():
+            reader, writer = await asyncio.open_unix_connection(self.address, limit=2**24)
+            with closing(writer):
+                writer.write(request)
+                return await reader.readline()
+
+        self._reply = asyncio.get_running_loop().block_on(ask())
+
+    def makefile(self, _mode):
+        return io.BytesIO(self._reply)
+
     def getsockopt(self, *_):
         """SO_PEERCRED: every caller is this user."""
         return struct.pack("3i", os.getpid(), os.geteuid(), os.getegid())
@@ -52,7 +72,7 @@ class Socket:
         pass
 
     __exit__ = close
-    listen = setblocking = setsockopt = _ignore
+    listen = setblocking = setsockopt = settimeout = _ignore
 
 
 class _End(asyncio.Transport):
@@ -184,7 +204,7 @@ class WiredLoop(VirtualLoop):
     create_unix_server = create_server
 
     async def sock_connect(self, sock, address):
-        self._server_at(address)
+        self.server_at(address)
         sock.address = address
 
     async def create_connection(self, factory, host=None, port=None, *, sock=None, **_):
@@ -200,7 +220,7 @@ class WiredLoop(VirtualLoop):
         protocol.connection_made(end)
         return end, protocol
 
-    def _server_at(self, address):
+    def server_at(self, address):
         if not PROCESS.get().reachable:
             raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
         if address not in self.servers:
@@ -208,7 +228,7 @@ class WiredLoop(VirtualLoop):
         return self.servers[address]
 
     def _connect(self, factory, address):
-        server, own = self._server_at(address), (HOST, self.free_port())
+        server, own = self.server_at(address), (HOST, self.free_port())
         context = server.context.copy()
         client, accepted = factory(), context.run(server.factory)
         ours, theirs = (

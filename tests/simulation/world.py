@@ -1,6 +1,7 @@
 """A localnet in this process, on which daemons run in virtual time."""
 
 import asyncio
+import io
 import json
 import logging
 import os
@@ -79,7 +80,7 @@ class World(Localnet):
         return deepcopy(await super().stats(since_slot))  # some of its counters go on counting
 
     def log_at(self, level):
-        configure_logs(level, _Log(self.referee.note))
+        configure_logs(level, io.StringIO())
 
     async def _call(self, method, *arguments, deadline_s=None):
         return await getattr(self._control, method)(*arguments)
@@ -93,6 +94,9 @@ class World(Localnet):
             patch.object(os, "urandom", entropy.randbytes),
             patch.object(random, "_urandom", entropy.randbytes),
             patch.object(os, "sched_getaffinity", lambda _: _CORES, create=True),
+            patch("uvloop.run", self._loop.block_on),
+            patch("asyncio.run", self._loop.block_on),
+            patch("cranker.telemetry.logs._writer", lambda _: self._log),
             patch("aiohttp.connector.monotonic", monotonic),
             patch("cranker.ledger.ledger.Writer", inline.InlineWriter),
             patch("cranker.rehearsal.process.spawn_worker", inline.spawn_worker),
@@ -113,26 +117,12 @@ class World(Localnet):
         stack.callback(structlog.configure, **structlog.get_config())
         self.log_at("info")
 
-
-class _Log:
-    """A stream that hands each line to the daemon that wrote it."""
-
-    def __init__(self, note):
-        self._note = note
-
-    def write(self, text):
-        process, line = PROCESS.get(None), json.loads(text)
+    def _log(self, text):
+        """Hand a line to the daemon that wrote it."""
+        process = PROCESS.get(None)
         if not hasattr(process, "daemon"):
-            print(text, end="")
+            sys.stderr.write(text)
         elif process.alive:
-            self._note(line["event"])
+            line = json.loads(text)
+            self.referee.note(line["event"])
             process.daemon.logged(line | {"timestamp": round(monotonic(), 3)})
-
-    def isatty(self):
-        return False
-
-    def fileno(self):
-        raise OSError
-
-    def flush(self):
-        pass

@@ -1,0 +1,49 @@
+"""Plays fresh seeds for a given time, or replays one: `python -m tests.simulation --help`."""
+
+import secrets
+import textwrap
+import time
+import traceback
+from itertools import count
+from typing import Annotated
+
+import typer
+
+from tests.simulation import branches
+from tests.simulation.play import play_seed
+
+
+def main(
+    seconds: Annotated[float, typer.Option(help="Begin no seed after this long.")] = 60,
+    first: Annotated[int | None, typer.Option(help="Count from this seed. Default: any.")] = None,
+    replay: Annotated[int | None, typer.Option(help="Play one seed, and print its log.")] = None,
+    without: Annotated[list[str] | None, typer.Option(help="A hazard to leave out.")] = None,
+):
+    """Exits with 1 if a seed fails."""
+    if replay is not None:
+        result = play_seed(replay, without or ())
+        print(result.log, result.world, f"\ntrace {result.trace}", sep="")
+        if result.failure:
+            traceback.print_exception(result.failure)
+        raise typer.Exit(bool(result.failure))
+
+    first = secrets.randbelow(10**9) if first is None else first
+    ends_at, unreached = time.monotonic() + seconds, branches.every()
+    simulated_s = turns_won = failures = 0
+    for seed in count(first):
+        result = play_seed(seed, without or ())
+        simulated_s, turns_won = simulated_s + result.seconds, turns_won + result.turns_won
+        unreached -= result.reached
+        if result.failure:
+            failures += 1
+            print(f"seed {seed} failed: {result.failure!r}\n  {result.world}", flush=True)
+        if time.monotonic() > ends_at:
+            break
+    print(f"seeds {first} to {seed}: {failures} failed", end=", ")
+    print(f"{simulated_s / 3600:.2f} simulated hours, {turns_won:,} turns won")
+    print(textwrap.fill(f"never reached: {', '.join(sorted(unreached)) or 'nothing'}", 100))
+    raise typer.Exit(bool(failures))
+
+
+if __name__ == "__main__":
+    typer.run(main)

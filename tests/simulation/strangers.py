@@ -1,0 +1,121 @@
+"""What strangers do to a daemon. Scenarios call these, and seeds draw them."""
+
+import asyncio
+from dataclasses import replace
+
+from cranker.chain.fuses import fuse_keys
+from cranker.curta import RunState
+from cranker.localnet.books import turn_calls
+from cranker.localnet.stage import RunOrder, run_head
+from tests.daemon.scene import ENDLESS, ENDLESS_TOKENS, SINGLE
+
+HUGE = replace(SINGLE, name="huge", config=replace(SINGLE.config, vocab_size=1_310_000))
+FAILING = replace(SINGLE, name="fails-at-1", failing_turn=1)
+
+
+def is_running(net, run):
+    head = run_head(net.cluster.bank.block, run)
+    return head is not None and head.state is RunState.RUNNING
+
+
+async def before_a_turn(net, run, act):
+    """Call `act` with the next transaction that turns `run`, just before a leader runs it."""
+    done = asyncio.Event()
+
+    def look(parsed, _space):
+        if not done.is_set() and any(call.accounts[1] == run for call in turn_calls(parsed)):
+            done.set()
+            act(parsed)
+
+    net.cluster.before_execution.append(look)
+    try:
+        await done.wait()
+    finally:
+        net.cluster.before_execution.remove(look)
+
+
+async def open_bait(net, opener=None):
+    opener = opener or await net.new_wallet()
+    return await net.open_run(ENDLESS, max_tokens=ENDLESS_TOKENS, opener=opener), opener
+
+
+async def swap_for_a_pauper(net, run, opener):
+    """Close the run under its next turn, and open its address again with a budget of 1."""
+
+    def swap(_):
+        net.stage.close_run(run)
+        net.stage.open_run(RunOrder(ENDLESS, ENDLESS_TOKENS, budget=1, opener=opener), run)
+
+    await before_a_turn(net, run, swap)
+
+
+async def cancel(net, run, gift_lamports=0):
+    """Cancel the run under its next turn, after a gift to whoever pays for that."""
+
+    def spring(parsed):
+        if gift_lamports:
+            net.stage.pay(net.stage.faucet, parsed.payer, gift_lamports)
+        if is_running(net, run):
+            net.stage.cancel_run(run)
+
+    await before_a_turn(net, run, spring)
+
+
+async def outgrow_the_limit(net, run):
+    """Have the run's turns take just so many more units that the next one's transfer runs out."""
+
+    def grow(parsed):
+        cluster = net.cluster
+        spare = parsed.terms.compute_limit - cluster.bank.execute(parsed, cluster.faults, {}).units
+        extra = spare // len(turn_calls(parsed)) + 1
+        cluster.faults = replace(cluster.faults, extra_units=extra, extra_units_runs=[str(run)])
+
+    await before_a_turn(net, run, grow)
+
+
+async def tickle(net):
+    """Add a lamport, in every slot, to a run that looks worth turning and cannot be turned."""
+    run = await net.open_run(FAILING, opener=await net.new_wallet())
+    while True:
+        await net.cluster.next_block()
+        if not is_running(net, run):
+            return
+        net.stage.fund_run(run, 1)
+
+
+async def churn(net, model=HUGE, *, new_keys=False):
+    """Open a run in every other slot, and close each two slots later."""
+    opener = None
+    while True:
+        if new_keys:
+            opener = net.stage.new_key()
+            net.stage.pay(net.stage.faucet, opener.pubkey(), 100 * 10**9)
+        run = net.stage.open_run(RunOrder(model, max_tokens=1, opener=opener))
+        await net.wait_slots(2)
+        net.stage.close_run(run)
+
+
+async def dust(net, wallet, per_slot, *, fuses_too=False):
+    """Send a lamport at a time to those of its accounts that exist."""
+    keys = [wallet, *(fuse_keys(wallet) if fuses_too else ())]
+    while True:
+        await net.cluster.next_block()
+        held = [key.pubkey() for key in keys if net.cluster.bank.block.balance(key.pubkey())]
+        for number in range(per_slot):
+            net.stage.pay(net.stage.faucet, held[number % len(held)], 1)
+
+
+async def delay_copies(net, dice, share=1.0):
+    """Keep a copy of what leaders are sent, and hand it to one of them 30 to 140 slots later."""
+    cluster, loop, seen = net.cluster, asyncio.get_running_loop(), set()
+
+    def keep(parsed):
+        if parsed.signature not in seen and dice.random() < share:
+            loop.call_later(dice.uniform(30, 140) * net.profile.slot_s, cluster.forward, parsed)
+        seen.add(parsed.signature)
+
+    net.referee.on_sent.append(keep)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        net.referee.on_sent.remove(keep)
