@@ -19,6 +19,7 @@ from tests.conformance.fuses import payment
 FULL_TURNS = replace(standin_model("sections63"), light=True)
 WINDOW = 4
 _BACKLOG_TURNS = 80
+_TRIES = 3  # a busy machine's validators skip slots, and such a window shows nothing
 _SETTLING_SLOTS = 24  # by then each of four validators has led again
 
 
@@ -36,7 +37,10 @@ class Handover:
         statuses = await self._send_around(window, payments)
         for name, status in zip(payments, statuses, strict=True):
             outcomes[name] = status and {"slot in the window": status["slot"] - window}
-        outcomes["a backlog of more turns than a window holds"] = await self._backlog()
+        for _ in range(_TRIES):
+            window, outcomes["a backlog of more turns than a window holds"] = await self._backlog()
+            if await self._is_whole(window):
+                break
         return outcomes
 
     async def _leaders(self, first):
@@ -113,10 +117,19 @@ class Handover:
             leader.send([bytes(each) for each in reversed(turns)])
             landed = list(filter(None, await self._settled(window, turns)))
         by_slot = Counter(status["slot"] - window for status in landed)
-        return {
+        return window, {
             "failed, though sent last first": sum(bool(status["err"]) for status in landed),
             "landed by slot in the window": {str(slot): by_slot[slot] for slot in sorted(by_slot)},
         }
+
+    async def _is_whole(self, window):
+        form = {
+            "commitment": "confirmed",
+            "encoding": "base64",
+            "maxSupportedTransactionVersion": 1,
+        }
+        blocks = [await self._rpc.ask("getBlock", window + n, form) for n in range(WINDOW)]
+        return all(block.get("result") for block in blocks)
 
     async def _settled(self, window, transactions):
         await self._rpc.reach(window + _SETTLING_SLOTS, "confirmed")

@@ -120,7 +120,7 @@ class PlainRpc:
         form = {
             "commitment": "confirmed",
             "encoding": "base64",
-            "maxSupportedTransactionVersion": 0,
+            "maxSupportedTransactionVersion": 1,
             "rewards": False,
         }
         return [

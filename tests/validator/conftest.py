@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def ports():
 async def validator(ports):
     async with real_cluster.RealCluster(ports) as net:
         yield net
-        for run in net.opened:  # or the next test's daemon would turn it
-            if (head := await net.run_head(run)) and head.state is RunState.RUNNING:
-                await net.cancel_run(run)
+        await asyncio.gather(*(_close(net, run) for run in net.opened))
+
+
+async def _close(net, run):
+    """Or the next test would find it."""
+    if head := await net.run_head(run):
+        if head.state in (RunState.RUNNING, RunState.STARVED):
+            await net.cancel_run(run)
+        await net.close_run(run)
