@@ -133,7 +133,9 @@ class Parts:
         )
         self.subscriptions.on_slots(self.direct.slot_began)
         self.telemetry.registry.register(DirectMetrics(self.direct))
-        costs = CostMetrics(lambda: self._policy, lambda: meter.cost_lamports)
+        costs = CostMetrics(
+            lambda: self._policy, lambda: meter.cost_lamports, budget.downloaded_bytes
+        )
         self.telemetry.registry.register(costs)
         self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
         self.quoter = Quoter(

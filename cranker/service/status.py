@@ -37,6 +37,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         sponsoring=bool(settings.policy().sponsor),
         misquote=parts.fee_check.trouble,
         unfit=parts.payers.faults,
+        few_calls=parts.budget.trouble,
     )
     withdrawn = parts.withdrawals.by_wallet(now)
     ok, summary = with_withdrawals(ok, summary, withdrawn, parts.withdrawals.payees)

@@ -115,6 +115,9 @@ class Settings(BaseSettings):
     dry_run: Switch = _POLICY.dry_run
     fuses: Switch = _POLICY.fuses
     call_cost: Lamports = _POLICY.call_lamports
+    call_budget_per_hour: Annotated[
+        int, _read(values.calls_an_hour), _give("a number of calls, as 10000")
+    ] = _POLICY.call_budget_per_hour
     payout: Annotated[
         Pubkey | None, _read(values.address), _give("the address of a cold wallet, in base58")
     ] = None
@@ -243,6 +246,7 @@ class Settings(BaseSettings):
             dry_run=self.dry_run,
             fuses=self.fuses,
             call_lamports=self.call_cost,
+            call_budget_per_hour=self.call_budget_per_hour,
             shard=self.shard,
             allow=Selection(self.allow_models, self.allow_openers),
             deny=Selection(self.deny_models, self.deny_openers),

@@ -13,7 +13,7 @@ from cranker.settings.readings import reading
 _RELOADABLE = frozenset(
     {
         *("max_loss", "max_loss_per_hour", "sponsor_budget_per_hour"),
-        *("min_profit", "max_price", "call_cost", "fuses"),
+        *("min_profit", "max_price", "call_cost", "call_budget_per_hour", "fuses"),
         *("allow_models", "allow_openers", "deny_models", "deny_openers", "shard"),
         *("sponsor_models", "sponsor_openers", "settle_models", "settle_openers", "settle_grace"),
         *("rpc_url", "ws_url", "rpc_header", "rpc_rate", "send_rate", "scan_interval", "direct"),
@@ -36,7 +36,7 @@ def _differs(value: object, default: object) -> bool:
 
 # Whether a value in force restrains the daemon more than the default would.
 _STRICTER: dict[str, Callable[[Any, Any], bool]] = {
-    **dict.fromkeys(("max_loss", "max_loss_per_hour", "bundle_rate"), lt),
+    **dict.fromkeys(("max_loss", "max_loss_per_hour", "call_budget_per_hour", "bundle_rate"), lt),
     **dict.fromkeys(("min_profit", "call_cost", "settle_grace"), gt),
     **dict.fromkeys(("max_price", "rpc_rate", "send_rate", "scan_interval"), _is_set),
     **dict.fromkeys(("allow_models", "allow_openers", "deny_models", "deny_openers"), _differs),

@@ -83,6 +83,12 @@ def microlamports(text: str) -> int:
     return int(amount)
 
 
+def calls_an_hour(text: str) -> int:
+    if (calls := int(_quantity(text, {"": 1, "calls": 1})[0])) < 1_000:
+        raise ValueError("is below 1,000 calls, which are too few to start a run with")
+    return calls
+
+
 def size_bytes(text: str) -> int:
     amount, unit = _quantity(text, _SIZE_UNITS)
     if not unit and 0 < amount < 10**6:

@@ -13,7 +13,7 @@ from cranker.model.constants import BYTES_A_CALL, HOUR_S
 
 log = structlog.get_logger()
 
-LOW = (
+_LOW = (
     "calls and downloads that earned nothing have used half of CRANKER_CALL_BUDGET_PER_HOUR, "
     "so new runs are taken up late"
 )
@@ -39,6 +39,10 @@ class CallBudget:
     @property
     def low(self) -> bool:
         return self._low_since < inf
+
+    @property
+    def trouble(self) -> str | None:
+        return _LOW if self.low else None
 
     @property
     def left_calls(self) -> float:
@@ -75,7 +79,7 @@ class CallBudget:
         if not self.low and left < _LOW_SHARE * budget:
             self._low_since = now
             opener, run_bytes = next(iter(self._opened_bytes.most_common(1)), (None, 0))
-            log.warning("call_budget_low", opener=opener, its_run_bytes=run_bytes, meaning=LOW)
+            log.warning("call_budget_low", opener=opener, its_run_bytes=run_bytes, meaning=_LOW)
         elif now - self._low_since > _LEAST_LOW_S and left > _RECOVERED_SHARE * budget:
             self._low_since = inf
             log.info("call_budget_recovered")

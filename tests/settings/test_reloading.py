@@ -22,6 +22,7 @@ def reloaded(old, new, reset=()):
         ("CRANKER_MAX_PRICE", "0"),
         ("CRANKER_MIN_PROFIT", "5000"),
         ("CRANKER_CALL_COST", "500"),
+        ("CRANKER_CALL_BUDGET_PER_HOUR", "2000"),
         ("CRANKER_ALLOW_MODELS", ADDRESS),
         ("CRANKER_ALLOW_OPENERS", ADDRESS),
         ("CRANKER_DENY_MODELS", ADDRESS),

@@ -9,7 +9,6 @@ from cranker.localnet.books import turn_calls
 from cranker.localnet.stage import RunOrder, run_head
 from tests.daemon.scene import ENDLESS, ENDLESS_TOKENS, SINGLE
 
-HUGE = replace(SINGLE, name="huge", config=replace(SINGLE.config, vocab_size=1_310_000))
 FAILING = replace(SINGLE, name="fails-at-1", failing_turn=1)
 
 
@@ -83,7 +82,7 @@ async def tickle(net):
         net.stage.fund_run(run, 1)
 
 
-async def churn(net, model=HUGE, *, new_keys=False):
+async def churn(net, model, *, new_keys=False):
     """Open a run in every other slot, and close each two slots later."""
     opener = None
     while True:

@@ -66,7 +66,7 @@ class Rig:
             clock=lambda: self.now,
         )
         self.direct = SimpleNamespace(usable=False, open_connections=0, handshakes=Counter())
-        self.telemetry.registry.register(CostMetrics(Policy, lambda: 0))
+        self.telemetry.registry.register(CostMetrics(Policy, lambda: 0, {"http": 0}))
         self.telemetry.registry.register(DirectMetrics(self.direct))
 
     def saw(self, *facts):
