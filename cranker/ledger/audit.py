@@ -28,7 +28,7 @@ from cranker.ledger.moves import moves
 from cranker.ledger.shortfalls import blame, shows_another_signer
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
-from cranker.model.records import Booking
+from cranker.model.records import Booking, Correction
 
 log = structlog.get_logger()
 
@@ -182,12 +182,19 @@ class Auditor:
         )
         await inquiry.run(self._lag_waits_s)
         left = inquiry.differences
-        landed = await self.ledger.transact(
-            lambda db: withdrawals.shown_by_balance(db, seen.wallet, seen.slot, -left[seen.wallet])
+        shown = await self.ledger.transact(
+            lambda db: withdrawals.shown_by_balances(
+                db, seen.wallet, seen.slot, left, self.ledger.clock()
+            )
         )
-        if landed and all(known.before != landed.before for known in inquiry.corrections):
-            inquiry.corrections.append(landed)
-            left.subtract(moves(landed.after))
+        for before, landed in shown:
+            if any(known.before == before for known in inquiry.corrections):
+                continue
+            left.subtract(moves(landed))
+            if before:
+                inquiry.corrections.append(Correction(before, landed))
+            else:
+                found(landed.signed.signature, Status(seen.slot, None, confirmed=True))
 
         ours_from = (watch.first_slot or 0) + LEFTOVER_SLOTS
         audited = replace(

@@ -1,5 +1,6 @@
 """The daemon's withdrawals: automatic payouts, and those requested over the control socket."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from math import inf
 
@@ -12,10 +13,11 @@ from cranker.chain.node import Node
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
 from cranker.control.protocol import Refused
+from cranker.ledger.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.errors import LedgerError
 from cranker.model.actions import Book, HaltChanged
 from cranker.model.events import Audited
-from cranker.model.records import Outcome
+from cranker.model.records import Booking, Outcome
 from cranker.settings import Settings, SettingsError
 from cranker.treasury import withdrawals
 from cranker.treasury.teller import Teller, UnderWay
@@ -55,19 +57,17 @@ class Cashier:
         match fact:
             case Audited():
                 self._audits[fact.wallet] = fact
+                for correction in fact.corrections:
+                    if correction.after.outcome is not correction.before.outcome:
+                        _tell(correction.after)
                 self._alarm.ring()
             case HaltChanged():
                 self._alarm.ring()
-            case Book(booking) if payout := booking.signed.order.payout:
-                (log.info if booking.outcome is Outcome.WON else log.warning)(
-                    "paid_out" if booking.outcome is Outcome.WON else "payout_missed",
-                    wallet=booking.signed.order.wallet,
-                    payee=payout.payee,
-                    lamports=payout.lamports,
-                    outcome=booking.outcome.value,
-                    signature=str(booking.signed.signature),
-                )
+            case Book(booking) if booking.signed.order.payout:
+                _tell(booking)
                 self._audit_soon()
+                if booking.outcome is Outcome.UNKNOWN:  # only a later audit ends the doubt
+                    asyncio.get_running_loop().call_later(BOOKING_OVERLAP_S, self._audit_soon)
 
     async def withdraw(self, slip: Slip) -> Outcome:
         """The control socket's `withdraw`."""
@@ -118,3 +118,15 @@ class Cashier:
         except (ChainError, LedgerError, TreasuryError) as error:
             self._waits_until[wallet] = monotonic() + _RETRY_S
             log.warning("payout_postponed", wallet=wallet, cause=str(error))
+
+
+def _tell(booking: Booking) -> None:
+    if payout := booking.signed.order.payout:
+        (log.info if booking.outcome is Outcome.WON else log.warning)(
+            "paid_out" if booking.outcome is Outcome.WON else "payout_missed",
+            wallet=booking.signed.order.wallet,
+            payee=payout.payee,
+            lamports=payout.lamports,
+            outcome=booking.outcome.value,
+            signature=str(booking.signed.signature),
+        )

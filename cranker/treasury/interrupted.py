@@ -10,11 +10,12 @@ from solders.signature import Signature
 
 from cranker.chain.errors import ChainError
 from cranker.chain.node import Node
+from cranker.chain.retries import patiently
 from cranker.ledger import withdrawals
 from cranker.ledger.errors import FolderInUse
 from cranker.ledger.withdrawals import Unbooked
 from cranker.model.records import Outcome
-from cranker.rpc.fate import Life, outlived
+from cranker.rpc.fate import Life, absent_by, outlived
 from cranker.sending.lookups import Lookups
 from cranker.settings import Settings
 from cranker.treasury.desk import open_desk
@@ -28,6 +29,7 @@ async def landed(
     """Waits for its end. Raises if that is not known."""
     slip = earlier.slip
     signature = Signature.from_string(slip.signature)
+    life = Life(slip.blockhash_slot, slip.last_valid_height)
     booked = partial(withdrawals.booked_as, settings.state_dir, signature)
     async with Node(settings.rpc_access, request_rate=settings.rpc_rate) as node:
         lookups = Lookups(node)
@@ -36,7 +38,6 @@ async def landed(
             with suppress(FolderInUse, ChainError):  # the daemon follows it; the node is dark
                 if booked() is Unbooked.ABSENT:
                     # A daemon may have yet to read the request, or the ledger be a restored one.
-                    life = Life(slip.blockhash_slot, slip.last_valid_height)
                     return outlived(life, await lookups.tip()) and booked() is Unbooked.ABSENT
                 if booked() is Unbooked.JOURNALLED:
                     async with open_desk(settings, wallets) as desk:
@@ -48,4 +49,10 @@ async def landed(
             return await earlier.landed(node, outcome, path)
         if status := await lookups.recorded(signature):
             return status.failure is None
-        return bool(await earlier.moved_in_its_life(node))
+        # These books may be older than it is, so their silence proves nothing.
+        tip = await patiently(lookups.tip)
+        lookup = await patiently(partial(lookups.deep, [signature], life.slot + 1, tip.slot))
+        if status := lookup.statuses[0]:
+            return status.failure is None
+        proved = absent_by(life, lookup.search, life.slot) >= tip.slot
+        return await earlier.landed(node, Outcome.EXPIRED if proved else Outcome.UNKNOWN, path)

@@ -18,6 +18,7 @@ from cranker.chain.payers import payer_fault
 from cranker.chain.retries import patiently
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon, NoSocket, Refused
+from cranker.ledger.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.database import refuse_if_in_use
 from cranker.ledger.withdrawals import Unbooked, booked_as
 from cranker.model.records import Outcome
@@ -94,10 +95,12 @@ async def withdraw(
             await sweep(desk, waiting)
 
         async def send(slip: Slip) -> Outcome:
-            nonce = (await desk.teller.withdraw(slip)).signed.order.nonce
+            booking = await desk.teller.withdraw(slip)
+            if booking.outcome is Outcome.UNKNOWN:
+                await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
             with suppress(ChainError):  # a failure here would hide that the money has gone
                 await desk.audit()
-            return desk.bookings[nonce].outcome
+            return desk.bookings[booking.signed.order.nonce].outcome
 
         await _each(settings, desk.node, request, send, sent, desk.slot)
 
