@@ -103,12 +103,20 @@ def _settings(key_file: Path | None) -> Settings:
     return settings_or_exit()
 
 
+def _connection(settings: Settings) -> AsyncClient:
+    """The settings choose the proxy. Left alone, the library would choose one by other rules."""
+    first, environment = settings.rpc_access[0], dict(os.environ)
+    os.environ["no_proxy"] = "*"
+    try:
+        return AsyncClient(first.url, extra_headers=dict(first.headers), proxy=first.proxy)
+    finally:
+        del os.environ["no_proxy"]
+        os.environ.update(environment)
+
+
 def _call(settings: Settings, work: Callable[[Client], Awaitable[T]], consent: Consent | None) -> T:
     async def connected() -> T:
-        first = settings.rpc_access[0]
-        async with AsyncClient(
-            first.url, extra_headers=dict(first.headers), proxy=first.proxy
-        ) as rpc:
+        async with _connection(settings) as rpc:
             return await work(Client(rpc, settings.program_id, approve=consent))
 
     try:
