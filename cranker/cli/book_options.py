@@ -11,6 +11,8 @@ import typer
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.clock import unix_time
 from cranker.ledger.database import books_path
+from cranker.ledger.errors import LedgerError
+from cranker.ledger.overlap import overlapping
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -96,6 +98,19 @@ def state_dirs_or_exit(given: list[Path] | None) -> list[Path]:
     """A folder that is named twice, by whatever path, counts once."""
     folders = [_folder_or_exit(each) for each in given] if given else [_folder_or_exit(None)]
     return list({os.path.realpath(folder): folder for folder in folders}.values())
+
+
+def refuse_overlap(folders: list[Path], period: Period) -> None:
+    try:
+        pair = overlapping([books_path(folder) for folder in folders], *period)
+    except (LedgerError, OSError):
+        return  # reading the books says what is wrong with them
+    if pair:
+        fail(
+            f"{pair[0]} and {pair[1]} hold the same transactions, which would count twice; "
+            "give one of them, or a period that they do not share",
+            BAD_SETTING,
+        )
 
 
 def state_dir_or_exit(given: list[Path] | None) -> Path:

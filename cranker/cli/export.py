@@ -19,6 +19,7 @@ from cranker.cli.book_options import (
     Until,
     iso,
     period_or_exit,
+    refuse_overlap,
     state_dirs_or_exit,
 )
 from cranker.cli.exits import fail
@@ -62,7 +63,9 @@ def export(since: Since = None, until: Until = None, state_dirs: StateDirs = Non
       cranker export --since 2026-12-01 --until 2027-01-01 > december.csv
     """
     period = period_or_exit(since, until)
-    paths = [database.books_path(folder) for folder in state_dirs_or_exit(state_dirs)]
+    folders = state_dirs_or_exit(state_dirs)
+    refuse_overlap(folders, period)
+    paths = [database.books_path(folder) for folder in folders]
     # A read may be made twice or fail halfway, and a slow pipe must not hold the ledger open.
     with ExitStack() as stack:
         drafts = {p: stack.enter_context(tempfile.TemporaryFile("w+", newline="")) for p in paths}

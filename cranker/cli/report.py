@@ -19,6 +19,7 @@ from cranker.cli.book_options import (
     Until,
     iso,
     period_or_exit,
+    refuse_overlap,
     state_dirs_or_exit,
 )
 from cranker.cli.exits import BAD_SETTING, fail
@@ -59,6 +60,7 @@ def report(
     if as_csv and as_json:
         fail("--csv and --json exclude each other; choose one", BAD_SETTING)
     period, folders = period_or_exit(since, until), state_dirs_or_exit(state_dirs)
+    refuse_overlap(folders, period)
     chosen = None if run is None else _run_filter(run)
     try:
         reports = [

@@ -9,6 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 from cranker.cli.backup import backup
+from cranker.cli.book_options import iso
 from cranker.cli.export import export
 from cranker.cli.report import report
 from cranker.ledger.database import ledger_path
@@ -174,3 +175,14 @@ async def test_several_state_folders_are_added_up_and_each_counts_once(tmp_path)
     assert run(export, b, *missing).exit_code == 1
     refused = run(backup, b, tmp_path / "copy", *others)
     assert refused.exit_code == 2 and "one --state-dir" in refused.stderr
+
+
+@pytest.mark.parametrize("command", [report, export])
+async def test_folders_that_hold_the_same_transactions_are_not_added_up(tmp_path, command):
+    a, b = tmp_path / "a", tmp_path / "b"
+    for folder, numbers in ((a, (1, 2)), (b, (2, 3))):
+        async with open_ledger(folder, Clock(NOON)) as ledger:
+            await enter(ledger, *(booked(n, at=NOON + n) for n in numbers))
+    refused = run(command, a, "--state-dir", b)
+    assert (refused.exit_code, refused.stdout) == (2, "") and "count twice" in refused.stderr
+    assert run(command, a, "--state-dir", b, "--since", iso(NOON + 3)).exit_code == 0
