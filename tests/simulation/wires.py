@@ -52,6 +52,9 @@ class Socket:
     def makefile(self, _mode):
         return io.BytesIO(self._reply)
 
+    def getpeername(self):
+        raise OSError(errno.ENOTCONN, os.strerror(errno.ENOTCONN))
+
     def getsockopt(self, *_):
         """SO_PEERCRED: every caller is this user."""
         return struct.pack("3i", os.getpid(), os.geteuid(), os.getegid())
