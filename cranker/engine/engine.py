@@ -1,35 +1,33 @@
 """The engine: an event and the time go in, actions come out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.engine.funding import Funder
-from cranker.engine.fuses import Fuses
-from cranker.engine.link import Link
-from cranker.engine.orders import Orders
-from cranker.engine.progress import Progress
-from cranker.engine.quotes import Fees
-from cranker.engine.rests import Backoffs
-from cranker.engine.results import Results
-from cranker.engine.risk import Risk
-from cranker.engine.runs import Runs
-from cranker.engine.scheduler import Scheduler
-from cranker.engine.settling import Settler
-from cranker.engine.turner import Turner
-from cranker.engine.verdicts import Verdicts
-from cranker.engine.wallets import Wallets
+from cranker.engine import tuning
+from cranker.engine.lines.errands import Errands
+from cranker.engine.lines.progress import Judged, Progress
+from cranker.engine.lines.results import Results
+from cranker.engine.lines.scheduler import Scheduler
+from cranker.engine.lines.starter import Starter
+from cranker.engine.lines.turner import Turner
+from cranker.engine.money.purse import Purse
+from cranker.engine.prices.floor import Floor
+from cranker.engine.runs.backoffs import Backoffs
+from cranker.engine.runs.known import Runs
+from cranker.engine.runs.settling import Settler
+from cranker.engine.view import ranked_runs, snapshot
+from cranker.engine.windows.leaders import Leaders
 from cranker.model import events
 from cranker.model.actions import Action, HaltChanged, Remember, WantAudit, Watch
-from cranker.model.fees import LARGEST, SMALLEST
 from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
-from cranker.model.records import Recovered, Route
-from cranker.model.snapshot import RunView, Snapshot, WalletView
+from cranker.model.records import Recovered
+from cranker.model.snapshot import RunView, Snapshot
 
-_REVIEW_S = 0.5
-_LEAST_FEES = 2  # below these a wallet could be refused every order and yet never be named
+# These change when and where a send can go, but not what is worth sending.
+_TIMING = (events.Tick, events.Journalled, events.SlotBegan, events.LeadersSeen)
 
 
 class Engine:
@@ -42,47 +40,47 @@ class Engine:
         recovered: Recovered,
         first_nonce: int,
     ) -> None:
-        addresses = list(fuses_by_wallet)
         actions: list[Action] = []
-        self._policy, self._actions = policy, actions
-        fees = self._fees = Fees()
-        link = self._link = Link(policy.bundle_interval_s, policy.call_lamports)
-        risk = self._risk = Risk(policy, addresses, recovered)
-        wallets = self._wallets = Wallets(addresses, risk)
-        fuses = self._fuses = Fuses(fuses_by_wallet)
+        self._actions = actions
+        purse = self._purse = Purse(policy, dict(fuses_by_wallet), recovered, first_nonce)
+        leaders = self._leaders = Leaders(policy.bundle_interval_s, actions)
         backoffs = self._backoffs = Backoffs(recovered.backoffs)
-        results = self._results = Results(risk, wallets, Verdicts(link, backoffs, risk, wallets))
-        orders = Orders(fees, risk, wallets, fuses, first_nonce)
-        funder = Funder(fuses, orders, results, link)
-        self._settler = Settler(policy, fees, link, orders, results)
-        runs = self.runs = Runs(policy, fees, backoffs, self._settler, actions)
-        self._progress = Progress(link, fuses, funder, actions)
-        money = wallets, fuses, backoffs, orders, funder, results
-        turner = Turner(policy, fees, link, *money, actions)
-        self._scheduler = Scheduler(runs, turner, link, wallets, risk, backoffs, fees, actions)
-        for signed in recovered.unsettled:
-            results.expect(signed.order)
+        floor = self._floor = Floor(leaders.record)
+        errands = self._errands = Errands(leaders, purse, actions)
+        self._settler = Settler()
+        self._runs = Runs(policy, purse.fees, backoffs, self._settler, actions)
+        self._results = Results(purse, backoffs, leaders.record, errands, actions)
+        self._progress = Progress(leaders, floor, errands, actions)
+        starter = Starter(leaders, purse, floor, backoffs, errands)
+        turner = Turner(leaders, purse, starter, self._results, actions)
+        self._scheduler = Scheduler(leaders, purse, floor, backoffs, starter, turner, actions)
         self._deployed_slot: int | None = None
         self._ledger_writable = True
         self._stopping = self._standby = self.paused = False
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
-        self._review_at = -inf
-        self.wake_at = -inf
+        self._review_at = self.wake_at = -inf
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
-        self._learn(event, now)
-        fault = self._fault()
-        reviewing = self.runs.changed or now >= self._review_at or (fault and not self._halt)
-        if reviewing:
+        judged = self._learn(event, now)
+        fault, news = self._fault(now), not isinstance(event, _TIMING)
+        if (
+            now >= self._review_at
+            or (fault and not self._halt)
+            or (news and self._runs.need_review(now))
+        ):
             self._review(now)
-        if reviewing or not isinstance(event, events.Tick):
-            self._scheduler.share(now)
-        everyone = bool(reviewing) or isinstance(event, events.HeadsRead)
-        self.wake_at = min(self._review_at, self._scheduler.step(now, everyone=everyone))
-        if fault is None and (settle := self._settler.step(now)):
-            self._link.sent(settle, 0, now)
-            self._actions.append(settle)
+            news = True
+        if news:
+            self._scheduler.share(self._runs.active, now)
+        if judged is not None:
+            self._scheduler.react(judged, now)
+        self.wake_at = min(self._review_at, self._scheduler.step(now))
+        if fault is None:
+            self.wake_at = min(self.wake_at, self._run_errands(now, news=news))
+        if news:
+            self._review_at = now if self._runs.need_review(now) else self._review_at
+            self.wake_at = min(self.wake_at, self._review_at)
         self._ask(now)
         actions = self._actions.copy()
         self._actions.clear()
@@ -90,66 +88,41 @@ class Engine:
 
     def steer(self, policy: Policy, *, paused: bool, standby: bool = False, now: float) -> None:
         """The operator's latest wishes, which hold from the next event on."""
-        if policy != self._policy:
-            self._policy = self._settler.policy = self._scheduler.turner.policy = policy
-            self._link.call_lamports = policy.call_lamports
-            self._risk.adopt(policy)
-            self.runs.adopt(policy, now)
-        self.paused, self._standby, self.runs.changed = paused, standby, True
+        if policy != self._purse.policy:
+            self._purse.adopt(policy)
+            self._runs.adopt(policy, now)
+        self.paused, self._standby, self._review_at = paused, standby, -inf
 
     @property
     def slot_s(self) -> float:
-        return self._link.pace.slot_s
+        return self._leaders.clock.slot_s
 
     @property
     def richest_wallet(self) -> Pubkey:
-        return self._wallets.richest
+        return self._purse.wallets.richest
 
     def snapshot(self, now: float) -> Snapshot:
-        link, risk, active = self._link, self._risk, self.runs.active
-        leads = [len(r.plan.turns) for r in active if r.plan.rehearsed and r.plan.end is None]
-        firsts = [run.line.flights[0] for run in active if run.line and run.line.flights]
-        return Snapshot(
-            runs=self.runs.reasons(),
-            halt=self._halt,
-            wallets={wallet: self._wallet_view(wallet) for wallet in self._wallets.balances},
-            in_flight=len(self._results),
-            at_risk_lamports=risk.own.held_lamports + risk.sponsored.held_lamports,
-            hourly_headroom_lamports=risk.own.hourly_room_lamports(now),
-            total_headroom_lamports=risk.own.total_room_lamports(),
-            sponsor_headroom_lamports=risk.sponsored.hourly_room_lamports(now),
-            plan_lead_turns=min(leads, default=None),
-            slot_s=link.pace.slot_s,
-            spacing_s=link.pace.spacing_s(queued=False),
-            depth=link.depth,
-            price_microlamports=max((f.order.price_microlamports for f in firsts), default=0),
-            fee_lamports=self._fees.last(LARGEST),
-            active=tuple(
-                RunView(r.key, r.head.turns, r.head.turn_reward, r.reason, r.slowdown)
-                for r in active
-            ),
-            route=link.routes.current,
-            copies=link.copies(queued=True),
-        )
+        return snapshot(self._runs, self._scheduler, self._leaders, self._purse, self._halt, now)
 
-    def _wallet_view(self, wallet: Pubkey) -> WalletView:
-        held = [fuse.lamports for fuse in self._fuses.of[wallet] if fuse.lamports]
-        low = wallet in self._wallets.low
-        return WalletView(self._wallets.balances[wallet], low, sum(held), len(held))
+    def ranked_runs(self) -> Iterator[RunView]:
+        return ranked_runs(self._runs, self._scheduler)
 
-    def _learn(self, event: events.Event, now: float) -> None:
-        runs, link = self.runs, self._link
+    def _learn(self, event: events.Event, now: float) -> list[Judged] | None:
+        """Returns the verdicts on the lines, if the event is a new slot's read."""
+        runs, leaders, purse = self._runs, self._leaders, self._purse
         match event:
+            case events.SlotBegan(slot):
+                leaders.clock.began(slot, now)
+            case events.LeadersSeen(windows):
+                for first_slot in leaders.see(windows):
+                    for line in self._scheduler.lines:
+                        line.disconnected(first_slot)
             case events.Scanned():
                 runs.scanned(event, now)
-            case events.HeadsRead(slot, heads, balances):
-                self._wallets.see(balances, slot)
-                self._risk.see_floats(self._fuses.see(balances, slot))
-                lines = {run: run.line for run in runs.active if run.line}  # some may now end
-                for address, head in heads.items():
-                    runs.see(address, head, slot, now)
-                if self._watch.addresses & heads.keys():
-                    self._progress.read(runs.active, lines, slot, now)
+            case events.RunNoticed():
+                runs.noticed(event.heads, event.slot, now)
+            case events.HeadsRead():
+                return self._read(event, now)
             case events.ProgramSeen(deployed_slot):
                 if self._deployed_slot not in (None, deployed_slot):
                     runs.upgraded()
@@ -157,103 +130,116 @@ class Engine:
             case events.Planned():
                 if run := runs.get(event.run):
                     run.plan.extend(event)
-                    run.check_plan()
+                    run.plan.check(run.head)
             case events.FeeQuoted():
-                if self._fees.learn(event, now):
+                if purse.fees.learn(event, now):
                     runs.screen_all()
             case events.WinnersSampled():
                 if run := runs.get(event.run):
-                    run.rivals.sampled(event.winners)
+                    run.rivals.sampled(event.winners, now)
             case events.FloorSampled():
-                if link.floor.sampled(event):
-                    link.routes.reconsider()
+                self._floor.sampled(event)
             case events.RouteChanged():
-                link.routes.learn(event)
+                leaders.outlets.learn(event)
+            case events.Journalled(nonces):
+                self._errands.journalled(nonces)
+                for line in self._scheduler.lines:
+                    line.journalled(nonces)
             case events.Withdrawn(nonces):
-                for nonce in nonces:
-                    self._results.withdrawn(nonce)
-                for route in Route:  # whatever stopped the signing will not have mended at once
-                    link.routes.pause(route, now + link.pace.slot_s)
-            case events.SendRefused():
-                for nonce in event.nonces:
-                    self._results.refused(nonce, throttled=event.throttled)
-                link.routes.refused(event, now)
+                self._results.withdrawn(nonces, now)
+                self._scheduler.lost(nonces)
+            case events.SendRefused(nonces, retry_in_s, route=route, first_slot=first_slot):
+                leaders.outlets.pause(route, leaders.window(first_slot), now + retry_in_s)
+                for line in self._scheduler.lines:
+                    line.refused(nonces, route)
             case events.StatusesRead():
-                self._actions += self._results.read(event, now)
-                runs.changed |= any(runs.resting(run, now) for run in runs.active)
-            case events.Lapsed():
-                self._actions += self._results.lapsed(event, now)
+                failures = self._results.read(event, now)
+                self._progress.gaps(failures.missed)
+                self._scheduler.lost(failures.spoilt)
+                for course in self._scheduler.courses:
+                    course.explained(event.slot)
+                self._count_rivals()
+            case events.Lapsed(signed):
+                self._results.lapsed(event, now)
+                self._scheduler.lost((signed.order.nonce,))
             case events.Audited():
-                self._audited(event, now)
+                surcharge_lamports = purse.fees.surcharge_lamports
+                self._results.unpaid(purse.audited(event, now), now)
+                if purse.fees.surcharge_lamports != surcharge_lamports:
+                    runs.screen_all()
+                self._review_at = -inf
             case events.ReserveQuoted(lamports):
-                self._wallets.rent_lamports = self._fuses.rent_lamports = lamports
+                purse.learn_rent(lamports)
             case events.LedgerChanged(writable):
-                self._ledger_writable = writable
-                runs.changed = True
+                self._ledger_writable, self._review_at = writable, -inf
             case events.Stopping():
-                self._stopping = runs.changed = True
-
-    def _audited(self, audit: events.Audited, now: float) -> None:
-        balances = {f.address: audit.fuses.get(f.address, 0) for f in self._fuses.of[audit.wallet]}
-        borne_out = self._risk.audit(audit, self._fuses.see(balances, audit.slot), now)
-        excess_lamports = (0 if audit.other_payer else audit.short_lamports) + sum(
-            c.after.fee_lamports - c.before.fee_lamports
-            for c in audit.corrections
-            if c.before.fee_lamports and c.after.fee_lamports and c.after.signed.order.turn_count
-        )
-        turns = sum(bool(booking.signed.order.turn_count) for booking in borne_out)
-        if excess_lamports and turns:
-            self._fees.overcharged(excess_lamports // turns, now)
-            self.runs.screen_all()
-        self._wallets.audited(audit, borne_out, overcharged=excess_lamports > 0)
-        if audit.fuses_shared:
-            self._fuses.shared.add(audit.wallet)
-        self.runs.changed = True
-
-    def _fault(self) -> Reason | None:
-        """What stops all sending, sponsored or not."""
-        if self._stopping:
-            return Reason.STOPPING
-        if not self._ledger_writable:
-            return Reason.LEDGER
-        if self._risk.unpaid:
-            return Reason.UNPAID
-        if self.paused and not self._policy.dry_run:
-            return Reason.PAUSED
-        if self._standby:
-            return Reason.STANDBY
-        if self._wallets.all_low and not self._policy.dry_run:
-            return Reason.WALLET_LOW
+                self._stopping = True
         return None
 
+    def _read(self, read: events.HeadsRead, now: float) -> list[Judged] | None:
+        self._purse.wallets.see(read.balances, read.slot)
+        self._purse.fuses.see(read.balances, read.slot)
+        for address, head in read.heads.items():
+            self._runs.see(address, head, read.slot, now)
+        self._count_rivals()
+        return self._progress.read(list(self._scheduler.courses), read.slot, now)
+
+    def _count_rivals(self) -> None:
+        for run in self._runs.active:
+            for slot, turns in run.count_rivals().items():
+                self._leaders.record.count(slot, rival_turns=turns)
+
+    def _fault(self, now: float) -> Reason | None:
+        """What stops all sending, sponsored or not."""
+        dry_run = self._purse.policy.dry_run
+        faults = {
+            Reason.STOPPING: self._stopping,
+            Reason.LEDGER: not self._ledger_writable,
+            Reason.UNPAID: self._purse.unpaid.halted(now),
+            Reason.PAUSED: self.paused and not dry_run,
+            Reason.STANDBY: self._standby,
+            Reason.WALLET_LOW: self._purse.wallets.all_low and not dry_run,
+        }
+        return next((reason for reason, holds in faults.items() if holds), None)
+
     def _review(self, now: float) -> None:
-        self._review_at = now + _REVIEW_S
-        fee = self._fees.last(SMALLEST) or 1
-        self._actions += self._wallets.changes(_LEAST_FEES * fee)
-        halt = sponsor_halt = self._fault()
-        if halt is None and not self._policy.dry_run:
-            cost = fee + fee // 5  # with the top of a price ladder
-            halt = self._risk.exhausted(cost, sponsored=False, now=now)
-            sponsor_halt = self._risk.exhausted(cost, sponsored=True, now=now)
+        purse = self._purse
+        self._review_at = now + tuning.REVIEW_S
+        self._actions += purse.wallet_changes()
+        halt = sponsor_halt = self._fault(now)
+        if halt is None and not purse.policy.dry_run:
+            cost = purse.base_fee_lamports * 6 // 5  # with the top of a price ladder
+            halt = purse.risk.exhausted(cost, sponsored=False, now=now)
+            sponsor_halt = purse.risk.exhausted(cost, sponsored=True, now=now)
         if halt != self._halt:
             self._halt = halt
             self._actions.append(HaltChanged(halt))
-        self.runs.review(halt, sponsor_halt, now)
-        if not self.runs.active:
-            self._link.floor.idle()
+        self._runs.review(halt, sponsor_halt, now)
+        self._leaders.close_windows(now)
+        if not self._runs.active:
+            self._floor.idle()
+
+    def _run_errands(self, now: float, *, news: bool) -> float:
+        slot = self._leaders.clock.slot_at(now)
+        if news and not self._purse.policy.dry_run and self._purse.may_commit(slot):
+            floor_rank = min(self._floor.shares.keys() - {0}, default=0)
+            self._errands.collect_surplus(floor_rank, slot, now)
+            self._errands.settle(self._settler, floor_rank, now)
+        return self._errands.send(now)
 
     def _ask(self, now: float) -> None:
-        active = self.runs.active
-        addresses = {run.key.address for run in active}
-        if self._fault() is None:
+        purse = self._purse
+        addresses = {run.key.address for run in self._runs.active}
+        if self._fault(now) is None:
             addresses |= self._settler.watched
-        wallets = {run.wallet for run in active if run.wallet and not self._policy.dry_run}
-        fuses = (f for wallet in wallets for f in self._fuses.watched(wallet, self._progress.slot))
-        watch = Watch(frozenset(addresses), frozenset((*wallets, *fuses)))
+        wallets = {c.wallet for c in self._scheduler.courses if c.admitted and c.wallet}
+        wallets |= {line.wallet for line in self._scheduler.lines}
+        fuses = (fuse for wallet in wallets for fuse in purse.fuses.of(wallet))
+        watch = Watch(frozenset(addresses), frozenset((*wallets, *fuses, *self._errands.payees)))
         if watch != self._watch:
             self._watch = watch
             self._actions.append(watch)
-        self._actions += self._fees.requests(now, busy=bool(addresses))
+        self._actions += purse.fees.requests(now, busy=bool(addresses))
         self._actions += map(Remember, self._backoffs.take_unsaved())
-        if self._wallets.wants_audit(now):
+        if purse.wallets.wants_audit(now):
             self._actions.append(WantAudit())

@@ -6,7 +6,7 @@ from msgspec import Struct
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.model.reasons import Reason, Slowdown, Unfused
+from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import Backoff, Booking, Order, Route, RunKey, Shape
 
 
@@ -70,24 +70,24 @@ class Draft(Struct, frozen=True):
     weights: tuple[tuple[Pubkey, ...], ...]  # for each turn: section zero, then those it reads
 
 
-class Send(Struct, frozen=True):
-    """Sign, journal and send one plain transaction, or the several of one bundle."""
+class Sign(Struct, frozen=True):
+    """Sign and journal these, and answer with Journalled or Withdrawn."""
 
     drafts: tuple[Draft, ...]
-    gap_s: float  # the least time since the run's previous send
-    copies: int = 1
-    next_leader_only: bool = False
 
 
-class Resend(Struct, frozen=True):
-    """Send the same bytes again, which cannot be charged twice."""
+class Deliver(Struct, frozen=True):
+    """Send journalled transactions now, in order, or as one bundle. A repeat is charged once."""
 
     orders: tuple[Order, ...]
-    gap_s: float
     route: Route
-    copies: int = 1
-    spare: bool = False  # it went out before, so its refusal breaks nothing
-    next_leader_only: bool = False
+    first_slot: int  # of the window whose leader they are for
+
+
+class DoubtLeader(Struct, frozen=True):
+    """This window's leader took direct sends and landed none, so its address may be stale."""
+
+    first_slot: int
 
 
 class Book(Struct, frozen=True):
@@ -115,13 +115,6 @@ class RunSlowed(Struct, frozen=True):
 
     run: RunKey
     cause: Slowdown | None
-
-
-class WalletSigns(Struct, frozen=True):
-    """A notice that a wallet signs turns without a fuse. Given once for each cause."""
-
-    wallet: Pubkey
-    cause: Unfused
 
 
 class WindowClosed(Struct, frozen=True):
@@ -158,13 +151,13 @@ Action = (
     | SampleWinners
     | SampleFloor
     | WantAudit
-    | Send
-    | Resend
+    | Sign
+    | Deliver
+    | DoubtLeader
     | Book
     | Remember
     | RunChanged
     | RunSlowed
-    | WalletSigns
     | WindowClosed
     | HaltChanged
     | WalletChanged

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
+from cranker.model.leaders import Window
 from cranker.model.records import (
     Booking,
     Correction,
@@ -24,6 +25,16 @@ class Tick(Struct, frozen=True):
     """Nothing happened, but time has passed."""
 
 
+class SlotBegan(Struct, frozen=True):
+    slot: int
+
+
+class LeadersSeen(Struct, frozen=True):
+    """The window in progress and the next few, with the state of their connections."""
+
+    windows: tuple[Window, ...]
+
+
 class Scanned(Struct, frozen=True):
     """Every run that may need us, at one slot. A run that is missing has ended or closed."""
 
@@ -37,6 +48,10 @@ class HeadsRead(Struct, frozen=True):
     slot: int
     heads: Mapping[Pubkey, RunHead | None]
     balances: Mapping[Pubkey, int] = field(default_factory=dict)  # of wallets and fuses
+
+
+class RunNoticed(HeadsRead, frozen=True):
+    """A notification of one run. Anyone can cause one, so it is not the slot's read."""
 
 
 class ProgramSeen(Struct, frozen=True):
@@ -114,6 +129,12 @@ class RouteChanged(Struct, frozen=True):
     calls_per_send: int = 1
 
 
+class Journalled(Struct, frozen=True):
+    """These orders are signed and on disk, so they may be sent."""
+
+    nonces: frozenset[int]
+
+
 class Withdrawn(Struct, frozen=True):
     """These orders were never signed, so they can cost nothing."""
 
@@ -126,7 +147,8 @@ class SendRefused(Struct, frozen=True):
     nonces: tuple[int, ...]
     retry_in_s: float
     throttled: bool  # a rate limit, not a fault
-    route: Route = Route.PLAIN
+    route: Route
+    first_slot: int
 
 
 class Landing(Struct, frozen=True):
@@ -196,6 +218,8 @@ class Stopping(Struct, frozen=True):
 
 Event = (
     Tick
+    | SlotBegan
+    | LeadersSeen
     | Scanned
     | HeadsRead
     | ProgramSeen
@@ -205,6 +229,7 @@ Event = (
     | WinnersSampled
     | FloorSampled
     | RouteChanged
+    | Journalled
     | Withdrawn
     | SendRefused
     | StatusesRead

@@ -13,10 +13,12 @@ MAX_TRANSACTION_BYTES = 1232
 # A transaction may run 64 instructions, and each turn also calls the program for its event.
 MAX_PACK_TURNS = 16
 
-# Signature, header, blockhash, eleven addresses, three budget instructions and two transfers.
+# Signature, header, blockhash, eleven addresses, three budget instructions and two transfers:
+# to the wallet, and a bundle's tip.
 _FIXED_BYTES = 65 + 3 + 32 + 2 + 11 * 32 + 28 + 2 * 17
 _TURN_BYTES = 30
 _FIXED_UNITS = 5 * 150
+_DRIFT_UNITS = 1_000  # by which a turn may use more on the cluster, whose runtime is newer
 # Limits are rounded up so that runs share fee quotes, and so that a ladder's limit lasts.
 _UNITS_GRAIN = 50_000
 _LOADED_GRAIN = 2**20
@@ -59,14 +61,25 @@ def shape_for(packs: Sequence[Pack], footprint: Footprint, run_bytes: int) -> Sh
     )
 
 
-def has_room_for_transfers(packs: Sequence[Pack]) -> bool:
-    """Judged without the margin, which a turn close to the limit does not get in any case."""
-    units = max(sum(map(_UNITS_OF, pack)) for pack in packs)
-    return units + _FIXED_UNITS <= MAX_COMPUTE_UNITS
+def units_of(pack: Sequence[PlannedTurn]) -> int:
+    return sum(map(_UNITS_OF, pack))
+
+
+def has_room_for_transfer(pack: Pack) -> bool:
+    return units_of(pack) + _DRIFT_UNITS + _FIXED_UNITS <= MAX_COMPUTE_UNITS
 
 
 def covers(shape: Shape, needed: Shape) -> bool:
     return shape.compute_limit >= needed.compute_limit and shape.loaded_bytes >= needed.loaded_bytes
+
+
+def suits(shape: Shape, pack: Pack, footprint: Footprint, run_bytes: int) -> bool:
+    """Whether a shape that was made for other turns of this run will do for these."""
+    if min(_units(pack), MAX_COMPUTE_UNITS) > shape.compute_limit:
+        return False
+    if shape.transfers and not has_room_for_transfer(pack):
+        return False
+    return len(pack) == 1 or covers(shape, shape_for([pack], footprint, run_bytes))
 
 
 def _fits(pack: Sequence[PlannedTurn], footprint: Footprint, run_bytes: int) -> bool:
@@ -78,9 +91,9 @@ def _fits(pack: Sequence[PlannedTurn], footprint: Footprint, run_bytes: int) -> 
 
 
 def _units(pack: Sequence[PlannedTurn]) -> int:
-    """With a margin, since the cluster's runtime is newer than rehearsal's."""
-    units = sum(map(_UNITS_OF, pack))
-    return units + units // 100 + 1_000 * len(pack) + _FIXED_UNITS
+    """With margins."""
+    units = units_of(pack)
+    return units + units // 100 + _DRIFT_UNITS * len(pack) + _FIXED_UNITS
 
 
 def _sections(pack: Sequence[PlannedTurn]) -> set[int]:

@@ -1,4 +1,4 @@
-"""Every reason for which a run is not turned, is turned slowly, or is turned without a fuse."""
+"""Every reason for which a run is not turned, or is turned slowly."""
 
 from enum import StrEnum
 
@@ -22,6 +22,7 @@ class Reason(StrEnum):
     PRICE_FLOOR = "price_floor"
     STALLED = "stalled"
     WALLET_LOW = "wallet_low"
+    NO_FUSE = "no_fuse"
     HOURLY_LOSS_LIMIT = "hourly_loss_limit"
     TOTAL_LOSS_LIMIT = "total_loss_limit"
     SPONSOR_BUDGET = "sponsor_budget"
@@ -48,15 +49,13 @@ MEANING = {
     Reason.OUTBID: "rivals outbid or outrun any price that its reward and CRANKER_MAX_PRICE allow",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
     Reason.STALLED: "nothing that is sent lands: the node loses it, or blocks are full",
-    Reason.WALLET_LOW: f"no wallet can pay a fee; send one {ADVISED_FUNDS}",
+    Reason.WALLET_LOW: f"no wallet can pay a fee and fund a fuse; send one {ADVISED_FUNDS}",
+    Reason.NO_FUSE: "every fuse is in use, or rests until leaders have dropped what it signed",
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",
     Reason.TOTAL_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS; raise it to go on",
     Reason.SPONSOR_BUDGET: "another fee could exceed CRANKER_SPONSOR_BUDGET_PER_HOUR",
     Reason.UNSETTLED: "transactions that have yet to end fill a limit, and free it as they end",
-    Reason.UNPAID: (
-        "turns brought in less than they should: rewards went unpaid, or fees rose above their "
-        "quotes; find out which, then restart"
-    ),
+    Reason.UNPAID: "several openers' runs paid no reward, so one turn is tried now and then",
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
     Reason.STANDBY: "another daemon is turning with this key",
@@ -86,15 +85,3 @@ SLOWDOWN_MEANING = {
     Slowdown.LIMITS: "a loss limit, a back-off or the wallet's balance allows few turns in flight",
     Slowdown.PLANNING: "its turns are worked out more slowly than they could be sent",
 }
-
-
-class Unfused(StrEnum):
-    """Why a wallet signs turns itself."""
-
-    OFF = "CRANKER_FUSES is off"
-    SHARED = "another process signs with this wallet's fuses; give each daemon a key of its own"
-    LOSS = "a sponsored turn costs more than it pays"
-    SMALL_WALLET = "the wallet is too small to fund a fuse"
-    SMALL_LIMIT = "the loss limits have no room to fund a fuse"
-    ALL_IN_USE = "every fuse is in use, and no turn will wait behind this one"
-    NO_ROOM = "a turn leaves no room in its transaction for the transfer"

@@ -19,8 +19,6 @@ class WalletView:
 
 @dataclass(frozen=True, slots=True)
 class RunView:
-    """A run that is being worked on."""
-
     run: RunKey
     turns: int
     reward_lamports: int
@@ -41,9 +39,9 @@ class Snapshot:
     plan_lead_turns: int | None  # the shortest unfinished plan, counted from its run's head
     slot_s: float
     spacing_s: float
-    depth: int  # the most transactions that one run may have ahead of its head
+    depth: int  # the most transactions that one line has ahead of its head
     price_microlamports: int  # the highest now offered
     fee_lamports: int | None  # the node's quote for a full turn at a price of zero
-    active: tuple[RunView, ...] = ()
+    active: tuple[RunView, ...] = ()  # the runs that are being worked on
     route: Route = Route.PLAIN  # by which turns now go
     copies: int = 1  # of each turn

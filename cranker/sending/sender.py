@@ -1,47 +1,33 @@
-"""Signs orders, journals them, and only then sends them, spaced as the engine asked."""
+"""Signs and journals what the engine orders, and sends it when the engine says."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
-from cranker.chain.errors import ChainError, RateLimited
+from cranker.chain.errors import ChainError, RateLimited, Unavailable
 from cranker.chain.streaks import Streak
-from cranker.clock import monotonic
-from cranker.model.actions import Resend, Send
-from cranker.model.events import Emit, RouteChanged, SendRefused, Withdrawn
-from cranker.model.records import Order, Route, RunKey, Signed
+from cranker.model.actions import Deliver, Draft, Sign
+from cranker.model.events import Emit, Journalled, RouteChanged, SendRefused, Withdrawn
+from cranker.model.records import Order, Route, Signed
 from cranker.sending.follower import Follower
 from cranker.sending.messages import order_message
 from cranker.sending.quotes import Quoter
 from cranker.sending.routes.bundle import BundleRoute
-from cranker.sending.routes.carrier import Carrier
+from cranker.sending.routes.direct import DirectRoute
+from cranker.sending.routes.rpc import RpcRoute
 
 _MAX_QUEUED = 1_024
 _RETRY_S = 0.2
-_LANE_IDLE_S = 30.0
-# A little under the engine's spacing, so that sends which the journal bunched up catch up again.
-_GAP_SHARE = 0.8
-_RATE_SHARE = 0.9  # the same for a route's rate
 _NOTABLE_CHANGE = 0.005  # of a route's interval
-
-
-@dataclass(slots=True)
-class _Lane:
-    """One run's sends, which must leave in order."""
-
-    sent_at: float = 0.0
-    refusals: int = 0
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Sender:
     def __init__(
         self,
-        carriers: Mapping[Route, Carrier],
+        routes: tuple[RpcRoute, BundleRoute, DirectRoute],
         program_id: Pubkey,
         keys: Sequence[Keypair],
         *,
@@ -52,24 +38,37 @@ class Sender:
         emit: Emit,
     ) -> None:
         """`keys` are the wallets' and their fuses'. `journal` returns whether it wrote."""
-        self._carriers, self._program_id = carriers, program_id
-        self._keys = {key.pubkey(): key for key in keys}
+        rpc, self._bundles, self._direct = routes
+        self._carriers: Mapping[Route, RpcRoute | BundleRoute] = {
+            Route.PLAIN: rpc,
+            Route.BUNDLE: self._bundles,
+        }
+        self._program_id, self._keys = program_id, {key.pubkey(): key for key in keys}
         self._quoter, self._follower, self._journal = quoter, follower, journal
         self._clock, self._emit = clock, emit
-        self._queue: asyncio.Queue[Send | Resend] = asyncio.Queue(_MAX_QUEUED)
-        self._lanes: dict[RunKey, _Lane] = {}
-        self._free_at = dict.fromkeys(carriers, 0.0)
+        self._unsigned: asyncio.Queue[Sign] = asyncio.Queue(_MAX_QUEUED)
+        self._unsent: asyncio.Queue[Deliver] = asyncio.Queue(_MAX_QUEUED)
         self._reported: dict[Route, RouteChanged] = {}
         self._stopped = False
         self.streak = Streak("sending")
-        # The direct route says for itself why it cannot be used.
         self._streaks = {Route.PLAIN: self.streak, Route.BUNDLE: Streak("sending bundles")}
 
-    def submit(self, action: Send | Resend) -> None:
+    def sign(self, action: Sign) -> None:
         try:
-            self._queue.put_nowait(action)
+            self._unsigned.put_nowait(action)
         except asyncio.QueueFull:
-            self._withdraw([action])
+            self._emit(Withdrawn(tuple(draft.order.nonce for draft in action.drafts)))
+
+    def deliver(self, action: Deliver) -> None:
+        if self._stopped:
+            return
+        try:
+            if action.route is Route.DIRECT:
+                self._direct.send_to(action.first_slot, self._wires(action.orders))
+            else:
+                self._unsent.put_nowait(action)
+        except (Unavailable, asyncio.QueueFull):
+            self._refused(action, action.orders, _RETRY_S)
 
     def stop(self) -> None:
         self._stopped = True
@@ -89,123 +88,69 @@ class Sender:
 
     async def run(self) -> None:
         self.report_routes()
-        async with asyncio.TaskGroup() as sends:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_signing())
             while True:
-                batch = [await self._queue.get()]
-                while not self._queue.empty():
-                    batch.append(self._queue.get_nowait())
-                for action in await self._prepare(batch):
-                    spare = isinstance(action, Resend) and action.spare
-                    lane = _Lane() if spare else self._lane(_orders(action)[0].run)
-                    sends.create_task(self._send(action, lane, lane.refusals))
+                action = await self._unsent.get()
+                singly = [(order,) for order in action.orders]
+                for orders in [action.orders] if action.route is Route.BUNDLE else singly:
+                    tasks.create_task(self._carry(action, orders))
 
-    async def _prepare(self, batch: list[Send | Resend]) -> list[Send | Resend]:
-        """Sign and journal in one commit; return what may now be sent."""
-        ready: list[Send | Resend] = []
-        wires: list[tuple[Signed, bytes]] = []
-        for action in batch:
+    async def _keep_signing(self) -> None:
+        """All that waits goes into the journal in one commit."""
+        while True:
+            drafts = list((await self._unsigned.get()).drafts)
+            while not self._unsigned.empty():
+                drafts += self._unsigned.get_nowait().drafts
+            nonces = [draft.order.nonce for draft in drafts]
             try:
-                if isinstance(action, Send) and not self._stopped:
-                    wires += await self._sign(action)
+                wires = [] if self._stopped else [await self._signed(draft) for draft in drafts]
             except ChainError as error:
-                self._refused(action, error)
-                self._withdraw([action])
+                self._streaks[
+                    Route.BUNDLE if drafts[-1].order.tip_lamports else Route.PLAIN
+                ].failed(error)
+                wires = []
+            if wires and await self._journal([signed for signed, _ in wires]):
+                for signed, wire in wires:
+                    self._follower.follow(signed, wire)
+                self._emit(Journalled(frozenset(nonces)))
             else:
-                ready.append(action)
-        if self._stopped or (wires and not await self._journal([signed for signed, _ in wires])):
-            self._withdraw(ready)
-            return []
-        for signed, wire in wires:
-            self._follower.follow(signed, wire)
-        return ready
+                self._emit(Withdrawn(tuple(nonces)))
 
-    async def _sign(self, send: Send) -> list[tuple[Signed, bytes]]:
-        recent = await self._quoter.blockhash()
-        carrier = self._carriers[_route(send)]
-        tip_account = await carrier.tip_account() if isinstance(carrier, BundleRoute) else None
-        wires = []
-        for draft in send.drafts:
-            message = order_message(self._program_id, draft, recent.hash, tip_account)
-            transaction = Transaction([self._keys[draft.order.payer]], message, recent.hash)
-            signed = Signed(
-                draft.order,
-                transaction.signatures[0],
-                recent.slot,
-                recent.last_valid_height,
-                self._clock(),
-            )
-            wires.append((signed, bytes(transaction)))
-        return wires
+    async def _signed(self, draft: Draft) -> tuple[Signed, bytes]:
+        recent, order = await self._quoter.blockhash(), draft.order
+        tip_account = await self._bundles.tip_account() if order.tip_lamports else None
+        message = order_message(self._program_id, draft, recent.hash, tip_account)
+        transaction = Transaction([self._keys[order.payer]], message, recent.hash)
+        signature = transaction.signatures[0]
+        signed = Signed(order, signature, recent.slot, recent.last_valid_height, self._clock())
+        return signed, bytes(transaction)
 
-    def _lane(self, run: RunKey) -> _Lane:
-        if run not in self._lanes:
-            idle_since = monotonic() - _LANE_IDLE_S
-            self._lanes = {k: lane for k, lane in self._lanes.items() if lane.sent_at > idle_since}
-            self._lanes[run] = _Lane()
-        return self._lanes[run]
+    def _wires(self, orders: Sequence[Order]) -> list[bytes]:
+        """Only the follower has the bytes, and it has only those that the journal holds."""
+        return [wire for order in orders if (wire := self._follower.wire(order.nonce))]
 
-    async def _await_turn(self, action: Send | Resend, lane: _Lane, refusals: int) -> None:
-        """Spaced from when the last send really left, so that a late timer bunches none."""
-        route = _route(action)
-        async with lane.turn:
-            if lane.refusals != refusals:
-                return  # it will be held back, so it must not delay the sends that follow
-            at = max(monotonic(), lane.sent_at + _GAP_SHARE * action.gap_s, self._free_at[route])
-            if interval_s := self._carriers[route].interval_s:
-                self._free_at[route] = at + _RATE_SHARE * interval_s * action.copies
-            if (wait_s := at - monotonic()) > 0:
-                await asyncio.sleep(wait_s)
-            lane.sent_at = monotonic()
-
-    async def _send(self, action: Send | Resend, lane: _Lane, refusals: int) -> None:
-        await self._await_turn(action, lane, refusals)
-        orders, route = _orders(action), _route(action)
-        wires = [wire for order in orders if (wire := self._follower.wire(order.nonce))]
-        if self._stopped or len(wires) < len(orders):
+    async def _carry(self, action: Deliver, orders: Sequence[Order]) -> None:
+        if self._stopped or not (wires := self._wires(orders)):
             return
-        if lane.refusals != refusals:
-            # The turn ahead did not go out, so this one could only pay for being early.
-            self._emit(SendRefused(_nonces(action), 0.0, throttled=True, route=route))
-            return
-        errors = await asyncio.gather(*(self._carry(action, wires) for _ in range(action.copies)))
-        self.report_routes()
-        if all(errors) and errors[0]:
-            lane.refusals += 1
-            self._refused(action, errors[0])
-        elif streak := self._streaks.get(route):
-            streak.worked()
-
-    async def _carry(self, action: Send | Resend, wires: Sequence[bytes]) -> ChainError | None:
-        carrier = self._carriers[_route(action)]
         try:
-            await carrier.send(wires, next_leader_only=action.next_leader_only)
+            await self._carriers[action.route].send(wires)
+        except RateLimited as error:
+            self._refused(action, orders, error.retry_after_s, throttled=True)
         except ChainError as error:
-            return error
-        return None
+            self._streaks[action.route].failed(error)
+            self._refused(action, orders, _RETRY_S)
+        else:
+            self._streaks[action.route].worked()
 
-    def _refused(self, action: Send | Resend, error: ChainError) -> None:
-        route = _route(action)
-        nonces = () if isinstance(action, Resend) and action.spare else _nonces(action)
-        if isinstance(error, RateLimited):
-            self._emit(SendRefused(nonces, error.retry_after_s, throttled=True, route=route))
-            return
-        if streak := self._streaks.get(route):
-            streak.failed(error)
-        self._emit(SendRefused(nonces, _RETRY_S, throttled=False, route=route))
-
-    def _withdraw(self, actions: Sequence[Send | Resend]) -> None:
-        for action in actions:
-            if isinstance(action, Send):
-                self._emit(Withdrawn(_nonces(action)))
-
-
-def _orders(action: Send | Resend) -> tuple[Order, ...]:
-    return action.orders if isinstance(action, Resend) else tuple(d.order for d in action.drafts)
-
-
-def _route(action: Send | Resend) -> Route:
-    return action.route if isinstance(action, Resend) else action.drafts[0].order.route
-
-
-def _nonces(action: Send | Resend) -> tuple[int, ...]:
-    return tuple(order.nonce for order in _orders(action))
+    def _refused(
+        self,
+        action: Deliver,
+        orders: Sequence[Order],
+        retry_in_s: float,
+        *,
+        throttled: bool = False,
+    ) -> None:
+        self.report_routes()
+        nonces = tuple(order.nonce for order in orders)
+        self._emit(SendRefused(nonces, retry_in_s, throttled, action.route, action.first_slot))

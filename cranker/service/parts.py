@@ -31,16 +31,16 @@ from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.recent import RecentProfit, RecentWithdrawals
 from cranker.ledger.reconciler import Reconciler
 from cranker.model import actions
-from cranker.model.events import Audited, Event, HeadsRead, Tick
+from cranker.model.events import Audited, Event, HeadsRead, LeadersSeen, SlotBegan, Tick
+from cranker.model.leaders import Window
 from cranker.model.reasons import Reason
-from cranker.model.records import Booking, Outcome, Route, Signed
+from cranker.model.records import Booking, Outcome, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Planner
 from cranker.sending.fee_check import FeeCheck
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.routes.bundle import BundleRoute
-from cranker.sending.routes.carrier import Carrier
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
@@ -85,6 +85,7 @@ class Parts:
         self.profit, self.rivalry = RecentProfit(), Rivalry(driver.now())
         self.withdrawals = RecentWithdrawals()
         self._watching = False
+        self._windows: tuple[Window, ...] = ()
         self.wallets = [key.pubkey() for key in wallets]
         self.payers = Payers(self.wallets)
         # Random, so that no two processes make the same nonce even on one state folder.
@@ -116,7 +117,6 @@ class Parts:
         await self.ledger.transact(lambda db: self.profit.recover(db, self.driver.now()))
         await self.ledger.transact(lambda db: self.withdrawals.recover(db, self.driver.now()))
         self._bundles = BundleRoute(await self._bundle_engine(settings))
-        carriers: dict[Route, Carrier] = {Route.PLAIN: RpcRoute(node), Route.BUNDLE: self._bundles}
         self.subscriptions = Subscriptions(
             settings.ws_access,
             self.called,
@@ -131,7 +131,8 @@ class Parts:
         self.direct = DirectRoute(
             node, settings.rpc_urls, settings.staked_key(self.wallets), slot_s=self._slot_s
         )
-        self.subscriptions.on_slots(self.direct.slot_began)
+        self.subscriptions.on_slots(self._slot_began)
+        self.direct.on_change(self._show_leaders)
         self.telemetry.registry.register(DirectMetrics(self.direct))
         costs = CostMetrics(
             lambda: self._policy, lambda: meter.cost_lamports, budget.downloaded_bytes
@@ -148,7 +149,7 @@ class Parts:
         )
         self.fee_check = FeeCheck(node, program_id, self._richest_wallet)
         self.sender = Sender(
-            carriers | {Route.DIRECT: self.direct},
+            (RpcRoute(node), self._bundles, self.direct),
             program_id,
             self._signers,
             quoter=self.quoter,
@@ -237,6 +238,16 @@ class Parts:
         engine = settings.bundle_engine(lambda call: self.telemetry.called(call))
         return await self._stack.enter_async_context(engine) if engine else None
 
+    def _slot_began(self, slot: int) -> None:
+        self.direct.slot_began(slot)
+        self.driver.emit(SlotBegan(slot))
+        self._show_leaders()
+
+    def _show_leaders(self) -> None:
+        if (windows := self.direct.windows()) != self._windows:
+            self._windows = windows
+            self.driver.emit(LeadersSeen(windows))
+
     def _want_leaders(self) -> None:
         self.direct.want(self._watching, dial=self.settings.direct and not self.settings.dry_run)
 
@@ -294,8 +305,12 @@ class Parts:
 
     def act(self, action: actions.Action) -> None:
         match action:
-            case actions.Send() | actions.Resend():
-                self.sender.submit(action)
+            case actions.Sign():
+                self.sender.sign(action)
+            case actions.Deliver():
+                self.sender.deliver(action)
+            case actions.DoubtLeader(first_slot):
+                self.direct.doubt(first_slot)
             case actions.Book(booking):
                 self.ledger.book(booking)
                 self.standby.booked(booking)
@@ -321,7 +336,6 @@ class Parts:
             case (
                 actions.RunChanged()
                 | actions.RunSlowed()
-                | actions.WalletSigns()
                 | actions.WindowClosed()
                 | actions.HaltChanged()
                 | actions.WalletChanged()
@@ -338,6 +352,7 @@ class Parts:
             return  # it is not low, and sending it money would lose that too
         if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
             self.direct.slot_began(fact.slot + 1)
+            self._show_leaders()
             self.sender.report_routes()
         if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
             self.budget.won(fact.booking.signed.order.turn_count)

@@ -1,15 +1,15 @@
 """Answers `cranker status` from memory, with no call and no read of the ledger."""
 
 import asyncio
+from collections.abc import Iterator
 from itertools import islice
 
 from cranker.chain.secrets import scrub
-from cranker.engine.run import Run
 from cranker.ledger.rollup import DAY_S
 from cranker.model.constants import HOUR_S
 from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, TURNING, Reason
 from cranker.model.records import Route
-from cranker.model.snapshot import Snapshot
+from cranker.model.snapshot import RunView, Snapshot
 from cranker.model.status import (
     EndpointStatus,
     LimitStatus,
@@ -70,7 +70,7 @@ async def status_of(parts: Parts, request: StatusRequest) -> Status:
         rivals_since=int(parts.rivalry.since(now)),
         run_counts={_name(reason): count for reason, count in snapshot.runs.items()},
         meanings={cause.value: SLOWDOWN_MEANING[cause] for cause in slowdowns} | meanings,
-        runs=await _runs(list(parts.engine.runs), request.most_runs),
+        runs=await _runs(parts.engine.ranked_runs(), request.most_runs),
         history=parts.auditor.catch_up.status,
     )
 
@@ -79,17 +79,12 @@ def _name(reason: Reason | None) -> str:
     return reason.value if reason else TURNING
 
 
-async def _runs(runs: list[Run], most: int | None) -> list[RunStatus]:
+async def _runs(runs: Iterator[RunView], most: int | None) -> list[RunStatus]:
     await asyncio.sleep(0)
-    runs.sort(key=lambda run: run.head.turn_reward, reverse=True)
-    runs.sort(key=lambda run: 0 if run.reason is None else 1 if run.active else 2)
     rows: list[RunStatus] = []
     for run in islice(runs, most):
-        head = run.head
-        address = str(run.key.address)
-        rows.append(
-            RunStatus(address, _name(run.reason), head.turns, head.turn_reward, run.slowdown)
-        )
+        address, status = str(run.run.address), _name(run.reason)
+        rows.append(RunStatus(address, status, run.turns, run.reward_lamports, run.slowdown))
         if len(rows) % _RUNS_A_STEP == 0:
             await asyncio.sleep(0)
     return rows
@@ -123,7 +118,7 @@ def _limits(parts: Parts, snapshot: Snapshot) -> list[LimitStatus]:
 
 
 def _routes(parts: Parts, snapshot: Snapshot) -> list[RouteStatus]:
-    direct = "ready" if parts.direct.usable else "not connected"
+    direct = "ready" if not parts.direct.problem else "not connected"
     states = {
         Route.DIRECT: direct if parts.settings.direct else "off",
         Route.PLAIN: "ready",

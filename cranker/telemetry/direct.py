@@ -14,7 +14,7 @@ class Dialler(Protocol):
     handshakes: Counter[str]
 
     @property
-    def usable(self) -> bool: ...
+    def problem(self) -> str: ...
 
     @property
     def open_connections(self) -> int: ...
@@ -29,7 +29,7 @@ class DirectMetrics(Collector):
         yield gauge(
             "cranker_direct_usable",
             "1 while the current and the next leader are both connected.",
-            route.usable,
+            not route.problem,
         )
         yield gauge(
             "cranker_direct_connections", "Open connections to leaders.", route.open_connections

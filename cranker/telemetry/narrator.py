@@ -11,9 +11,8 @@ from cranker.model.actions import (
     HaltChanged,
     RunChanged,
     RunSlowed,
-    Send,
+    Sign,
     WalletChanged,
-    WalletSigns,
 )
 from cranker.model.constants import ADVISED_FUNDS
 from cranker.model.events import (
@@ -25,7 +24,7 @@ from cranker.model.events import (
     SendRefused,
     StatusesRead,
 )
-from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason, Unfused
+from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, Reason
 from cranker.model.records import NO_RUN, Booking, Outcome
 from cranker.model.snapshot import Snapshot
 
@@ -59,7 +58,7 @@ class Narrator:
                 self._landings = landings
             case Book(booking):
                 self._booked(booking)
-            case Send(drafts):
+            case Sign(drafts):
                 for draft in drafts:
                     order = draft.order
                     log.debug(
@@ -81,10 +80,6 @@ class Narrator:
                 self._run_changed(fact)
             case RunSlowed():
                 self._run_slowed(fact)
-            case WalletSigns(wallet, cause):
-                say = log.warning if cause is Unfused.SHARED else log.info
-                meaning = "a lost turn costs a fee for each turn behind it, so fewer are sent ahead"
-                say("wallet_signs", wallet=str(wallet), reason=cause.value, meaning=meaning)
             case HaltChanged(reason):
                 self._halt_changed(reason)
             case WalletChanged():

@@ -15,7 +15,7 @@ from cranker.chain.retries import patiently
 from cranker.chain.waking import Alarm
 from cranker.clock import monotonic
 from cranker.model.constants import BYTES_A_CALL
-from cranker.model.events import Emit, HeadsRead, Scanned
+from cranker.model.events import Emit, RunNoticed, Scanned
 from cranker.tracking.admission import Admission
 from cranker.tracking.heads import head_of
 
@@ -175,7 +175,7 @@ class Scanner:
             self._unseen_runs[head.model] -= 1
             self._alarm.ring()
             if self._admission.noticed(address, head):
-                self._emit(HeadsRead(slot, {address: head}))
+                self._emit(RunNoticed(slot, {address: head}))
         # Older nodes send the whole account, which anyone can make ten megabytes.
         self._subscriptions.mute_programs(self._budget.low)
 

@@ -9,6 +9,8 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.curta import RunHead, RunState
+from cranker.engine.windows.record import Entry
+from cranker.model.leaders import Window
 from cranker.model.records import Footprint, Order, Route, RunKey, Signed
 
 FULL_TURN_UNITS = 1_360_000
@@ -54,6 +56,15 @@ def head(**fields):
 
 def order(**fields):
     return structs.replace(_ORDER, **fields)
+
+
+def entry(first_slot=100, leader="leader", client="Agave", route=Route.DIRECT, **fields):
+    return Entry(first_slot, leader, client, route, **fields)
+
+
+def window(first_slot=100, address=None, one_way_s=0.005, connection=1, client="Agave"):
+    address = address or f"address {first_slot}"
+    return Window(first_slot, f"leader {first_slot}", client, address, connection, one_way_s, 0.005)
 
 
 def signed(order, slot=0, at=0.0):

@@ -17,11 +17,12 @@ from cranker.model.records import (
     Route,
     RunKey,
 )
-from cranker.sending.routes.slots import target_slots
+from tests.engine.connections import Connections
 from tests.engine.makers import FOOTPRINT, address, signed
 from tests.engine.world import Books, Transaction
 
 SCAN_SLOTS = 75
+JOURNAL_S = 0.004
 
 
 class Cranker:
@@ -43,11 +44,13 @@ class Cranker:
         }
         for wallet, fuses in self.fuses.items():
             world.lamports.update(dict.fromkeys(fuses, 0) | {wallet: 10**10})
-        self.direct = direct
+        self.connections = Connections(world, self._leaders_changed, dials=direct)
+        self.unfit = frozenset()
+        self.unsignable = 0  # so many times, no blockhash is to be had
         self.quoted_fee = None  # if the node quotes another fee than the chain charges
         self.sees_floors = True  # whether the node tells what blocks took
-        self.slowdowns, self.wallet_signs = {}, []
-        self._backoffs, self._balances = {}, {}
+        self.slowdowns, self.windows = {}, []
+        self._backoffs, self._balances, self._noticed = {}, {}, {}
         self.bookings = []
         self.reasons, self.halts, self.low_wallets = {}, [], []
         self.calls = Counter()
@@ -71,12 +74,12 @@ class Cranker:
         self._reply(lambda: events.ReserveQuoted(self.world.rent))
         interval_s = 1 / self._send_rate if self._send_rate else 0.0
         self._reply(lambda: events.RouteChanged(Route.PLAIN, interval_s))
-        self._reply(lambda: events.RouteChanged(Route.DIRECT, 0.005, self.direct, 0))
+        self._leaders_changed()
         self._later(3 * self._trip_s, self._audit)
         self.scan()
 
     def scan(self):
-        self._reply(lambda: events.Scanned(self.world.slot, dict(self.world.heads)))
+        self._reply(lambda: events.Scanned(self.world.block_slot, dict(self.world.heads)))
 
     @property
     def books(self):
@@ -138,6 +141,8 @@ class Cranker:
     def _slot_ended(self):
         missed = self.missed_reads and self.world.random.random() < self.missed_reads
         self._balances[self.world.slot] = self.world.balances
+        self._later(self._trip_s, self._slot_began, self.world.slot + 1)
+        self._notice_runs()
         if self._watched.addresses and not missed:
             self._reply(self._heads, self._trip_s)
         if self._pending:
@@ -145,14 +150,30 @@ class Cranker:
         if self.world.slot % SCAN_SLOTS == 0:
             self.scan()
 
+    def _slot_began(self, slot):
+        self.tell(events.SlotBegan(slot))
+        self._leaders_changed()
+
+    def _leaders_changed(self):
+        self.connections.tend(wanted=bool(self._watched.addresses))
+        self._later(0, self.tell, events.LeadersSeen(self.connections.windows()))
+
+    def _notice_runs(self):
+        """A node tells of each run that has changed and has had no turn."""
+        for run, head in self.world.heads.items():
+            if not head.turns and self._noticed.get(run) != head:
+                self._noticed[run] = head
+                noticed = events.RunNoticed(self.world.block_slot, {run: head})
+                self._later(self._trip_s, self.tell, noticed)
+
     def _heads(self):
         heads = {run: self.world.heads[run] for run in self._watched.addresses}
         balances = self.world.balances or self.world.lamports
         payers = {payer: balances[payer] for payer in self._watched.payers if payer in balances}
-        return events.HeadsRead(self.world.slot, heads, payers)
+        return events.HeadsRead(self.world.block_slot, heads, payers)
 
     def _statuses(self):
-        slot, landings, missing = self.world.slot, [], []
+        slot, landings, missing = self.world.block_slot, [], []
         for nonce, (entry, sent) in self._pending.items():
             if sent.slot is not None and sent.slot <= slot:
                 at_transfer = isinstance(sent.error, str)
@@ -171,7 +192,7 @@ class Cranker:
     def _audit(self):
         self.calls["read"] += 1
         landed = [sent.slot for _, sent in self._pending.values() if sent.slot is not None]
-        slot = min([self.world.slot, *landed]) - 1
+        slot = min([self.world.block_slot, *landed]) - 1
         for wallet in self.wallets:
             due = [p for p in self._unaudited if p[1].owner == wallet and p[1].slot <= slot]
             done = {sent for _, sent in due}
@@ -183,19 +204,30 @@ class Cranker:
                     true = replace(booking, fee_lamports=sent.fee, reward_lamports=reward)
                     self.bookings[self.bookings.index(booking)] = true
                     corrections.append(Correction(booking, true))
-            balances = self._balances.get(slot, self.world.lamports)
+            balances = next(
+                (self._balances[s] for s in range(slot, slot - 20, -1) if s in self._balances),
+                self.world.lamports,
+            )
             fuses = {fuse: balances[fuse] for fuse in self.fuses[wallet]}
             self.tell(
-                events.Audited(wallet, slot, balances[wallet], tuple(corrections), fuses=fuses)
+                events.Audited(
+                    wallet,
+                    slot,
+                    balances[wallet],
+                    tuple(corrections),
+                    fuses=fuses,
+                    unfit=self.unfit,
+                )
             )
 
     def _act(self, action):
         world = self.world
         match action:
             case actions.Watch(addresses):
-                if addresses and not self._watched.addresses:
+                if addresses - self._watched.addresses:
                     self._reply(self._heads)
                 self._watched = action
+                self.connections.tend(wanted=bool(addresses))
             case actions.WantPlan():
                 self._later(0.05, self._plan, action)
             case actions.DropPlan(run):
@@ -214,18 +246,22 @@ class Cranker:
                 self._reply(lambda: sample, world.profile.slot_s)
             case actions.WantAudit():
                 self._later(2 * self._trip_s, self._audit)
-            case actions.Send(drafts):
+            case actions.Sign(drafts) if self.unsignable:
+                self.unsignable -= 1
+                self._reply(lambda: events.Withdrawn(tuple(d.order.nonce for d in drafts)))
+            case actions.Sign(drafts):
                 for draft in drafts:
                     self._journal(draft)
-                self._send([draft.order for draft in drafts], drafts[0].order.route, action)
-            case actions.Resend(orders, route=route):
-                self._send(orders, route, action)
+                journalled = events.Journalled(frozenset(draft.order.nonce for draft in drafts))
+                self._later(JOURNAL_S, self.tell, journalled)
+            case actions.Deliver():
+                self._send(action)
             case actions.Remember(backoff):
                 self._backoffs[backoff.address, backoff.opened_slot] = backoff
             case actions.RunSlowed(run, cause):
                 self.slowdowns[run.address] = cause
-            case actions.WalletSigns(cause=cause):
-                self.wallet_signs.append(cause)
+            case actions.WindowClosed():
+                self.windows.append(action)
             case actions.Book(booking):
                 self.bookings.append(booking)
                 _, sent = self._pending.pop(booking.signed.order.nonce)
@@ -248,23 +284,23 @@ class Cranker:
         )
         self._pending[order.nonce] = signed(order, slot, self.world.now), sent
 
-    def _send(self, orders, route, action):
-        world = self.world
-        sent = [self._pending[order.nonce][1] for order in orders]
-        self.calls[route] += action.copies
-        delay_s = self._trip_s + 0.002 * world.random.random()
-        if route is Route.BUNDLE and world.bundles_up:
-            world.after(delay_s, world.forward_bundle, sent)
-        elif route is Route.BUNDLE:
-            refusal = events.SendRefused(tuple(o.nonce for o in orders), 0.2, False, route)
-            self._later(2 * delay_s, self.tell, refusal)
-        else:
-            to = None
-            if route is Route.DIRECT:
-                slots = target_slots(world.slot + 1, next_leader_only=action.next_leader_only)
-                to = set(map(world.network.schedule.leader, slots))
-            for _ in range(action.copies):
-                world.after(delay_s, world.forward, sent[0], to)
+    def _send(self, action):
+        world, route = self.world, action.route
+        nonces = tuple(order.nonce for order in action.orders)
+        sent = [self._pending[nonce][1] for nonce in nonces if nonce in self._pending]
+        self.calls[route] += 1 if route is Route.BUNDLE else len(sent)
+        if route is Route.DIRECT:
+            taken = self.connections.send(action.first_slot, sent)
+        elif route is Route.PLAIN:
+            taken = True
+            for transaction in sent:
+                delay_s = self._trip_s + 0.002 * world.random.random()
+                world.after(delay_s, world.forward, transaction)
+        elif (taken := world.bundles_up) and sent:
+            world.after(self._trip_s, world.forward_bundle, sent)
+        if not taken:
+            refusal = events.SendRefused(nonces, 0.2, False, route, action.first_slot)
+            self._later(2 * self._trip_s * (route is Route.BUNDLE), self.tell, refusal)
 
     def _plan(self, want):
         run, key = self.world.runs[want.run.address], (want.run, want.generation)

@@ -11,9 +11,10 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.curta import ProgramError, RunState
-from cranker.engine.outcomes import Circumstances, classify
-from cranker.engine.plan import Plan
-from cranker.engine.pricing import rung_microlamports
+from cranker.engine.lines.outcomes import classify
+from cranker.engine.prices.ranks import rung_microlamports
+from cranker.engine.runs.history import Circumstances
+from cranker.engine.runs.plan import Plan
 from cranker.model.actions import Doubt, Draft
 from cranker.model.constants import MAX_COMPUTE_UNITS, MAX_LOADED_BYTES
 from cranker.model.events import PlanEnd, Planned
@@ -139,8 +140,10 @@ def test_packs_keep_every_turn_and_fit_their_limits(planned, section_bytes):
         assert loaded <= shape.loaded_bytes <= MAX_LOADED_BYTES
         assert sum(turn.compute_units for turn in pack) + 600 <= shape.compute_limit
         weights = tuple(tuple(sections[s] for s in (0, *turn.sections)) for turn in pack)
-        transfers = (address("refilled"), 1), (address("wallet"), 1)
-        fused = order(turn_count=len(pack), fuse=address("fuse"), transfers=transfers)
+        transfers = ((address("wallet"), 1),)
+        fused = order(
+            turn_count=len(pack), fuse=address("fuse"), transfers=transfers, tip_lamports=1
+        )
         draft = Draft(fused, shape, weights)
         message = order_message(address("program"), draft, Hash.default(), address("tip"))
         assert len(bytes(Transaction.new_unsigned(message))) <= 1_232

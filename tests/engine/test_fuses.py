@@ -1,13 +1,13 @@
 """The rules that keep a fuse safe, in a seeded simulation."""
 
-from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from cranker.chain.fuses import FUSES_PER_WALLET
-from cranker.model.events import Audited
+from cranker.model.events import Audited, ReserveQuoted
 from cranker.model.policy import Selection
-from cranker.model.reasons import Reason, Unfused
+from cranker.model.reasons import Reason
 from tests.engine.makers import address
 from tests.engine.player import Cranker
 from tests.engine.world import BASE_FEE, Rival, World
@@ -33,16 +33,30 @@ def test_a_win_pays_the_wallet_its_profit_and_leaves_the_fuse_as_it_was():
     assert set(floats(world, ours)) == {2 * BASE_FEE - 1}
 
 
-def test_a_gap_costs_one_fee_and_the_fuse_is_refilled_by_a_turn():
-    world = World()
+def test_a_gap_costs_one_fee_and_blown_fuses_are_funded_again():
+    world = World(jitter_s=0.001)
     world.open_run()
-    ours = Cranker(world)
+    ours = Cranker(world, call_lamports=10**6)  # so that it sends no copies
     world.play(20)
-    world.drop_next = True
-    world.play(25)
-    assert ours.books.failures == 1
-    assert len(ours.books.entries) - len(ours.turns) == 1
-    assert set(floats(world, ours)) == {2 * BASE_FEE - 1}
+    for gaps in range(1, 2 * FUSES_PER_WALLET):
+        world.drop_next = True
+        world.play(8)
+        assert ours.books.failures == gaps
+
+
+def test_every_transaction_of_a_line_has_one_shape_and_only_fuses_sign_turns():
+    world = World("mainnet")
+    world.open_run(stretches=(70_000, 1_399_450, 750_000), small_turns=True)
+    ours = Cranker(world, direct=True)
+    world.play(60)
+    assert {turn.signer for turn in ours.turns} <= set(ours.fuses[ours.wallets[0]])
+    shapes = set()
+    for before, turn in pairwise(turn for turn in ours.turns if not turn.error):
+        shapes.add(shape := (turn.compute_limit, len(turn.transfers)))
+        if turn.signer == before.signer:
+            assert shape == (before.compute_limit, len(before.transfers))
+            assert turn.price < before.price
+    assert len(shapes) >= 3
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -67,38 +81,56 @@ def test_a_line_outlives_a_lost_race():
     assert any(t.signer == lost.signer and t.slot >= lost.slot and t.net > 0 for t in ours.turns)
 
 
-def test_a_turn_that_pays_nothing_fails_at_its_transfer_and_stops_all_sending():
+def test_a_run_that_pays_nothing_costs_few_fees_and_stops_no_other():
     world = World()
-    world.open_run()
+    world.open_run(30_000, opener=address("cheat"), pays=False)
+    honest = world.open_run()
     ours = Cranker(world)
+    world.play(100)
+    assert ours.halts == []
+    assert 0 < ours.books.failures <= 4
+    assert world.runs[honest].turns > 7 * 100
+
+
+def test_once_several_openers_have_not_paid_one_turn_is_tried_ever_more_rarely():
+    world = World()
+    for number in range(8):
+        world.open_run(opener=address(f"opener {number}"))
+    ours = Cranker(world, max_loss_per_hour_lamports=LIMIT)
     world.play(20)
     world.pays = False
-    world.play(40)
-    assert ours.halts == [Reason.UNPAID]
-    assert ours.wallet_signs == []
-    assert 0 < ours.books.worst_fall() <= 2 * (BASE_FEE + 600)
+    world.play(150)
+    assert ours.halts == [Reason.UNPAID, None, Reason.UNPAID, None, Reason.UNPAID]
+    assert 0 < ours.books.worst_fall() <= 8 * (BASE_FEE + 600)
+    world.pays = True
+    world.play(230)
+    turns = ours.books.turns
+    world.play(20)
+    assert ours.halts[-1] is None
+    assert ours.books.turns - turns > 7 * 20
 
 
-def test_a_fee_far_above_the_quote_is_refused_free_of_charge():
+@pytest.mark.parametrize("units", [1_360_000, 1_399_450])
+def test_a_fee_far_above_the_quote_is_refused_free_of_charge(units):
     world = World()
-    run = world.open_run()
+    run = world.open_run(units=units)
     ours = Cranker(world, max_loss_per_hour_lamports=LIMIT)
     world.play(20)
     ours.quoted_fee, world.base_fee = BASE_FEE, 180_000
     world.play(60)
     assert ours.books.worst_fall() <= LIMIT + 180_000  # one funding, which the wallet signs
-    assert all(turn.net > 0 for turn in ours.turns)
+    assert sum(turn.net for turn in ours.turns if turn.net < 0) >= -LIMIT
     assert ours.reason(run) is not None
 
 
-def test_a_wallet_that_is_overcharged_signs_few_and_then_stops():
+def test_a_wallet_that_is_overcharged_signs_one_turn_and_then_stops():
     world = World()
     run = world.open_run()
     world.base_fee = 180_000
     ours = Cranker(world, fuses=False)
     ours.quoted_fee = BASE_FEE
     world.play(100)
-    assert len(ours.turns) <= 6
+    assert len(ours.turns) == 1
     assert ours.reason(run) is Reason.BELOW_FEE
 
 
@@ -122,62 +154,118 @@ SPONSOR = {
 }
 
 
-@pytest.mark.parametrize(
-    ("run", "policy", "balance", "cause"),
-    [
-        ({}, {"fuses": False}, None, Unfused.OFF),
-        ({"reward": 1_000}, SPONSOR, None, Unfused.LOSS),
-        ({}, {}, 900_000, Unfused.SMALL_WALLET),
-        ({}, {"max_loss_per_hour_lamports": 20_000}, None, Unfused.SMALL_LIMIT),
-        ({"units": 1_399_500}, {}, None, Unfused.NO_ROOM),
-    ],
-)
-def test_where_no_fuse_can_serve_the_wallet_signs_and_says_why_once(run, policy, balance, cause):
+def test_a_sponsored_loss_is_paid_by_a_fuse():
     world = World()
-    world.open_run(length=20, **run)
-    ours = Cranker(world, **policy)
-    if balance:
-        world.lamports[ours.wallets[0]] = balance
-    world.play(40)
+    world.open_run(reward=1_000, length=20)
+    ours = Cranker(world, **SPONSOR)
+    world.play(20)
+    assert (ours.books.turns, ours.books.failures) == (20, 0)
+    assert not {turn.signer for turn in ours.turns} & set(ours.wallets)
+
+
+def test_with_no_room_for_the_transfer_rewards_are_kept_and_then_collected():
+    world = World("mainnet")
+    world.open_run(units=1_399_450, length=600)
+    ours = Cranker(world, direct=True)
+    world.play(80)
+    assert ours.books.turns == 600
+    assert not any(turn.transfers for turn in ours.turns)
+    assert max(floats(world, ours)) <= 100 * BASE_FEE
+
+
+def test_with_fuses_off_the_wallet_signs_one_turn_at_a_time():
+    world = World()
+    world.open_run(length=20)
+    ours = Cranker(world, fuses=False)
+    world.play(30)
     assert ours.books.turns == 20
     assert {turn.signer for turn in ours.books.entries} == set(ours.wallets)
-    assert ours.wallet_signs == [cause]
+    assert len({turn.slot for turn in ours.turns}) == 20
 
 
-def test_runs_of_one_transaction_pay_no_ladder_and_outnumber_the_fuses():
+@pytest.mark.parametrize(
+    ("limit", "balance", "reason"),
+    [(10**7, 900_000, Reason.WALLET_LOW), (12_000, 10**9, Reason.HOURLY_LOSS_LIMIT)],
+)
+def test_with_too_little_for_a_fuse_it_waits_and_says_why(limit, balance, reason):
+    world = World()
+    run = world.open_run()
+    ours = Cranker(world, max_loss_per_hour_lamports=limit)
+    world.lamports[ours.wallets[0]] = balance
+    world.play(20)
+    assert (ours.reason(run), ours.halts[-1], ours.books.entries) == (reason, reason, [])
+
+
+@pytest.mark.parametrize(("limit", "balance"), [(10**7, 1_340_000), (20_000, 10**9)])
+def test_enough_for_one_fuse_is_enough_to_earn(limit, balance):
+    world = World()
+    world.open_run(length=300)
+    ours = Cranker(world, max_loss_per_hour_lamports=limit)
+    world.lamports[ours.wallets[0]] = balance
+    world.play(60)
+    assert ours.books.turns == 300
+
+
+def test_runs_of_one_transaction_pay_no_ladder_and_wait_for_a_fuse():
     world = World()
     for _ in range(96):
         world.open_run(length=4, units=50_000)
     ours = Cranker(world)
     world.play(30)
-    assert ours.books.turns == 96 * 4
-    assert ours.books.failures == 0
+    assert (ours.books.turns, ours.books.failures) == (96 * 4, 0)
     assert {turn.price for turn in ours.turns} == {0}
-    assert max(Counter(turn.slot for turn in ours.turns).values()) > FUSES_PER_WALLET
-    assert ours.wallet_signs == [Unfused.ALL_IN_USE]
+    assert {turn.signer for turn in ours.turns} == set(ours.fuses[ours.wallets[0]])
 
 
-def test_a_run_of_one_transaction_waits_for_a_fuse_that_can_be_funded():
+def test_a_fuse_that_a_program_owns_is_left_out():
     world = World()
-    world.pays = False
-    for _ in range(8):
-        world.open_run(length=1)
     ours = Cranker(world)
-    world.play(30)
-    assert ours.halts == [Reason.UNPAID]
-    assert not {turn.signer for turn in ours.turns} & set(ours.wallets)
+    ours.unfit = frozenset(ours.fuses[ours.wallets[0]][:3])
+    world.open_run()
+    world.play(20)
+    assert ours.books.turns > 100
+    assert not any(world.lamports[fuse] for fuse in ours.unfit)
 
 
-def test_fuses_that_another_process_signs_with_are_left_alone():
+def test_funding_that_could_not_be_signed_is_ordered_again_at_once():
     world = World()
     world.open_run()
     ours = Cranker(world)
+    ours.unsignable = 3
+    world.play(10)
+    assert ours.books.turns > 0
+
+
+@pytest.mark.parametrize("rent", [329_600, 890_880])
+def test_a_change_of_rent_keeps_the_limit_and_turning_goes_on(rent):
+    world = World("public")
+    first = world.open_run()
+    world.next_epoch_slot = world.slot + 40
+    ours = Cranker(world, max_loss_per_hour_lamports=100_000)
+    world.play(40)
+    assert ours.books.turns > 0
+    world.rent, world.next_epoch_slot = rent, 10**9
+    ours.tell(ReserveQuoted(rent))
     world.play(20)
-    [wallet] = ours.wallets
-    ours.tell(Audited(wallet, 0, world.lamports[wallet], fuses_shared=True))
+    world.runs[first].cancelled = True
+    second = world.open_run(opener=address("another"))
+    world.play(150)  # a blown fuse's rent is at stake until what it signed has expired
+    assert ours.books.worst_fall() <= 100_000
+    assert world.runs[second].turns > 300
+
+
+def test_a_gift_that_is_spent_is_no_loss():
+    world = World("public")
+    first = world.open_run()
+    ours = Cranker(world, max_loss_per_hour_lamports=100_000)
     world.play(20)
-    assert {turn.signer for turn in ours.turns[-50:]} == {wallet}
-    assert ours.wallet_signs == [Unfused.SHARED]
+    world.lamports[ours.turns[-1].signer] += 200_000
+    world.runs[first].cancelled = True
+    second = world.open_run(opener=address("another"))
+    world.play(40)
+    assert ours.books.worst_fall() > 100_000
+    assert ours.halts == []
+    assert world.runs[second].turns > 400
 
 
 @pytest.mark.parametrize("other_payer", [False, True])

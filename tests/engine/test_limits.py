@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cranker.engine.limits import LossLimit
-from cranker.engine.risk import Risk
+from cranker.engine.money.limits import LossLimit
+from cranker.engine.money.risk import Risk
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited, Stopping
 from cranker.model.policy import Policy
@@ -50,7 +50,7 @@ class Daemon:
 
     def send(self, draw):
         fee = 5_000 + draw * 997 % 9_000
-        while self.risk.refusal([order(fee_lamports=fee)], self.now) is None:
+        while self.risk.refusal(order(fee_lamports=fee), self.now) is None:
             self.nonce += 1
             sent = order(nonce=self.nonce, fee_lamports=fee, wallet=WALLETS[self.nonce % 2])
             self.risk.hold(sent)

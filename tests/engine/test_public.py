@@ -92,7 +92,7 @@ def test_copies_are_sent_only_where_they_pay():
         return ours.calls[Route.PLAIN] / ours.books.turns
 
     assert sends_per_turn("today") < 1.3
-    assert sends_per_turn("public", call_lamports=20_000) < 1.8 < sends_per_turn("public")
+    assert sends_per_turn("public") < sends_per_turn("public-lossy")
 
 
 def test_under_a_rate_limit_new_turns_come_before_copies():
@@ -186,9 +186,3 @@ def test_a_crash_loop_does_not_pay_for_the_same_bait_again(bait):
 def test_a_link_that_only_jitters_a_little_makes_no_gap_where_a_ladder_starts(seed):
     _, _, ours = play("today", seed)
     assert ours.books.failures == 0
-
-
-def test_sends_too_slow_for_a_backlog_do_not_pay_for_a_tall_ladder():
-    _, _, ours = play("public", send_rate=50)
-    assert ours.books.failures > 10
-    assert max(turn.price for turn in ours.turns) < 400

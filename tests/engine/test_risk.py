@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from cranker.engine.limits import LossLimit
-from cranker.engine.risk import Risk
+from cranker.engine.money.limits import LossLimit
+from cranker.engine.money.risk import Risk
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
 from cranker.model.policy import Policy
@@ -64,11 +64,11 @@ def lost_and_held(risk):
         (None, 10, [], 10 * FEE),
         (0, 10, [], 0),
         (7_000, 10, [], 7_000),
-        (7_000, 1, [], FEE),
+        (7_000, 1, [], 7_000),
         (7_000, 0, [], 0),
         (7_000, 10, [funding(3_000)], 10_000),
         (7_000, 10, [funding(3_000), funding(1)], 10_001),
-        (7_000, 3, [funding(10**6)], 3 * FEE),
+        (7_000, 3, [funding(10**6)], 1_007_000),
         (7_000, 10, [funding(-7_000)], 7_000),
         (7_000, 10, [fused(fuse=SPARE, transfers=((FUSE, 4_000), (WALLET, 11_000)))], 11_000),
         (7_000, 10, [fused(kept=1)], 7_001),
@@ -76,7 +76,7 @@ def lost_and_held(risk):
     ],
 )
 @pytest.mark.parametrize("step", [1, -1], ids=["refills last", "refills first"])
-def test_a_fuse_holds_the_lesser_of_its_fees_and_its_float_plus_refills(
+def test_a_fuse_that_has_signed_turns_holds_all_that_it_could_spend(
     risk, float_lamports, turns, others, held, step
 ):
     if float_lamports is not None:
@@ -104,15 +104,44 @@ def test_a_sweep_that_is_left_in_the_journal_widens_no_limit(risk):
     assert risk.own.total_room_lamports() == TOTAL - FEE
 
 
-@pytest.mark.parametrize(("seen", "held"), [(0, 10_000), (9_999, 10_000), (12_000, 12_000)])
-def test_a_gift_to_a_fuse_raises_its_hold_and_only_an_audit_lowers_it(risk, seen, held):
+@pytest.mark.parametrize(("seen", "held"), [(1_000, 1_000), (7_000, 7_000), (500_000, 7_000)])
+def test_an_audit_lowers_the_hold_of_a_fuse_at_work_and_a_gift_does_not_raise_it(risk, seen, held):
     audit(risk, 1, {FUSE: 7_000})
-    for each in [funding(3_000), *[fused(), fused(fuse=SPARE)] * 4]:
-        risk.hold(each)
-    risk.see_floats({SPARE: 1, FUSE: seen})
-    assert (risk.held_lamports(FUSE), risk.held_lamports(SPARE)) == (held, 4 * FEE)
-    audit(risk, 2, {FUSE: 1_000})
-    assert risk.held_lamports(FUSE) == 4_000
+    risk.hold(fused())
+    audit(risk, 2, {FUSE: seen})
+    assert risk.held_lamports(FUSE) == held
+
+
+def test_only_what_our_own_money_cannot_have_paid_is_a_gift(risk):
+    audit(risk, 1, {FUSE: 7_000})
+    gifts = []
+    for nonce in range(3):
+        risk.hold(sent := fused(nonce=nonce))
+        gifts.append(risk.gifted_lamports(sent, FEE))
+        risk.book(replace(booking(sent, Outcome.EARLY, 5), gifted_lamports=gifts[-1]), NOW)
+    audit(risk, 5, {FUSE: 10**6})
+    assert gifts == [0, 3_000, FEE]
+    assert lost_and_held(risk) == (7_000, 0)
+
+
+@pytest.mark.parametrize(
+    ("rent", "may_fall", "turns", "held"),
+    [
+        (600_000, False, 10, 7_000),
+        (600_000, True, 1, 7_000),
+        (600_000, True, 10, 10 * FEE),
+        (600_000, True, 200, 607_000),
+        (300_000, False, 10, 307_000),
+        (900_000, False, 10, 0),
+    ],
+)
+def test_rent_is_held_too_where_it_has_fallen_or_may_fall(risk, rent, may_fall, turns, held):
+    risk.learn_rent(600_000, may_fall=False)
+    audit(risk, 1, {FUSE: 607_000})
+    for _ in range(turns):
+        risk.hold(fused())
+    risk.learn_rent(rent, may_fall=may_fall)
+    assert risk.held_lamports(FUSE) == held
 
 
 def test_sponsored_and_own_orders_hold_different_limits(risk):
@@ -195,30 +224,30 @@ def corrected(before_lamports, after_lamports):
 
 
 @pytest.mark.parametrize(
-    ("found", "lost", "unpaid"),
+    ("found", "lost"),
     [
-        ({}, 0, False),
-        ({"short_lamports": 300}, 300, False),
-        ({"unpaid_lamports": 20_000, "short_lamports": 300}, 20_300, True),
-        (corrected(20_000, 0), 20_000, True),
-        (corrected(20_000, 19_000), 1_000, False),
-        (corrected(0, 0), 0, False),
+        ({}, 0),
+        ({"short_lamports": 300}, 300),
+        ({"unpaid_lamports": 20_000, "short_lamports": 300}, 20_300),
+        (corrected(20_000, 0), 20_000),
+        (corrected(20_000, 19_000), 1_000),
+        (corrected(0, 0), 0),
     ],
 )
-def test_a_shortfall_is_a_loss_and_an_unpaid_reward_is_remembered(risk, found, lost, unpaid):
+def test_a_shortfall_is_a_loss(risk, found, lost):
     audit(risk, 10, **found)
     audit(risk, 11)
     assert lost_and_held(risk) == (lost, 0)
-    assert risk.unpaid is unpaid
 
 
 @pytest.mark.parametrize(
-    ("sent", "awaits"),
-    [(order(), True), (order(wallet=OTHER), False), (fused(), False), (funding(1), False)],
+    ("sent", "unfused"), [(order(), 1), (order(wallet=OTHER), 0), (fused(), 0), (funding(1), 1)]
 )
-def test_only_a_wallets_own_turns_make_it_wait_for_an_audit(risk, sent, awaits):
+def test_what_no_fuse_bounds_is_out_until_it_is_audited(risk, sent, unfused):
     book(risk, sent, Outcome.WON, 10)
-    assert risk.awaits_audit_of_turns(WALLET) is awaits
+    assert risk.unfused_orders(WALLET) == unfused
+    audit(risk, 10)
+    assert risk.unfused_orders(WALLET) == 0
 
 
 @pytest.mark.parametrize(
@@ -237,8 +266,7 @@ def test_only_a_wallets_own_turns_make_it_wait_for_an_audit(risk, sent, awaits):
 )
 def test_a_refusal_names_the_limit_and_holds_nothing(below_peak, costs, sponsored, spare, reason):
     risk = Risk(POLICY, [WALLET], Recovered(own=LossHistory(below_peak)))
-    orders = [order(fee_lamports=cost, sponsored=sponsored) for cost in costs]
-    assert risk.refusal(orders, NOW, *spare) is reason
+    assert risk.refusal(order(fee_lamports=sum(costs), sponsored=sponsored), NOW, *spare) is reason
     assert risk.held_lamports(WALLET) == 0
 
 
@@ -255,14 +283,14 @@ def test_a_limit_is_not_named_for_what_only_unsettled_transactions_hold(below_pe
     for _ in range(207):
         risk.hold(fused())
     assert risk.exhausted(FEE, sponsored=False, now=NOW) is reason
-    assert risk.refusal([order()], NOW) is reason
+    assert risk.refusal(order(), NOW) is reason
 
 
 def test_a_refill_is_refused_if_the_turns_that_it_could_pay_for_break_another_limit(risk):
     audit(risk, 1, {FUSE: 0})
     risk.hold(fused(sponsored=True, fee_lamports=10**6))
-    assert risk.refusal([funding(BUDGET)], NOW) is None
-    assert risk.refusal([funding(BUDGET + 1)], NOW) is Reason.SPONSOR_BUDGET
+    assert risk.refusal(funding(BUDGET), NOW) is None
+    assert risk.refusal(funding(BUDGET + 1), NOW) is Reason.SPONSOR_BUDGET
 
 
 @pytest.mark.parametrize(
@@ -279,8 +307,8 @@ def test_a_refill_is_refused_if_the_turns_that_it_could_pay_for_break_another_li
 def test_a_limit_is_not_exhausted_by_what_will_soon_be_released(
     risk, since_send_s, unaudited, cost, exhausted
 ):
+    assert risk.refusal(order(), NOW - since_send_s) is None
     risk.hold(order())
-    risk.sent_at = NOW - since_send_s
     if unaudited:
         risk.book(booking(order(), Outcome.WON, 10), NOW)
     reason = risk.exhausted(cost, sponsored=False, now=NOW)
@@ -291,9 +319,9 @@ def test_a_limit_is_not_exhausted_by_what_will_soon_be_released(
 @pytest.mark.parametrize(("sponsored", "limit"), [(False, HOURLY), (True, BUDGET)])
 def test_an_audit_is_wanted_once_more_is_held_than_is_left(risk, sponsored, limit):
     risk.hold(order(fee_lamports=limit // 2, sponsored=sponsored))
-    assert not risk.cramped(NOW)
+    assert not risk.audit_is_urgent(NOW)
     risk.hold(order(fee_lamports=1, sponsored=sponsored))
-    assert risk.cramped(NOW)
+    assert risk.audit_is_urgent(NOW)
 
 
 @pytest.mark.parametrize(
@@ -319,4 +347,4 @@ def test_the_hourly_limit_measures_from_the_highest_point_of_the_last_hour(resul
 def test_a_loss_leaves_less_room_to_hold_until_its_hour_has_passed(risk):
     audit(risk, 1, short_lamports=1)
     risk.hold(order(fee_lamports=HOURLY // 2))
-    assert (risk.cramped(NOW), risk.cramped(NOW + HOUR_S + 1)) == (True, False)
+    assert (risk.audit_is_urgent(NOW), risk.audit_is_urgent(NOW + HOUR_S + 1)) == (True, False)

@@ -10,9 +10,9 @@ def test_a_429_that_comes_after_its_turn_is_overdue_raises_no_price():
     world.play(15)
     usual = max(turn.price for turn in ours.turns)
 
-    def refuse_late(orders, route, _):
-        nonces = tuple(order.nonce for order in orders)
-        world.after(1.0, ours.tell, SendRefused(nonces, 5.0, True, route))
+    def refuse_late(action):
+        nonces = tuple(order.nonce for order in action.orders)
+        world.after(1.0, ours.tell, SendRefused(nonces, 5.0, True, action.route, 0))
 
     ours._send = refuse_late
     world.play(5)

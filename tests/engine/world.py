@@ -66,9 +66,14 @@ class ChainRun:
     small_turns: bool = False  # one in twelve
     cancels_at_first_turn: bool = False
     front_run: bool = False
+    pays: bool = True
+    gifts: int = 0  # lamports added to its budget
     failing_turn: int | None = None  # on the chain only: no rehearsal foresees it
+    stretches: tuple = ()  # units, each for 150 turns, over and over
 
     def units_of(self, turn):
+        if self.stretches:
+            return self.stretches[turn // 150 % len(self.stretches)]
         small = self.small_turns and turn * 2_654_435_761 % 2**32 < 2**32 / 12
         return 100_000 + turn * 7_919 % 600_000 if small else self.units
 
@@ -81,6 +86,7 @@ class ChainRun:
             state=state,
             opener=self.opener,
             last_slot=self.last_slot,
+            budget_deposited=10**12 + self.gifts,
         )
 
 
@@ -115,7 +121,7 @@ class World:
         self.base_fee = BASE_FEE
         self.pays = self.bundles_up = self.takes_bundles = True
         self.now = 1_000_000.0
-        self.slot = 1_000  # the last that ended
+        self.slot = self.block_slot = 1_000  # the last that ended, and the last with a block
         self.runs = {}
         self.heads = {}  # as of the last slot that ended
         self.rent = RENT
@@ -128,7 +134,7 @@ class World:
         self._skipped_s = 0.0  # the network's time stands still in a skip
         self._agenda = []
         self._order = count()
-        self.after(self.profile.slot_s, self._end_slot)
+        self.after(self.network.schedule.slot_s(self.slot + 1), self._end_slot)
 
     def open_run(self, reward=20_000, length=10**6, units=FULL_TURN_UNITS, opener=None, **traits):
         at = address(f"run {len(self.runs)}")
@@ -164,20 +170,21 @@ class World:
         return sum(won[slot] for slot in slots) / (self.slot - min(slots) + 1) if slots else 0
 
     def forward(self, transaction, to=None):
-        """One copy through a node, or over QUIC `to` these leaders of `network.schedule`."""
+        """One copy through a node, or over QUIC `to` a leader of `network.schedule`."""
         lost, self.drop_next = self.drop_next or self.random.random() < self.drop, False
         if lost:
             return
         sent = transaction
         rank = (self._priority_fee(sent) + 2_500) * 10**6 // sent.cost
         offer = Offer(sent, sent, rank, sent.price, sent.cost, sent.writable, sent.last_height)
-        for leader in to or ():
-            self.network.arrive(leader, offer, self.now - self._skipped_s + leader.distance_s)
-        if not to:
+        if to:
+            self.network.arrive(to, offer, self.now - self._skipped_s + to.distance_s)
+        else:
             self.network.send(offer, self.now - self._skipped_s)
 
     def forward_bundle(self, transactions):
-        if self.heads[transactions[0].run].turns == transactions[0].first_turn:
+        first = transactions[0]
+        if not first.run or self.heads[first.run].turns == first.first_turn:
             travel_s = self.network.links.travel_s(self.network.leader)
             self.after(travel_s, self._bundle_arrives, transactions)
 
@@ -211,13 +218,17 @@ class World:
 
     def _end_slot(self):
         self.slot += 1
-        self.heads = {at: run.head() for at, run in self.runs.items()}
-        self.balances = dict(self.lamports)
-        for listener in list(self.on_slot):
-            listener()
+        schedule = self.network.schedule
+        if not schedule.is_skipped(self.slot):
+            self.block_slot = self.slot
+            self.heads = {at: run.head() for at, run in self.runs.items()}
+            self.balances = dict(self.lamports)
+        if not schedule.is_skipped(self.slot + 1):  # a slot with no leader is not announced
+            for listener in list(self.on_slot):
+                listener()
         self.network.begin(self.slot + 1, self.now - self._skipped_s)
         self._take(self.now - self._skipped_s)
-        self.after(self.profile.slot_s, self._end_slot)
+        self.after(schedule.slot_s(self.slot + 1), self._end_slot)
 
     def _take(self, network_s):
         for transaction in self.network.take(network_s, self.slot + 1, self.floor):
@@ -246,7 +257,7 @@ class World:
 
     def _reward(self, transaction):
         run = self.runs.get(transaction.run)
-        return run.reward * transaction.turn_count * self.pays if run else 0
+        return run.reward * transaction.turn_count * (self.pays and run.pays) if run else 0
 
     def _moves(self, transaction, lamports):
         """The balances that it leaves if its turns succeed, or else why its transfers fail."""

@@ -17,7 +17,7 @@ from cranker.chain.pubsub import Subscriptions
 from cranker.localnet.links import Schedule
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.peer import Peer
-from cranker.sending.routes.slots import SlotClock, target_slots
+from cranker.sending.routes.slots import SlotClock
 from tests.localnet.client import Client, payment
 from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
@@ -69,10 +69,11 @@ async def payments(rpc, count):
     return await asyncio.gather(*signing)
 
 
-async def send(route, transactions, **options):
+async def send(route, transactions):
     """`until` returns without yielding, so the route is still usable."""
-    await until(lambda: route.usable)
-    await route.send([bytes(each) for each in transactions], **options)
+    await until(lambda: not route.problem)
+    for window in route.windows()[:2]:
+        route.send_to(window.first_slot, [bytes(each) for each in transactions])
 
 
 async def test_sends_land_under_leader_after_leader_for_two_rpc_calls(net, rpc):
@@ -93,15 +94,6 @@ async def test_sends_land_under_leader_after_leader_for_two_rpc_calls(net, rpc):
     await until(all_closed)
 
 
-async def test_a_send_to_the_next_leader_alone_waits_for_its_window(net, rpc):
-    [transaction] = await payments(rpc, 1)
-    async with routing(net) as route:
-        await until(lambda: route.usable)
-        before = await net.slot()
-        await send(route, [transaction], next_leader_only=True)
-        assert (await rpc.confirmed(transaction))["slot"] // 4 > before // 4
-
-
 @pytest.mark.localnet(slot_s=1.0)  # what still waits for a leader whose window is over is dropped
 async def test_a_burst_beyond_the_open_streams_all_lands(net, rpc):
     transactions = await payments(rpc, 140)
@@ -120,7 +112,7 @@ async def test_a_burst_beyond_the_open_streams_all_lands(net, rpc):
 async def test_leaders_see_the_given_key_which_without_stake_keeps_to_their_rate(net):
     key = Keypair()
     async with routing(net, key) as route:
-        await until(lambda: route.usable)
+        await until(lambda: not route.problem)
         assert set((await net.stats()).quic_connections) == {key.pubkey()}
         assert route.interval_s == 0.005
 
@@ -143,8 +135,6 @@ async def test_where_it_cannot_work_it_says_so_once(net, fallbacks, faults, rpc_
         assert route.problem
         with pytest.raises(Unavailable):
             route.send_to(await net.slot(), [b"a"])
-        with pytest.raises(Unavailable):
-            await route.send([b"a"])
     [problem] = fallbacks()
     assert cause in problem
     assert (await net.stats()).counts["quic_connections"] == 0
@@ -153,9 +143,9 @@ async def test_where_it_cannot_work_it_says_so_once(net, fallbacks, faults, rpc_
 async def test_it_notices_when_udp_stops_and_when_it_is_back(net, rpc):
     [transaction] = await payments(rpc, 1)
     async with routing(net) as route:
-        await until(lambda: route.usable)
+        await until(lambda: not route.problem)
         await net.set_faults(udp_blocked=True)
-        await until(lambda: route.handshakes["failed"] and not route.usable)
+        await until(lambda: route.handshakes["failed"] and route.problem)
         await net.clear_faults()
         await until(lambda: route.open_connections >= 3)
 
@@ -170,13 +160,12 @@ async def test_it_notices_when_udp_stops_and_when_it_is_back(net, rpc):
 @pytest.mark.parametrize("idle", [True, False], ids=["idle", "off"])
 async def test_with_nothing_to_send_it_knows_the_leaders_and_dials_none(net, idle):
     async with routing(net, wanted=not idle, dial=idle) as route:
-        slot = await net.slot()
-        await until(lambda: {each.client for each in route.windows(slot + 4)} == {"Agave"})
-        assert [bool(each.address) for each in route.windows(slot + 4)] == [idle] * 4
+        await until(lambda: {each.client for each in route.windows()} == {"Agave"})
+        assert [bool(each.address) for each in route.windows()] == [idle] * 4
         assert route.problem == ("nothing to turn" if idle else "it is off")
         assert (await net.stats()).counts["quic_connections"] == 0
         route.want(True)
-        await until(lambda: route.usable)
+        await until(lambda: not route.problem)
         calls = (await net.stats()).calls
         assert calls["getSlotLeaders"] == calls["getClusterNodes"] == 1
 
@@ -185,12 +174,12 @@ async def test_with_nothing_to_send_it_knows_the_leaders_and_dials_none(net, idl
 async def test_a_send_to_one_window_lands_in_it(net, rpc):
     [transaction] = await payments(rpc, 1)
     async with routing(net) as route:
-        changes, slot = [], await net.slot()
-        route.on_change(lambda: changes.append(route.windows(slot)))
-        await until(lambda: changes and changes[-1] and changes[-1][2].connection)
-        window = changes[-1][2]
+        changes = []
+        route.on_change(lambda: changes.append(route.windows()))
+        await until(lambda: changes and changes[-1] and changes[-1][1].connection)
+        window = changes[-1][1]
         route.send_to(window.first_slot, [bytes(transaction)])
-        assert (await rpc.confirmed(transaction))["slot"] // 4 == slot // 4 + 2
+        assert (await rpc.confirmed(transaction))["slot"] // 4 == window.first_slot // 4
     leader = Schedule(net.profile, 0).leader(window.first_slot)
     assert window.leader == str(leader.identity.pubkey())
     assert 0.018 < window.one_way_s < 1
@@ -202,12 +191,12 @@ async def test_a_leader_that_closes_an_idle_connection_is_dialled_again(net):
     slot = next(each for each in count(await net.slot()) if schedule.leader(each).idle_close_s < 2)
     async with Node([net.rpc_url]) as node:
         route, numbers = DirectRoute(node, [net.rpc_url], slot_s=lambda: 60), {0}
-        route.on_change(lambda: numbers.update(each.connection for each in route.windows(slot)[:1]))
+        route.on_change(lambda: numbers.update(each.connection for each in route.windows()[:1]))
         route.slot_began(slot)
         route.want(True)
         task = asyncio.create_task(route.run())
         await until(lambda: len(numbers) > 2)
-        assert route.windows(slot)[0].client == schedule.leader(slot).client.name
+        assert route.windows()[0].client == schedule.leader(slot).client.name
         task.cancel()
 
 
@@ -229,20 +218,6 @@ def test_dials_keep_within_agaves_bucket_and_back_off_from_a_dead_address():
     closing, dead = dials(close_at_once), dials(lambda peer, now: peer.failed("refused", now))
     assert (closing[7], len(closing)) == (0.7, 16)
     assert (dead[1], len(dead)) == (0.2, 13)
-
-
-@pytest.mark.parametrize(
-    ("slot", "next_only", "windows"),
-    [
-        (100, False, [100, 104]),
-        (102, False, [100, 104]),
-        (103, False, [100, 104, 108]),
-        (100, True, [104]),
-        (103, True, [104, 108]),
-    ],
-)
-def test_the_windows_that_a_send_is_for(slot, next_only, windows):
-    assert list(target_slots(slot, next_leader_only=next_only)) == windows
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from solders.keypair import Keypair
 
 from cranker.ledger import database, entries
 from cranker.localnet.handle import SOL
-from cranker.model.actions import Send
+from cranker.model.actions import Deliver
 from cranker.model.status import Status, StatusRequest
 from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.support.daemon import TOTALS
@@ -154,7 +154,7 @@ async def test_one_row_says_where_the_nodes_history_has_run_out(scene, net, tmp_
 def sends_of(daemon):
     """The times of its sends, from now on."""
     times, loop = [], asyncio.get_running_loop()
-    daemon.observers.append(lambda fact: isinstance(fact, Send) and times.append(loop.time()))
+    daemon.observers.append(lambda fact: isinstance(fact, Deliver) and times.append(loop.time()))
     return times
 
 

@@ -26,7 +26,7 @@ class BundleRoute:
             raise Unavailable("no block engine is set")
         return self.engine
 
-    async def send(self, wires: Sequence[bytes], *, next_leader_only: bool = False) -> None:
+    async def send(self, wires: Sequence[bytes]) -> None:
         try:
             await self._engine.send(wires)
         except RpcError as error:

@@ -19,7 +19,7 @@ from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.leaders import Window
 from cranker.sending.routes.directory import NO_ADDRESS, NO_CONTACTS, NO_SCHEDULE, Directory
 from cranker.sending.routes.peer import HANDSHAKE_INTERVAL_S, Peer
-from cranker.sending.routes.slots import SlotClock, target_slots
+from cranker.sending.routes.slots import SlotClock
 
 log = structlog.get_logger()
 
@@ -34,8 +34,6 @@ _REPEAT_LOG_S = 3_600.0
 
 class DirectRoute:
     """Knows the coming leaders, and connects to them on `want`. `slot_began` gives the slot."""
-
-    calls_per_send = 0
 
     def __init__(
         self,
@@ -76,9 +74,9 @@ class DirectRoute:
         """Call this when a connection comes or goes, or the schedule or the addresses arrive."""
         self._listeners.append(callback)
 
-    def windows(self, slot: int) -> tuple[Window, ...]:
-        """This slot's window and the next three, as far as the schedule is known."""
-        windows = []
+    def windows(self) -> tuple[Window, ...]:
+        """The window last heard of and the next three, as far as the schedule is known."""
+        windows, slot = [], self._clock.heard_slot
         first = slot - slot % WINDOW_SLOTS
         for each in range(first, first + _WINDOWS_SHOWN * WINDOW_SLOTS, WINDOW_SLOTS):
             if (leader := self._directory.leader(each)) is None:
@@ -128,20 +126,6 @@ class DirectRoute:
             if not self._connection(each):
                 return peer.problem if (peer := self._peer(each)) and peer.problem else "dialling"
         return ""
-
-    @property
-    def usable(self) -> bool:
-        return not self.problem
-
-    async def send(self, wires: Sequence[bytes], *, next_leader_only: bool = False) -> None:
-        """Those leaders that can be reached get the send, even if it raises for one that cannot."""
-        if (slot := self._slot) is None:
-            raise Unavailable("the current slot is not known")
-        targets = list(map(self._connection, target_slots(slot, next_leader_only=next_leader_only)))
-        for connection in dict.fromkeys(filter(None, targets)):
-            connection.send(wires)
-        if not all(targets[: 1 if next_leader_only else 2]):
-            raise Unavailable("there is no connection to the current or the next leader")
 
     async def run(self) -> None:
         try:

@@ -11,7 +11,7 @@ class RpcRoute:
     def __init__(self, node: Node) -> None:
         self._node = node
 
-    async def send(self, wires: Sequence[bytes], *, next_leader_only: bool = False) -> None:
+    async def send(self, wires: Sequence[bytes]) -> None:
         for wire in wires:
             await self._node.send(wire)
 

@@ -1,0 +1,1 @@
+"""Lines of turns: starting them, giving them to leaders, and judging them."""

@@ -1,0 +1,228 @@
+"""A line: one run's consecutive transactions from one fuse, of one shape, at falling prices.
+
+It is open until a read of the head gives a verdict that ends it. A broken line is never mended.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from enum import Enum, auto
+from itertools import takewhile
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+from solders.pubkey import Pubkey
+
+from cranker.engine import tuning
+from cranker.engine.prices.ladder import Ladder
+from cranker.engine.windows.leaders import Pace
+from cranker.engine.windows.rule import Grant, window_of
+from cranker.model.records import Order, Route
+
+
+class Verdict(Enum):
+    ADVANCED = auto()
+    WAITING = auto()  # nothing landed, and nothing has had the time to
+    STALLED = auto()  # the leader had the next turn in time, and did not run it
+    # These end the line.
+    FINISHED = auto()  # all of it has passed
+    GAP = auto()  # a turn ran before the one ahead of it, and blew the fuse
+    BEATEN = auto()  # a rival took turns that it cannot do without
+    DROPPED = auto()  # the leader threw away what did not fit the slot before
+    FAULTY = auto()  # a block that held some of it has died
+
+
+OPEN = (Verdict.ADVANCED, Verdict.WAITING, Verdict.STALLED)
+
+
+class Given(Struct, frozen=True):
+    """How a transaction went to one leader by one route."""
+
+    copies: int
+    last_at: float
+    due_slot: int
+    exposed: bool
+
+
+class Flight(Struct, frozen=True, eq=False):
+    order: Order
+    units: int
+    given: dict[tuple[Route, int], Given]  # by the route and the window's first slot
+
+    def given_for(self, slot: int) -> tuple[Route, Given] | None:
+        """How this slot's leader got it."""
+        keys = ((route, window_of(slot)) for route in Route)
+        return next(((key[0], self.given[key]) for key in keys if key in self.given), None)
+
+
+class Reading(Struct, frozen=True):
+    """What one read showed of a line."""
+
+    verdict: Verdict
+    passed: list[Flight]
+    first: Flight | None  # of those that are left
+    backlog: int  # that the leader had in time, and left
+    carried: bool  # it began the slot with a backlog from the one before, at the same leader
+
+
+class Line:
+    def __init__(
+        self,
+        wallet: Pubkey,
+        fuse: Pubkey | None,
+        ladder: Ladder,
+        first_turn: int,
+        opens_slot: int,
+        floats_lamports: tuple[int, int],
+    ) -> None:
+        """`floats_lamports` are what the fuse has above its rent, and what it should have."""
+        self.wallet, self.fuse, self.ladder = wallet, fuse, ladder
+        self.first_turn = self.next_turn = first_turn
+        self.opens_slot = opens_slot  # leaders whose windows end before this hear nothing of it
+        self.price_microlamports = ladder.top_microlamports  # of the next transaction
+        self._float_lamports, self._target_lamports = floats_lamports  # once all have landed
+        self.flights: deque[Flight] = deque()  # those that the head has not passed
+        self.landed = False
+        self._unjournalled: set[int] = set()
+        self._spaced_until: dict[int, float] = {}  # by the window's first slot
+        self._backlog_slot = self._stalled_slot = -1
+
+    @property
+    def rungs_left(self) -> int:
+        bid = self.ladder.bid
+        steps = (self.price_microlamports - bid.price_microlamports) // bid.terms.rung_microlamports
+        if self.fuse and (loss := -bid.terms.margin_at(self.ladder.top_microlamports)) > 0:
+            steps = min(steps, (self._float_lamports - self.ladder.top_fee_lamports) // loss)
+        return max(0, 1 + steps)
+
+    @property
+    def lacking_lamports(self) -> int:
+        """What the fuse should keep of the next profit; negative if it has a surplus."""
+        return self._target_lamports - self._float_lamports
+
+    def is_due(self, slot: int) -> bool:
+        """Whether this slot's leader has had all of it in time."""
+        return all(_is_due(flight, slot) for flight in self.flights)
+
+    @property
+    def unsent(self) -> int:
+        return sum(1 for _ in takewhile(lambda flight: not flight.given, reversed(self.flights)))
+
+    def add(self, order: Order, units: int) -> None:
+        self.flights.append(Flight(order, units, {}))
+        self._unjournalled.add(order.nonce)
+        self.next_turn = order.end_turn
+        self.price_microlamports -= self.ladder.bid.terms.rung_microlamports
+        self._float_lamports += order.kept_lamports
+
+    def journalled(self, nonces: Collection[int]) -> None:
+        self._unjournalled.difference_update(nonces)
+
+    def refused(self, nonces: Collection[int], route: Route) -> None:
+        """A copy of each did not go out."""
+        for flight in self.flights:
+            if flight.order.nonce in nonces:
+                for key in [key for key in flight.given if key[0] is route][-2:]:
+                    given = flight.given.pop(key)
+                    if given.copies > 1:
+                        flight.given[key] = replace(given, copies=given.copies - 1)
+
+    def disconnected(self, first_slot: int) -> None:
+        for flight in self.flights:
+            flight.given.pop((Route.DIRECT, first_slot), None)
+
+    def holds(self, nonces: Collection[int]) -> bool:
+        return any(flight.order.nonce in nonces for flight in self.flights)
+
+    def give(self, grant: Grant, pace: Pace, room: int, now: float) -> tuple[list[Order], float]:
+        """What to send now, and when the next first copy is due; never, if the grant is met."""
+        key, lane = (grant.route, grant.window.first_slot), grant.lane
+        orders: list[Order] = []
+        for flight in self._granted(grant):
+            if key in flight.given and flight.given[key].copies:
+                continue
+            if flight.order.nonce in self._unjournalled or len(orders) >= room:
+                return orders, now
+            if now < (spaced_until := self._spaced_until.get(lane, -inf)):
+                return orders, spaced_until
+            exposed = flight.order.first_turn < grant.queued_turn
+            if exposed:
+                self._spaced_until = dict.fromkeys(grant.reaches, now + pace.spacing_s)
+            orders += self._note(flight, grant, pace.exposed_copies if exposed else 1, now)
+        return orders, inf
+
+    def copy(self, grant: Grant, pace: Pace, room: int, now: float) -> tuple[list[Order], float]:
+        """The further copies to send now, and when the next is due."""
+        key, next_at = (grant.route, grant.window.first_slot), inf
+        orders: list[Order] = []
+        for flight in self._granted(grant):
+            given = flight.given.get(key)
+            if given and 0 < given.copies < pace.copies and flight.order.end_turn > grant.own_turn:
+                due_at = given.last_at + tuning.COPY_SPREAD_S / (pace.copies - 1)
+                if due_at > now or len(orders) >= room:
+                    next_at = min(next_at, due_at)
+                else:
+                    orders += self._note(flight, grant, 1, now)
+                    next_at = min(next_at, now + tuning.COPY_SPREAD_S / (pace.copies - 1))
+        return orders, next_at
+
+    def judge(
+        self, head_turn: int, slot: int, float_lamports: float, *, contested: bool, crowded: bool
+    ) -> Reading:
+        """Take a read. It is `crowded` if other lines of ours advanced, perhaps in its room."""
+        passed = []
+        while self.flights and self.flights[0].order.end_turn <= head_turn:
+            passed.append(self.flights.popleft())
+        self.landed |= bool(passed)
+        first = self.flights[0] if self.flights else None
+        backlog = sum(1 for _ in takewhile(lambda flight: _is_due(flight, slot), self.flights))
+        carried = self._backlog_slot == slot - 1 and window_of(slot) < slot
+        carried &= not (contested or crowded)
+        if first is None:
+            verdict = Verdict.FINISHED
+        elif self.landed and head_turn < first.order.first_turn:
+            verdict = Verdict.FAULTY
+        elif head_turn > first.order.first_turn:
+            verdict = Verdict.BEATEN
+        elif float_lamports < first.order.fee_lamports:
+            verdict = Verdict.BEATEN if contested else Verdict.GAP
+        elif passed:
+            verdict = Verdict.ADVANCED
+        elif backlog and head_turn == first.order.first_turn:
+            verdict = Verdict.DROPPED if carried else Verdict.STALLED
+        else:
+            verdict = Verdict.WAITING
+        if passed and backlog:
+            self._backlog_slot = slot
+        return Reading(verdict, passed, first, backlog, carried)
+
+    def send_again(self, slot: int) -> None:
+        """Perhaps all were lost, so at a leader's first stall it gets them all again."""
+        first_stall, self._stalled_slot = self._stalled_slot < window_of(slot), slot
+        for flight in self.flights if first_stall else [self.flights[0]]:
+            for key in flight.given.keys() & {(route, window_of(slot + 1)) for route in Route}:
+                flight.given[key] = replace(flight.given[key], copies=0)
+
+    def _granted(self, grant: Grant) -> Iterator[Flight]:
+        """A precaution is not worth a call, unless no leader has had that turn at all."""
+        for flight in takewhile(
+            lambda each: each.order.first_turn < grant.until_turn, self.flights
+        ):
+            spare = flight.given and flight.order.end_turn <= grant.own_turn
+            if grant.route is Route.DIRECT or not spare:
+                yield flight
+
+    def _note(self, flight: Flight, grant: Grant, copies: int, now: float) -> list[Order]:
+        exposed = flight.order.first_turn < grant.queued_turn
+        for first_slot in grant.reaches:
+            before = flight.given.get((grant.route, first_slot)) or Given(
+                0, now, grant.due_slot, exposed
+            )
+            after = Given(before.copies + copies, now, before.due_slot, before.exposed)
+            flight.given[grant.route, first_slot] = after
+        return [flight.order] * copies
+
+
+def _is_due(flight: Flight, slot: int) -> bool:
+    route_and_given = flight.given_for(slot)
+    return route_and_given is not None and route_and_given[1].due_slot <= slot

@@ -1,0 +1,116 @@
+"""What a slot's read of the heads says of each line, and through them of the leader."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from cranker.engine import tuning
+from cranker.engine.lines.bundle import Bundle
+from cranker.engine.lines.course import Course
+from cranker.engine.lines.errands import Errands
+from cranker.engine.lines.line import Flight, Line, Reading, Verdict
+from cranker.engine.prices.floor import Floor
+from cranker.engine.prices.ladder import Bid
+from cranker.engine.windows.leaders import Leaders
+from cranker.model.actions import Action, SampleFloor
+from cranker.model.records import Route
+
+Judged = tuple[Course, Line, Reading]
+
+_BATCH_TRANSACTIONS = 3  # for which Agave reserves room at once
+
+
+class Progress:
+    def __init__(
+        self, leaders: Leaders, floor: Floor, errands: Errands, actions: list[Action]
+    ) -> None:
+        self.slot = 0
+        self._full_slots: deque[int] = deque(maxlen=tuning.MEASURED_SLOTS)
+        self._leaders, self._floor, self._errands, self._actions = leaders, floor, errands, actions
+
+    def read(self, courses: Sequence[Course], slot: int, now: float) -> list[Judged] | None:
+        if (slots := slot - self.slot) <= 0:
+            return None
+        self.slot = slot
+        self._leaders.clock.read(slot, now)
+        courses = [course for course in courses if course.run.slot == slot]
+        self._note_work(courses, slot, min(slots, tuning.GUESSED_SLOTS))
+        moving = [course for course in courses if course.has_moved]
+        judged = [
+            (course, *each)
+            for course in courses
+            for each in course.judge(crowded=any(other is not course for other in moving))
+        ]
+        for _, line, reading in judged:
+            if not isinstance(line, Bundle):
+                self._learn_leader(line, reading, slot)
+        if moving and slots == 1:
+            self._measure(judged)
+        if moving:
+            self._floor.moved(slot)
+        else:
+            self._stall(courses, judged, slot)
+        self._leaders.review()
+        return judged
+
+    def gaps(self, missed: Sequence[tuple[Flight, int]]) -> None:
+        """In a full slot, it is the leader that lets a small turn's room go to the wrong one."""
+        for flight, slot in missed:
+            if slot not in self._full_slots:
+                self._count_fate(flight, slot, gap=True)
+
+    def _note_work(self, courses: Sequence[Course], slot: int, slots: int) -> None:
+        leaders, working = self._leaders, [course for course in courses if course.admitted]
+        if not working:
+            return
+        lead = leaders.lead(slot + 1)
+        bundled = any(course.bundled for course in working)
+        leaders.record.served(lead.window, Route.BUNDLE if bundled else lead.routes[-1])
+        for each in range(slot - slots + 1, slot + 1):
+            leaders.record.count(each, forecast_turns=sum(c.slot_turns for c in working))
+
+    def _learn_leader(self, line: Line, reading: Reading, slot: int) -> None:
+        leaders = self._leaders
+        if reading.passed:
+            price = reading.passed[-1].order.price_microlamports
+            rank = line.ladder.bid.terms.rank_at(price)
+            leaders.record.note(slot, price_microlamports=price, offered_rank=rank)
+        if reading.carried and reading.passed:
+            leaders.record.count(slot, kept_slots=1)
+        elif reading.carried:
+            dropped, gap = (reading.verdict is each for each in (Verdict.DROPPED, Verdict.GAP))
+            leaders.record.count(slot, dropped_slots=dropped, gap_slots=gap)
+        for flight in reading.passed:
+            self._count_fate(flight, slot, gap=False)
+        room_units = leaders.capacity.account_units - sum(each.units for each in reading.passed)
+        if room_units < _BATCH_TRANSACTIONS * line.ladder.bid.terms.shape.compute_limit:
+            self._full_slots.append(slot)
+
+    def _count_fate(self, flight: Flight, slot: int, *, gap: bool) -> None:
+        if way := flight.given_for(slot):
+            route, given = way
+            self._leaders.count_fate(slot, route, given.copies, exposed=given.exposed, gap=gap)
+
+    def _measure(self, judged: Sequence[Judged]) -> None:
+        capacity, landed_units = self._leaders.capacity, 0
+        for course, line, reading in judged:
+            if reading.passed and not course.run.contested:
+                units = [flight.units for flight in reading.passed]
+                landed_units += sum(units)
+                admitted_units = sum(units[:-1]) + line.ladder.bid.terms.shape.compute_limit
+                full = reading.verdict is Verdict.ADVANCED and reading.backlog > 0
+                capacity.admitted(admitted_units, full=full)
+        capacity.landed(landed_units)
+
+    def _stall(self, courses: Sequence[Course], judged: Sequence[Judged], slot: int) -> None:
+        stuck: list[tuple[Bid, int]] = []
+        for course, line, reading in judged:
+            if reading.verdict is Verdict.STALLED and reading.first and course.admitted:
+                stuck.append((line.ladder.bid, line.ladder.bid.price_microlamports))
+                line.send_again(slot)
+        if not stuck and any(course.admitted and not course.line for course in courses):
+            stuck = [(bid, bid.ceiling_microlamports) for bid in self._errands.overdue]
+        if stuck:
+            bid, price = max(stuck, key=lambda each: each[0].ceiling_microlamports)
+            ranks = bid.terms.rank_at(price), bid.terms.rank_at(bid.ceiling_microlamports)
+            if self._floor.stalled(slot, *ranks, bid.terms.shape.compute_limit):
+                self._actions.append(SampleFloor(slot))

@@ -1,0 +1,1 @@
+"""Fuses, wallets, fees and the loss limits."""

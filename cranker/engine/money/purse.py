@@ -1,0 +1,135 @@
+"""Committing money: every order is priced, checked against the limits and held here."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+from solders.pubkey import Pubkey
+
+from cranker.engine import tuning
+from cranker.engine.money.fees import Fees
+from cranker.engine.money.fuses import Fuses
+from cranker.engine.money.risk import Risk, is_fused
+from cranker.engine.money.unpaid import Unpaid
+from cranker.engine.money.wallets import Wallets
+from cranker.model.actions import WalletChanged
+from cranker.model.events import Audited
+from cranker.model.fees import SMALLEST
+from cranker.model.policy import Policy
+from cranker.model.reasons import Reason
+from cranker.model.records import Booking, Order, Outcome, Recovered, Signed
+
+
+class Purse:
+    def __init__(
+        self,
+        policy: Policy,
+        fuses_by_wallet: dict[Pubkey, Sequence[Pubkey]],
+        recovered: Recovered,
+        first_nonce: int,
+    ) -> None:
+        self.policy = policy
+        self.fees, self.fuses, self.unpaid = Fees(), Fuses(fuses_by_wallet), Unpaid()
+        self.risk = Risk(policy, list(fuses_by_wallet), recovered)
+        self.wallets = Wallets(list(fuses_by_wallet), self.risk)
+        self._near_epoch = False
+        self._nonces = count(first_nonce)
+        self._orders: dict[int, Order] = {}  # that are not yet booked, by nonce
+        for signed in recovered.unsettled:
+            self._hold(signed.order)
+
+    def __len__(self) -> int:
+        return len(self._orders)
+
+    def __contains__(self, nonce: int) -> bool:
+        return nonce in self._orders
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = policy
+        self.risk.adopt(policy)
+
+    @property
+    def base_fee_lamports(self) -> int:
+        return self.fees.last(SMALLEST) or 1
+
+    def float_room_lamports(self, *, sponsored: bool, now: float) -> int:
+        """The most that one line may put at stake."""
+        return self.risk.unlost_lamports(sponsored=sponsored, now=now) // tuning.FLOATS_PER_LIMIT
+
+    def learn_rent(self, lamports: int) -> None:
+        self.risk.learn_rent(lamports, may_fall=self._near_epoch)
+        self.fuses.learn_rent(lamports)
+        self.wallets.learn_rent(lamports)
+
+    def may_commit(self, slot: int) -> bool:
+        """Fees and rent change only as an epoch begins, so nothing is signed across that."""
+        self._near_epoch = self.fees.epoch_ends_within(tuning.BLOCKHASH_SLOTS, slot)
+        self.risk.learn_rent(self.fuses.rent_lamports, may_fall=self._near_epoch)
+        return not self.fees.epoch_ends_within(tuning.EPOCH_PAUSE_SLOTS, slot)
+
+    def may_sign(self, wallet: Pubkey, now: float) -> bool:
+        """Whether an order that no fuse bounds may go."""
+        return self.wallets.may_sign(wallet) and self.fees.is_fresh(now)
+
+    def commit(self, order: Order, now: float, spare_lamports: int = 0) -> Order | Reason:
+        """Give it a nonce and hold its cost, if that leaves `spare_lamports` in the limit."""
+        spent_lamports = order.cost_lamports + sum(lamports for _, lamports in order.transfers)
+        if not order.fuse and self.wallets.spendable_lamports(order.wallet) < spent_lamports:
+            return Reason.WALLET_LOW
+        if reason := self.risk.refusal(order, now, spare_lamports):
+            return reason
+        order = replace(order, nonce=next(self._nonces))
+        self._hold(order)
+        return order
+
+    def withdraw(self, nonce: int) -> None:
+        """It was never signed."""
+        if order := self._orders.pop(nonce, None):
+            self.risk.release(order)
+            self.fuses.spent(order)
+
+    def book(self, signed: Signed, outcome: Outcome, slot: int | None, now: float) -> Booking:
+        order, won = self._orders.pop(signed.order.nonce), outcome is Outcome.WON
+        fee = 0 if slot is None else order.fee_lamports
+        tip, reward = (order.tip_lamports, order.reward_lamports) if won else (0, 0)
+        gifted = 0 if won else self.risk.gifted_lamports(order, fee)
+        booking = Booking(signed, outcome, slot, fee, tip, reward, now, gifted_lamports=gifted)
+        self.risk.book(booking, now)
+        self.fuses.spent(order)
+        return booking
+
+    def audited(self, audit: Audited, now: float) -> list[Booking]:
+        """Returns the turns that may have gone unpaid. A rise in fees is priced in from now on."""
+        balances = self.fuses.audited(audit.wallet, audit.fuses, audit.unfit, audit.slot)
+        borne_out = self.risk.audit(audit, balances, now)
+        self.wallets.audited(audit)
+        excess_lamports = (0 if audit.other_payer else audit.short_lamports) + sum(
+            c.after.fee_lamports - c.before.fee_lamports
+            for c in audit.corrections
+            if c.before.fee_lamports and c.after.fee_lamports
+        )
+        if excess_lamports and borne_out:
+            self.fees.overcharged(excess_lamports // len(borne_out), now)
+        wins = [booking for booking in borne_out if booking.reward_lamports]
+        if audit.unpaid_lamports:  # with no history, the audit cannot say which
+            return wins
+        # A smaller reward may come from a new run at the same address; none at all cannot.
+        corrected = (c for c in audit.corrections if c.before.reward_lamports)
+        for booking in wins[-1:]:
+            self.unpaid.paid(booking.slot or 0)
+        return [c.before for c in corrected if not c.after.reward_lamports]
+
+    def wallet_changes(self) -> list[WalletChanged]:
+        def needs_lamports(wallet: Pubkey) -> int:
+            fees, rent = tuning.LOW_WALLET_FEES * self.base_fee_lamports, self.fuses.rent_lamports
+            fullest = max(self.fuses.of(wallet).values(), default=0)
+            return fees + (max(0, rent + 2 * fees - fullest) if self.policy.fuses else 0)
+
+        return self.wallets.changes(needs_lamports)
+
+    def _hold(self, order: Order) -> None:
+        self._orders[order.nonce] = order
+        self.risk.hold(order)
+        self.fuses.signed(order)
+        if not is_fused(order):
+            self.wallets.signed(order)

@@ -1,0 +1,1 @@
+"""Which runs are worth turning, in what order, and their plans and back-offs."""

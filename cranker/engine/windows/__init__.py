@@ -1,0 +1,1 @@
+"""The leaders' windows: the forecast, the rule for who is given what, and the record."""

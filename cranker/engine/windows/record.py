@@ -1,0 +1,134 @@
+"""What happened in each recent window: the one source of what is known about leaders and routes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cranker.engine import tuning
+from cranker.engine.windows.rule import window_of
+from cranker.model.actions import WindowClosed
+from cranker.model.constants import WINDOW_SLOTS
+from cranker.model.leaders import Window
+from cranker.model.records import Route
+
+
+class Entry(Struct, frozen=True):
+    first_slot: int
+    leader: str
+    client: str
+    route: Route
+    had_rpc: bool = False  # a node gives the leader of the moment what is meant for the next
+    price_microlamports: int = 0
+    offered_rank: int = 0
+    needed_rank: int = 0  # if it was found, or guessed, to be higher
+    full: bool = False  # its block was seen to have no room for us
+    forecast_turns: int = 0
+    landed_turns: int = 0
+    rival_turns: int = 0
+    profit_lamports: int = 0
+    stalled_slots: int = 0
+    # Slots that began with a backlog at the leader, and what became of it.
+    kept_slots: int = 0
+    dropped_slots: int = 0
+    gap_slots: int = 0  # it may have been dropped, or only its first turn lost
+
+    @property
+    def forgetfulness(self) -> float | None:
+        """From 0 to 1, how surely it drops what does not fit a slot; None if it was not tested."""
+        if self.kept_slots or self.dropped_slots:
+            return float(not self.kept_slots)
+        return 0.5 if self.gap_slots else None
+
+    @property
+    def swallowed(self) -> bool:
+        """It made blocks, with room for all we know, and left our turns out of nearly all."""
+        return self.stalled_slots >= WINDOW_SLOTS - 1 and not self.full
+
+
+class Advice(Struct, frozen=True):
+    fed_clients: frozenset[str] = frozenset()
+    deaf_leaders: frozenset[str] = frozenset()  # took direct sends and landed none
+    all_deaf: bool = False
+    single_share: float | None = None  # of the forecast, that lately landed by single sends
+    bundle_share: float | None = None
+
+
+def advice_from(entries: Iterable[Entry]) -> Advice:
+    """`entries` are oldest first."""
+    tests: defaultdict[str, list[float]] = defaultdict(list)
+    direct: list[Entry] = []
+    judged: dict[bool, list[Entry]] = {False: [], True: []}  # by whether bundled
+    for entry in entries:
+        if (forgetfulness := entry.forgetfulness) is not None:
+            tests[entry.client].append(forgetfulness)
+        landed_direct = entry.landed_turns and not (entry.had_rpc or entry.stalled_slots)
+        if entry.route is Route.DIRECT and (landed_direct or entry.swallowed):
+            direct.append(entry)
+        if entry.forecast_turns and not entry.full:
+            judged[entry.route is Route.BUNDLE].append(entry)
+    latest = {client: each[-tuning.FEED_WINDOWS :] for client, each in tests.items()}
+    last = direct[-tuning.SWALLOWED_WINDOWS :]
+    return Advice(
+        frozenset(
+            c for c, each in latest.items() if sum(each) >= max(1, tuning.FEED_SHARE * len(each))
+        ),
+        frozenset(leader for leader, e in {e.leader: e for e in direct}.items() if e.swallowed),
+        len(last) == tuning.SWALLOWED_WINDOWS and all(entry.swallowed for entry in last),
+        _share(judged[False]),
+        _share(judged[True]),
+    )
+
+
+def _share(entries: list[Entry]) -> float | None:
+    """The newest window is left out, since it is not over."""
+    if len(latest := entries[-1 - tuning.ROUTE_WINDOWS : -1]) < tuning.ROUTE_WINDOWS:
+        return None
+    landed = sum(entry.landed_turns + entry.rival_turns for entry in latest)
+    return landed / sum(entry.forecast_turns for entry in latest)
+
+
+class Record:
+    """Windows in which there was no work have no entry, and news of them is ignored."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, Entry] = {}
+        self._open: set[int] = set()
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [self._entries[first_slot] for first_slot in sorted(self._entries)]
+
+    def client(self, slot: int) -> str | None:
+        entry = self._entries.get(window_of(slot))
+        return entry.client if entry else None
+
+    def served(self, window: Window, route: Route) -> None:
+        first_slot = window.first_slot
+        if first_slot not in self._entries:
+            self._entries[first_slot] = Entry(first_slot, window.leader, window.client, route)
+            self._open.add(first_slot)
+            if len(self._entries) > tuning.RECORD_WINDOWS:
+                del self._entries[next(iter(self._entries))]
+
+    def note(self, slot: int, **facts: int | bool) -> None:
+        if entry := self._entries.get(window_of(slot)):
+            self._entries[entry.first_slot] = replace(entry, **facts)
+
+    def count(self, slot: int, **amounts: int) -> None:
+        if entry := self._entries.get(window_of(slot)):
+            self.note(slot, **{name: getattr(entry, name) + n for name, n in amounts.items()})
+
+    def close(self, slot: int) -> list[Entry]:
+        """The windows that are now over, each once."""
+        over = {s for s in self._open if s + WINDOW_SLOTS + tuning.CLOSING_SLOTS <= slot}
+        self._open -= over
+        return [self._entries[s] for s in sorted(over) if s in self._entries]
+
+
+def report(entry: Entry) -> WindowClosed:
+    return WindowClosed(
+        *(entry.first_slot, entry.leader, entry.client, entry.route, entry.price_microlamports),
+        *(entry.forecast_turns, entry.landed_turns, entry.rival_turns, entry.profit_lamports),
+    )

@@ -1,0 +1,120 @@
+"""The rule: each leader is given every turn from the head to the forecast end of its window.
+
+It gets them before the window opens, and drops those that have run by then at no charge. So
+jitter, a slow leader and a skipped one need no handling of their own. There are two exceptions.
+A leader that drops what does not fit a slot is *fed* one slot at a time. And a send by RPC costs
+a call, so only the turns that a leader is expected to run go that way.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from msgspec import Struct
+
+from cranker.engine import tuning
+from cranker.engine.windows.clock import SlotClock
+from cranker.engine.windows.forecast import Forecast
+from cranker.model.constants import WINDOW_SLOTS
+from cranker.model.leaders import Window
+from cranker.model.records import Route
+
+
+class Lead(Struct, frozen=True):
+    """A window, and how the record says that its leader is to be served."""
+
+    window: Window
+    routes: tuple[Route, ...]
+    fed: bool
+
+
+class Grant(Struct, frozen=True):
+    """The turns that one leader should have by now, by one route."""
+
+    window: Window
+    route: Route
+    reaches: tuple[int, ...]  # the first slots of all the windows whose leaders get such a send
+    until_turn: int
+    own_turn: int  # the first that it is expected to run; earlier ones are only a precaution
+    queued_turn: int  # those before it would run as they arrive, and so must arrive in order
+    signed_turn: int  # those before it will soon be wanted
+    due_slot: int  # by the end of which a send made now has had every chance to land
+
+    @property
+    def lane(self) -> int:
+        """Sends that reach the same earliest window must leave in order."""
+        return min(self.reaches)
+
+
+def window_of(slot: int) -> int:
+    """The first slot of this slot's window."""
+    return slot - slot % WINDOW_SLOTS
+
+
+def way_s(window: Window, route: Route, clock: SlotClock) -> float:
+    """From a send until its arrival, by a clock that itself hears of each slot late."""
+    if route is Route.DIRECT:
+        return clock.round_trip_s / 2 + window.one_way_s
+    return clock.round_trip_s + (window.one_way_s or tuning.RPC_WAY_S)
+
+
+def grants(
+    forecast: Forecast, leads: Sequence[Lead], clock: SlotClock, now: float, *, hasty: bool
+) -> Iterator[Grant]:
+    """`leads` are the window in progress and the next.
+
+    A rival with a backlog takes any room that we leave, so `hasty` makes no allowance for lateness.
+    """
+    late_s = tuning.LATE_SLOTS * clock.slot_s
+    for lead in leads:
+        window = lead.window
+        first_slot, last_slot = window.first_slot, window.first_slot + WINDOW_SLOTS - 1
+        own_turn = forecast.expected(first_slot - 1)
+        for route in lead.routes:
+            arrives_at = now + way_s(window, route, clock)
+            until_slot = min(last_slot, _released_slot(lead, route, clock, now))
+            if until_slot < first_slot or clock.slot_at(arrives_at) > last_slot:
+                continue
+            due_slot = clock.slot_at(arrives_at + late_s)
+            open_slot = clock.slot_at(arrives_at) if hasty else due_slot
+            yield Grant(
+                window,
+                route,
+                _reaches(window, route, leads, clock, now),
+                forecast.expected(until_slot),
+                own_turn,
+                queued_turn=forecast.expected(open_slot) if open_slot >= first_slot else 0,
+                signed_turn=forecast.expected(min(last_slot, until_slot + 1)),
+                due_slot=max(first_slot, due_slot),
+            )
+
+
+def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> float:
+    """When the rule will next grant more, if no news comes first."""
+    aheads_s = {0.0, clock.round_trip_s, *(_feed_ahead_s(lead) for lead in leads if lead.fed)}
+    times = (clock.start_of(clock.slot_at(now + ahead_s) + 1) - ahead_s for ahead_s in aheads_s)
+    return min((at for at in times if at > now), default=inf)
+
+
+def _released_slot(lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
+    """The last slot whose turns may go out now."""
+    first_slot = lead.window.first_slot
+    slot = first_slot + WINDOW_SLOTS
+    if route is not Route.DIRECT:
+        slot = clock.slot_at(now + clock.round_trip_s) + tuning.RPC_LEAD_SLOTS
+    if lead.fed:
+        slot = min(slot, max(first_slot, clock.slot_at(now + _feed_ahead_s(lead))))
+    return slot
+
+
+def _feed_ahead_s(lead: Lead) -> float:
+    return lead.window.one_way_s - tuning.FEED_MARGIN_S
+
+
+def _reaches(
+    window: Window, route: Route, leads: Sequence[Lead], clock: SlotClock, now: float
+) -> tuple[int, ...]:
+    if route is Route.DIRECT:
+        alike = (lead.window for lead in leads if lead.window.address == window.address)
+        return tuple(each.first_slot for each in alike)
+    slot = clock.slot_at(now + clock.round_trip_s)
+    return tuple(dict.fromkeys((window_of(slot), window_of(slot + tuning.RPC_LEAD_SLOTS))))

@@ -1,0 +1,108 @@
+"""Mainnet's mix of leaders in a seeded simulation. Speeds are medians over seeds."""
+
+from statistics import median
+
+import pytest
+
+from cranker.model.records import Route
+from tests.engine.makers import address
+from tests.engine.player import Cranker
+from tests.engine.world import Rival, World
+
+SEEDS = range(3)
+
+
+def start(profile, seed, **options):
+    world = World(profile, seed)
+    return world, Cranker(world, **{"direct": True, "send_rate": 5} | options)
+
+
+@pytest.mark.parametrize(
+    ("profile", "least_rate"),
+    [("mainnet", 13.3), ("mainnet-forgetful", 11), ("mainnet-busy", 10.5), ("mainnet-rough", 11)],
+)
+def test_every_kind_of_leader_is_earned_from(profile, least_rate):
+    rates = []
+    for seed in SEEDS:
+        world, ours = start(profile, seed)
+        world.open_run()
+        world.play(100)
+        rates.append(ours.rate)
+        assert ours.books.waste <= 0.03
+        assert ours.calls[Route.PLAIN] < 0.03 * ours.books.turns
+    assert median(rates) >= least_rate
+
+
+def test_a_pipelining_rival_is_kept_out():
+    shares = []
+    for seed in SEEDS:
+        world, ours = start("mainnet", seed)
+        Rival(world, run := world.open_run(), 2_000, kind="pipelining")
+        world.play(100)
+        shares.append(ours.books.turns / world.runs[run].turns)
+    assert median(shares) >= 0.9
+
+
+@pytest.mark.parametrize("beside_a_long_one", [False, True])
+def test_short_runs_are_turned_at_once(beside_a_long_one):
+    world, ours = start("mainnet", 0)
+    world.open_run(length=10**6 if beside_a_long_one else 1)
+    firsts, lasts = [], []
+    for _ in range(5):
+        world.play(17)
+        run, opened_slot = world.open_run(length=60), world.slot + 1
+        world.play(12)
+        slots = [turn.slot - opened_slot for turn in ours.turns if turn.run == run]
+        assert world.runs[run].turns == 60
+        firsts.append(slots[0])
+        lasts.append(slots[-1])
+    assert median(firsts) <= 2
+    assert median(lasts) <= 7
+
+
+def test_a_leader_that_cannot_be_reached_costs_no_other_anything():
+    world, ours = start("mainnet", 0)
+    ours.connections.unreachable = lambda leader: leader.address % 4 == 0
+    world.open_run()
+    world.play(140)
+    landed = {route: [] for route in Route}
+    for window in ours.windows[2:]:
+        landed[window.route].append(window.landed_turns)
+    assert median(landed[Route.DIRECT]) >= 52
+    assert median(landed[Route.PLAIN]) > 0
+
+
+def test_where_direct_sends_are_swallowed_they_go_by_rpc_too():
+    world, ours = start("public", 0, send_rate=None)
+    world.open_run()
+    world.play(20)
+    ours.connections.deaf = lambda leader: True
+    world.play(30)
+    turns = ours.books.turns
+    world.play(40)
+    assert ours.books.turns - turns > 10 * 40
+
+
+def test_the_record_counts_what_the_chain_did_in_each_window():
+    world, ours = start("mainnet", 1)
+    world.open_run(length=600)
+    world.play(70)
+    for window in ours.windows:
+        slots = range(window.first_slot, window.first_slot + 4)
+        assert window.landed_turns == sum(world.turns_by_slot[slot].total() for slot in slots)
+        assert window.client == world.network.schedule.leader(window.first_slot).client.name
+        assert window.landed_turns <= window.forecast_turns <= 56
+    assert sum(window.profit_lamports for window in ours.windows) == sum(t.net for t in ours.turns)
+
+
+def test_a_stranger_who_keeps_touching_another_run_costs_no_speed():
+    world, ours = start("mainnet", 0)
+    world.open_run()
+    touched = world.open_run(reward=15_000, opener=address("stranger"))
+
+    def touch():
+        world.runs[touched].gifts += 1
+
+    world.on_slot.append(touch)
+    world.play(60)
+    assert ours.rate >= 13

@@ -1,0 +1,188 @@
+"""The clock, the forecast, the rule and the record, by tables."""
+
+import pytest
+
+from cranker.engine.lines.sharing import Claim, share_out
+from cranker.engine.windows.clock import SlotClock
+from cranker.engine.windows.copies import Losses, Stakes, best_copies
+from cranker.engine.windows.forecast import Capacity, forecast
+from cranker.engine.windows.record import advice_from
+from cranker.engine.windows.rule import Lead, grants
+from cranker.model.records import Route
+from tests.engine.makers import address, entry, window
+
+DIRECT, RPC = (Route.DIRECT,), (Route.PLAIN,)
+FULL_TURNS = [(turn + 1, 1_360_000) for turn in range(300)]
+
+
+def clock_at(slot):
+    """Slots of 200 ms, of which this one began at time zero."""
+    clock = SlotClock()
+    for each in range(slot - 8, slot + 1):
+        clock.began(each, 0.2 * (each - slot))
+    return clock
+
+
+def test_the_clock_learns_each_place_in_a_window_and_runs_on_with_no_news():
+    clock, now = SlotClock(), 0.0
+    for slot in range(100, 120):
+        clock.began(slot, now)
+        now += (0.26, 0.14, 0.2, 0.2)[slot % 4]
+    assert clock.slot_s == pytest.approx(0.2)
+    assert [clock.start_of(s) - now for s in (120, 121, 122)] == pytest.approx([0, 0.26, 0.4])
+    assert [clock.slot_at(now + s) for s in (-9, 0.25, 0.27, 99)] == [119, 120, 121, 127]
+
+
+@pytest.mark.parametrize(("after_s", "slot"), [(0.1, 100), (1.0, 90)])
+def test_an_earlier_slot_is_believed_only_after_a_silence(after_s, slot):
+    clock = clock_at(100)
+    clock.began(90, after_s)
+    assert clock.slot_at(after_s) == slot
+
+
+@pytest.mark.parametrize(
+    ("steps", "opens_slot", "account_units", "heads"),
+    [
+        (FULL_TURNS[:30], 0, 20_000_000, (0, 14, 28, 30)),
+        (FULL_TURNS[:30], 0, 12_000_000, (0, 8, 16, 24, 30)),
+        (FULL_TURNS[:20], 103, 20_000_000, (0, 0, 0, 14, 20)),
+        ([(n + 1, 680_000) for n in range(30)], 0, 20_000_000, (0, 28, 30)),
+        (FULL_TURNS[:2], 0, 1, (0, 1, 2)),
+        ([], 0, 20_000_000, (0, 0)),
+    ],
+)
+def test_a_slot_takes_turns_while_the_next_request_fits(steps, opens_slot, account_units, heads):
+    assert forecast(0, 100, opens_slot, steps, 1_400_000, account_units).heads == heads
+
+
+@pytest.mark.parametrize(
+    ("samples", "account", "proven"),
+    [
+        ([(3, False)], 20, 12),
+        ([(15, False)], 20, 15),
+        ([(25, False)], 25, 25),
+        ([(14, True), (5, True)], 14, 14),
+        ([(14, True)] + [(5, True)] * 16, 5, 5),
+    ],
+)
+def test_only_full_slots_lower_the_capacity(samples, account, proven):
+    capacity = Capacity()
+    for millions, full in samples:
+        capacity.admitted(millions * 10**6, full=full)
+    assert (capacity.account_units, capacity.proven_units) == (account * 10**6, proven * 10**6)
+
+
+@pytest.mark.parametrize(
+    ("slot", "now", "routes", "fed", "one_way_s", "granted"),
+    [
+        # By the window's first slot: the turn up to which it is given, and the first that queues.
+        (100, 0.01, DIRECT, False, 0.005, {100: (56, 14), 104: (112, 0)}),
+        (103, 0.01, DIRECT, False, 0.005, {100: (14, 14), 104: (70, 0)}),
+        (103, 0.1, DIRECT, False, 0.115, {104: (70, 28)}),
+        (100, 0.01, DIRECT, True, 0.005, {100: (14, 14), 104: (70, 0)}),
+        (100, 0.11, DIRECT, True, 0.115, {100: (28, 28), 104: (70, 0)}),
+        (100, 0.01, RPC, False, 0.0, {100: (42, 14)}),
+        (102, 0.01, RPC, False, 0.0, {100: (28, 14), 104: (42, 0)}),
+    ],
+)
+def test_each_leader_is_granted_the_turns_up_to_the_end_of_its_window(
+    slot, now, routes, fed, one_way_s, granted
+):
+    ahead = forecast(0, slot - 1, 0, FULL_TURNS, 1_400_000, 20_000_000)
+    leads = [Lead(window(first, one_way_s=one_way_s), routes, fed) for first in (100, 104)]
+    made = grants(ahead, leads, clock_at(slot), now, hasty=False)
+    assert {g.window.first_slot: (g.until_turn, g.queued_turn) for g in made} == granted
+
+
+@pytest.mark.parametrize(
+    ("routes", "second_address", "lanes"),
+    [(DIRECT, "other", [100, 104]), (DIRECT, "same", [100, 100]), (RPC, "other", [100, 100])],
+)
+def test_only_a_leader_at_its_own_address_hears_what_the_one_before_does_not(
+    routes, second_address, lanes
+):
+    ahead = forecast(0, 101, 0, FULL_TURNS, 1_400_000, 20_000_000)
+    leads = [
+        Lead(each, routes, False) for each in (window(100, "same"), window(104, second_address))
+    ]
+    assert [g.lane for g in grants(ahead, leads, clock_at(102), 0.01, hasty=False)] == lanes
+
+
+KEPT, DROPPED, GAP = ({name: 1} for name in ("kept_slots", "dropped_slots", "gap_slots"))
+
+
+@pytest.mark.parametrize(
+    ("windows", "fed"),
+    [
+        ([], False),
+        ([{}, DROPPED], True),
+        ([KEPT | DROPPED], False),
+        ([GAP], False),
+        ([GAP, GAP], True),
+        ([KEPT] * 5 + [DROPPED], False),
+        ([KEPT] * 50 + [DROPPED] * 2, True),
+        ([DROPPED] * 50 + [KEPT] * 5, False),
+    ],
+)
+def test_a_client_is_fed_once_it_has_lately_dropped_a_fair_share_of_backlogs(windows, fed):
+    entries = [entry(client="AgaveBam", **each) for each in windows] + [entry(**KEPT)]
+    assert advice_from(entries).fed_clients == ({"AgaveBam"} if fed else set())
+
+
+EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}
+
+
+@pytest.mark.parametrize(
+    ("windows", "deaf", "all_deaf"),
+    [
+        ([("a", EMPTY), ("b", LANDED)], {"a"}, False),
+        ([("a", EMPTY), ("a", LANDED)], set(), False),
+        ([("a", EMPTY), ("b", EMPTY), ("c", LANDED | {"route": Route.PLAIN})], {"a", "b"}, True),
+        ([("a", EMPTY | {"full": True}), ("b", {})], set(), False),
+    ],
+)
+def test_a_leader_that_made_blocks_without_our_direct_sends_is_doubted(windows, deaf, all_deaf):
+    advice = advice_from(entry(leader=leader, **fields) for leader, fields in windows)
+    assert (advice.deaf_leaders, advice.all_deaf) == (deaf, all_deaf)
+
+
+@pytest.mark.parametrize(
+    ("loss", "send_lamports", "sends_per_slot", "copies"),
+    [
+        (0, 50, 100, 1),
+        (0.03, 50, 100, 3),
+        (0.2, 50, 100, 6),
+        (0.03, 5_000, 100, 2),
+        (0.03, 50, 1, 1),
+    ],
+)
+def test_a_copy_is_sent_if_it_saves_more_than_it_costs(loss, send_lamports, sends_per_slot, copies):
+    assert (
+        best_copies(loss, Stakes(15_000, 5_000, send_lamports, 14, sends_per_slot, False, 0))
+        == copies
+    )
+
+
+@pytest.mark.parametrize(("copies", "gaps", "chance"), [(1, 0, 0), (1, 30, 0.03), (3, 8, 0.2)])
+def test_the_chance_of_loss_is_that_which_explains_the_gaps(copies, gaps, chance):
+    losses = Losses()
+    for number in range(1_000):
+        losses.count(copies, gap=number < gaps)
+    losses.review()
+    assert losses.chance == pytest.approx(chance, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("claims", "block", "shares"),
+    [
+        ([(20, None), (20, None), (20, None)], 20, ["a", "b", None]),
+        ([(20, None), (20, "a")], 20, ["b", "a"]),
+        ([(20, "a"), (20, "a")], 50, ["a", None]),
+        ([(2, "a"), (20, "a"), (2, "a")], 50, ["a", "a", None]),
+        ([(0, None), (20, None), (20, None)], 10, [None, "a", None]),
+    ],
+)
+def test_wallets_go_to_the_first_claims(claims, block, shares):
+    made = [Claim(units, 1, wallet and address(wallet)) for units, wallet in claims]
+    given = share_out(made, [address("a"), address("b")], 20, block)
+    assert given == [name and address(name) for name in shares]
