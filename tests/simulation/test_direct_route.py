@@ -35,7 +35,7 @@ async def test_each_leader_is_connected_from_six_slots_before_its_window(net, ro
     for _ in range(1_600):
         await asyncio.sleep(0.05)
         slot = await net.slot() + 1
-        for window in route.windows(slot):
+        for window in route.windows():
             if window.address and window.first_slot <= slot + 6:
                 closes = schedule.leader(window.first_slot).idle_close_s < 2
                 looks[closes] += 1
@@ -54,6 +54,6 @@ async def test_after_an_idle_hour_a_near_leader_is_connected_within_a_slot(net, 
     schedule, slot = Schedule(net.profile, 1), await net.slot() + 1
     route.want(True)
     await asyncio.sleep(0.05)
-    near = [w for w in route.windows(slot)[:3] if schedule.leader(w.first_slot).distance_s < 0.01]
+    near = [w for w in route.windows()[:3] if schedule.leader(w.first_slot).distance_s < 0.01]
     assert near
     assert all(window.connection for window in near)
