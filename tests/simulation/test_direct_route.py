@@ -51,7 +51,7 @@ async def test_after_an_idle_hour_a_near_leader_is_connected_within_a_slot(net, 
     await asyncio.sleep(3_600)
     calls = (await net.stats()).calls
     assert calls["getSlotLeaders"] + calls["getClusterNodes"] <= 7
-    schedule, slot = Schedule(net.profile, 1), await net.slot() + 1
+    schedule = Schedule(net.profile, 1)
     route.want(True)
     await asyncio.sleep(0.05)
     near = [w for w in route.windows()[:3] if schedule.leader(w.first_slot).distance_s < 0.01]

@@ -65,7 +65,7 @@ class Rig:
             dry_run=dry_run,
             clock=lambda: self.now,
         )
-        self.direct = SimpleNamespace(usable=False, open_connections=0, handshakes=Counter())
+        self.direct = SimpleNamespace(problem="off", open_connections=0, handshakes=Counter())
         self.telemetry.registry.register(CostMetrics(Policy, lambda: 0, {"http": 0}))
         self.telemetry.registry.register(DirectMetrics(self.direct))
 
