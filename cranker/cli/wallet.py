@@ -210,10 +210,12 @@ def sweep() -> None:
             return await sweeping.sweep(desk, _waiting)
 
     rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
+    stuck = []
     for each in finished(at_desk()):
+        stuck += [f"The fuse {fuse} {fault}, and was left." for fuse, fault in each.stuck.items()]
         amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
         rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))
-    typer.echo(f"{columns(rows, '<>>>')}\n\nEvery fuse is empty.")
+    typer.echo("\n".join([columns(rows, "<>>>"), "", *(stuck or ["Every fuse is empty."])]))
 
 
 def _refuse_dry_run(dry_run: bool, what: str) -> None:

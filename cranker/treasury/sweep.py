@@ -1,6 +1,6 @@
 """Returns all that the fuses hold to their wallets, and books what that costs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.chain.fuses import fuse_keys
+from cranker.chain.payers import payer_fault
 from cranker.chain.retries import patiently
 from cranker.model.events import Audited
 from cranker.model.records import Booking, Outcome, Signed
@@ -32,10 +33,11 @@ class Swept:
     returned_lamports: int
     fee_lamports: int
     balance_lamports: int
+    stuck: dict[Pubkey, str]  # why each of these fuses cannot be emptied
 
 
 async def sweep(desk: Desk, waiting: Callable[[], object]) -> list[Swept]:
-    """On return every fuse has been read as empty, and nothing signed earlier can fill one."""
+    """On return each fuse is stuck or was read as empty; nothing signed earlier can fill one."""
     _refuse_shared_fuses(desk)
     waiting()
     await _outwait_earlier_signatures(desk)
@@ -43,13 +45,23 @@ async def sweep(desk: Desk, waiting: Callable[[], object]) -> list[Swept]:
     for rounds_left in range(_ROUNDS, -1, -1):
         await desk.audit()
         _refuse_shared_fuses(desk)
-        if not (held := sum(sum(audit.fuses.values()) for audit in desk.audits.values())):
+        faults = await _faults(desk)
+        balances = (each for audit in desk.audits.values() for each in audit.fuses.items())
+        if not (held := sum(lamports for fuse, lamports in balances if fuse not in faults)):
             break
         if not rounds_left:
             raise TreasuryError(f"the fuses still hold {held:,} lamports; sweep again")
-        sent += await _sweep_once(desk)
+        sent += await _sweep_once(desk, faults)
     corrected = [desk.bookings[booking.signed.order.nonce] for booking in sent]
-    return [_total(desk.audits[key.pubkey()], corrected) for key in desk.wallets]
+    return [_total(desk.audits[key.pubkey()], corrected, faults) for key in desk.wallets]
+
+
+async def _faults(desk: Desk) -> dict[Pubkey, str]:
+    """Of the wallets and fuses from which nothing can be sent."""
+    addresses = [each for audit in desk.audits.values() for each in (audit.wallet, *audit.fuses)]
+    read = await patiently(lambda: desk.node.accounts(addresses, length=0, min_slot=desk.slot))
+    faults = zip(addresses, map(payer_fault, read.value), strict=True)
+    return {address: fault for address, fault in faults if fault}
 
 
 def _refuse_shared_fuses(desk: Desk) -> None:
@@ -74,18 +86,21 @@ async def _outwait_earlier_signatures(desk: Desk) -> None:
     await until(expired)
 
 
-async def _sweep_once(desk: Desk) -> list[Booking]:
+async def _sweep_once(desk: Desk, faults: Mapping[Pubkey, str]) -> list[Booking]:
     """A wallet that cannot pay is named once the others have been swept."""
     affordable, refusals = [], []
     for wallet in desk.wallets:
         audit = desk.audits[wallet.pubkey()]
         fuses = [key for key in fuse_keys(wallet) if audit.fuses[key.pubkey()]]
+        fuses = [key for key in fuses if key.pubkey() not in faults]
         wires = [
             await _transaction(desk, wallet, fuses[at : at + FUSES_PER_SWEEP])
             for at in range(0, len(fuses), FUSES_PER_SWEEP)
         ]
         fees = sum(signed.order.fee_lamports for signed, _ in wires)
-        if wires and (lacking := desk.rent_lamports + fees - audit.balance_lamports) > 0:
+        if wires and audit.wallet in faults:
+            refusals.append(f"{audit.wallet} {faults[audit.wallet]}; its fuses were left alone")
+        elif wires and (lacking := desk.rent_lamports + fees - audit.balance_lamports) > 0:
             refusals.append(
                 f"{audit.wallet} cannot pay for sweeping the {sum(audit.fuses.values()):,} "
                 f"lamports in its fuses; send it {lacking:,} lamports, then sweep again"
@@ -115,8 +130,10 @@ async def _transaction(
     return Signed(order, signature, recent.slot, recent.last_valid_height, now), bytes(transaction)
 
 
-def _total(audit: Audited, bookings: Sequence[Booking]) -> Swept:
+def _total(audit: Audited, bookings: Sequence[Booking], faults: Mapping[Pubkey, str]) -> Swept:
     own = [booking for booking in bookings if booking.signed.order.wallet == audit.wallet]
     landed = [booking.signed.order for booking in own if booking.outcome is Outcome.WON]
     returned = -sum(lamports for order in landed for _, lamports in order.transfers)
-    return Swept(audit.wallet, returned, sum(b.fee_lamports for b in own), audit.balance_lamports)
+    stuck = {fuse: faults[fuse] for fuse in audit.fuses if fuse in faults}
+    fees = sum(booking.fee_lamports for booking in own)
+    return Swept(audit.wallet, returned, fees, audit.balance_lamports, stuck)

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from solders.account import Account
 from solders.system_program import transfer
 from solders.transaction import Transaction
 
@@ -141,3 +142,13 @@ async def test_a_daemon_takes_over_from_a_sweep_that_was_killed(scene, net):
     await scene.completes(await net.open_run())
     await scene.close_books()
     await scene.accounts_for_every_lamport(10 * SOL + 3 * HELD)
+
+
+async def test_a_fuse_that_a_program_owns_is_named_and_the_rest_are_swept(scene, net):
+    await fill(net, scene.wallet, 3)
+    stuck = fuse_keys(scene.wallet)[-1].pubkey()
+    await net.set_account(stuck, Account(HELD, b"", address(7)))
+    code, out, err = await scene.prepare().command(*SWEEP)
+    assert code == 0, err
+    assert f"{stuck} is owned by a program" in out and "Every fuse" not in out
+    assert await in_fuses(net, scene.wallet) == HELD
