@@ -67,6 +67,8 @@ def rehearse(machine):
     sh(f"echo CRANKER_DRY_RUN=off >>{SETTINGS}")
     before = answer(sh, "wallet show")
     assert "--dry-run" in sh("CRANKER_DRY_RUN=1 sudo crankerctl run", 2)
+    assert "--dry-run" in sh("sudo CRANKER_DRY_RUN=0 crankerctl run", 2)
+    assert "CRANKER_PAYOUT is empty" in sh("sudo CRANKER_PAYOUT= crankerctl check", 2)
     for command in ("crankerctl run --dry-run", "CRANKER_DRY_RUN=1 crankerctl run"):
         with machine.start(f"echo $$ >/root/pid; exec env {command}") as dry:
             eventually(lambda: sh("sudo crankerctl status | grep -q 'It would turn 1 run'"))
@@ -82,7 +84,7 @@ def rehearse(machine):
 def go_live_and_watch(sh):
     sh("sudo systemctl enable --now cranker")
     earns(sh)
-    assert "Ready" in sh("systemctl status cranker")
+    eventually(lambda: sh("systemctl status cranker | grep -q Ready"))
     assert "Paused" in sh("sudo crankerctl pause")
     assert "Resumed" in sh("sudo crankerctl resume")
     assert "(0.02 SOL)" in sh("sudo CRANKER_MAX_LOSS='0.02 SOL' crankerctl reload")
@@ -99,7 +101,8 @@ def take_profit_and_stop(sh):
     sh(f"echo CRANKER_PAYOUT={cold} >>{SETTINGS}; sudo systemctl restart cranker")
     eventually(lambda: sh("journalctl -u cranker | grep -q paid_out"))
 
-    sh(f"sudo systemctl stop cranker; sudo crankerctl backup /root; {INSTALL}")
+    sh(f"sudo systemctl stop cranker; sudo crankerctl backup saved.sqlite3; {INSTALL}")
+    sh("sudo crankerctl restore saved.sqlite3")
     sh("sudo systemctl start cranker")
     earns(sh)
 
