@@ -54,6 +54,19 @@ services:
       - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
 
+  alertmanager:
+    <<: *confined
+    profiles: [live]
+    image: docker.io/prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./deploy/prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
+
   grafana:
     <<: *confined
     image: docker.io/grafana/grafana:12.4.11
@@ -84,3 +97,4 @@ secrets:
 volumes:
   state:
   prometheus:
+  alertmanager:

@@ -35,6 +35,22 @@ groups:
           summary: Runs would pay, and no turn has been won for half an hour.
           runbook: docs/runbook.md#crankernotwinning
 
+      # Left out are the states of runs that would not pay, or that are not this daemon's to turn.
+      - alert: CrankerEarningNothing
+        expr: |
+          topk by (instance) (1, avg_over_time(cranker_runs{
+            status!~"not_running|underfunded|below_fee|would_fail|other_shard|denied|standby|dry_run"
+          }[1h]))
+          and ignoring (status) avg_over_time((sum without (status) (cranker_runs{
+            status!~"not_running|underfunded|below_fee|would_fail|other_shard|denied|standby|dry_run"
+          }) > bool 0)[1h:1m]) > 0.9
+          and ignoring (status) increase(cranker_rewards_lamports_total[1h]) == 0
+          and ignoring (status) last_over_time(cranker_rewards_lamports_total[10m] offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "Work has been on offer for an hour, and nothing was earned: {{ $labels.status }}."
+          runbook: docs/runbook.md#crankerearningnothing
+
       - alert: CrankerNotReady
         expr: cranker_ready == 0
         for: 15m

@@ -274,3 +274,30 @@ tests:
             exp_annotations:
               summary: Rehearsal is off, so runs are turned slowly, by probing.
               runbook: docs/runbook.md#crankerrehearsaloff
+
+  - name: an hour of work on offer with no reward names its main reason
+    interval: 1m
+    input_series:
+      - {series: 'cranker_runs{instance="bad",status="outbid"}', values: "1x15 0x55"}
+      - {series: 'cranker_runs{instance="bad",status="paused"}', values: "0x15 1x55"}
+      - {series: 'cranker_runs{instance="bad",status="below_fee"}', values: "9x70"}
+      - {series: 'cranker_rewards_lamports_total{instance="bad"}', values: "5x70"}
+      - {series: 'cranker_runs{instance="earning",status="turning"}', values: "1x70"}
+      - {series: 'cranker_rewards_lamports_total{instance="earning"}', values: "0+5x70"}
+      - {series: 'cranker_runs{instance="lately",status="outbid"}', values: "0x40 1x30"}
+      - {series: 'cranker_rewards_lamports_total{instance="lately"}', values: "5x70"}
+      - {series: 'cranker_runs{instance="spare",status="standby"}', values: "3x70"}
+      - {series: 'cranker_rewards_lamports_total{instance="spare"}', values: "0x70"}
+      - {series: 'cranker_runs{instance="new",status="outbid"}', values: "_x50 1x20"}
+      - {series: 'cranker_rewards_lamports_total{instance="new"}', values: "_x50 0x20"}
+    alert_rule_test:
+      - alertname: CrankerEarningNothing
+        eval_time: 55m
+        exp_alerts: []
+      - alertname: CrankerEarningNothing
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, status: paused}
+            exp_annotations:
+              summary: "Work has been on offer for an hour, and nothing was earned: paused."
+              runbook: docs/runbook.md#crankerearningnothing

@@ -53,6 +53,13 @@ def test_the_live_profile_takes_its_settings_from_dotenv_and_its_key_from_a_secr
 
 
 @needs("docker-compose")
+def test_prometheus_sends_its_alerts_to_the_live_profiles_alertmanager(compose):
+    alerting = yaml.safe_load((ROOT / "deploy/prometheus/compose.yml").read_text())["alerting"]
+    name, port = alerting["alertmanagers"][0]["static_configs"][0]["targets"][0].split(":")
+    assert compose("live")[name]["ports"][0]["target"] == int(port)
+
+
+@needs("docker-compose")
 @pytest.mark.parametrize("profile", ["live", "demo"])
 def test_nothing_is_open_to_the_network_and_grafana_has_no_admin(compose, profile):
     services = compose(profile)
