@@ -44,6 +44,7 @@ PROFIT = f"{increase(REWARDS)} - {increase(FEES)} - {increase(TIPS)}"
 WON, LOST = 'outcome="won"', 'outcome="lost"'
 CONTESTED = 'outcome=~"won|lost"'
 HANDSHAKES = rate("direct_handshakes_total", by="result")
+WINDOWS = f"clamp_min({rate('windows_total', by='client')}, 1e-9)"
 BALANCE = now("wallet_balance_lamports")
 
 
@@ -238,6 +239,26 @@ ROWS = {
                 "open": f"sum({now('direct_connections')})",
                 "{{result}} attempts a minute": f"{HANDSHAKES} * 60",
             },
+        ),
+    ],
+    "Which leaders cost me?": [
+        graph(
+            title,
+            f"{meaning} By the client that the leader runs.",
+            "short",
+            {"{{client}}": f"{rate(metric, by='client')} / {WINDOWS}"},
+        )
+        for title, meaning, metric in (
+            ("Turns forecast a window", "What the daemon expected.", "forecast_turns_total"),
+            ("Turns landed a window", "What it got.", "landed_turns_total"),
+        )
+    ]
+    + [
+        graph(
+            "Windows a minute",
+            "Those in which there was work. By the client that the leader runs.",
+            "short",
+            {"{{client}}": f"{rate('windows_total', by='client')} * 60"},
         ),
     ],
     "Is rehearsal ahead?": [

@@ -19,6 +19,7 @@ COMMANDS: tuple[str, ...] = (
     "pause",
     "resume",
     "reload",
+    "acknowledge",
     "runs",
     "report",
     "export",

@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections import Counter
+from typing import Annotated
 
 import typer
 
@@ -15,7 +16,11 @@ _SUBJECT_WIDTH = 10
 _DEEPEST_INDENT = 34
 
 
-def check() -> None:
+def check(
+    notify: Annotated[
+        bool, typer.Option("--notify", help="Also send a test notice, and a heartbeat.")
+    ] = False,
+) -> None:
     """Test the settings, endpoints, wallets and program.
 
     Spends nothing, and works beside a running daemon. On a live run it rehearses the next turn
@@ -29,6 +34,7 @@ def check() -> None:
     import uvloop
 
     from cranker.inspection.checkup import check_all
+    from cranker.inspection.notices import check_notices
     from cranker.inspection.settings import check_settings
     from cranker.settings import review_environment
     from cranker.telemetry.logs import configure_logs
@@ -46,6 +52,8 @@ def check() -> None:
     if review.settings is None or grades[Grade.FAIL]:
         typer.echo("Correct the settings; nothing else was tested.")
         raise typer.Exit(BAD_SETTING)
+    if notify or review.settings.notify:
+        tell(uvloop.run(check_notices(review.settings, sending=notify)))
     uvloop.run(check_all(review.settings, wallets, tell))
     typer.echo(", ".join(f"{grades[grade]} {grade.lower()}" for grade in Grade if grades[grade]))
     raise typer.Exit(1 if grades[Grade.FAIL] else 0)

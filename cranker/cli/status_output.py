@@ -1,10 +1,12 @@
 """What `cranker status` prints for people."""
 
+import textwrap
 import time
 
 from cranker.cli.printing import columns, sol
 from cranker.model.reasons import TURNING
 from cranker.model.status import EndpointStatus, Status
+from cranker.model.words import plural
 from cranker.telemetry.text import inert
 
 _RIVALS_SHOWN = 5
@@ -12,8 +14,22 @@ _UNWATCHED = "  A backed-off run is not watched: its turns count later, mostly a
 
 
 def status_text(status: Status) -> str:
-    sections = (_profit, _runs, _rivals, _wallets, _limits, _endpoints)
-    return "\n\n".join([inert(status.summary), *(section(status) for section in sections)])
+    sections = (_warning, _profit, _runs, _rivals, _leaders, _wallets, _limits, _endpoints)
+    return "\n\n".join(filter(None, [inert(status.summary), *(each(status) for each in sections)]))
+
+
+def _warning(status: Status) -> str:
+    return textwrap.fill((status.warning or "").removeprefix(status.summary).strip(), 100)
+
+
+def _leaders(status: Status) -> str:
+    if not (status.clients and (worst := status.clients[0]).cost_lamports):
+        return ""
+    return (
+        f"Leaders that run {inert(worst.name)} cost most: {sol(worst.cost_lamports)} SOL less than "
+        f"others' in the last hour.\n  {plural(worst.windows, 'window')}, "
+        f"{plural(worst.landed_turns, 'turn')} landed of {worst.forecast_turns:,} forecast."
+    )
 
 
 def _profit(status: Status) -> str:
@@ -104,7 +120,13 @@ def _endpoints(status: Status) -> str:
         *((f"  {each.name}", _health(each)) for each in status.endpoints),
         ("  websocket", "live" if status.websocket_live else "down, so the daemon polls"),
         ("Routes", ""),
-        *((f"  {route.name}", route.state) for route in status.routes),
+        *(
+            (
+                f"  {route.name}",
+                route.state + f": {inert(route.reason)}" if route.reason else route.state,
+            )
+            for route in status.routes
+        ),
     ]
     return columns(rows, "<<")
 

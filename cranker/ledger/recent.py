@@ -2,9 +2,11 @@
 
 import sqlite3
 from collections import Counter, deque
+from collections.abc import Callable
 
 from solders.pubkey import Pubkey
 
+from cranker.ledger import entries
 from cranker.ledger.rollup import DAY_S
 from cranker.model.actions import Action, Book
 from cranker.model.constants import HOUR_S, MINUTE_S
@@ -18,7 +20,9 @@ _PROFITS = f"""SELECT CAST(at / {MINUTE_S} AS INTEGER), total(reward - fee - tip
 _CALLS = f"""SELECT (start + seconds - 1) / {MINUTE_S}, total(cost) FROM calls
     WHERE start + seconds > :since GROUP BY 1"""
 _WITHDRAWALS = """SELECT noticed_at, wallet, lamports, payee FROM transfers
-    WHERE noticed_at >= ? ORDER BY noticed_at"""
+    WHERE noticed_at >= ?
+    AND noticed_at > coalesce((SELECT value FROM facts WHERE name = 'acknowledged_at'), 0)
+    ORDER BY noticed_at"""
 
 
 class RecentProfit:
@@ -69,6 +73,11 @@ class RecentWithdrawals:
         if isinstance(fact, Audited) and fact.withdrawn_lamports:
             self._forget(now)
             self._found.append((now, fact.wallet, fact.withdrawn_lamports, fact.payees))
+
+    def acknowledge(self, now: float) -> Callable[[sqlite3.Connection], None]:
+        """Forget them. Returns the write that keeps a restart from recalling them."""
+        self._found.clear()
+        return lambda db: entries.set_fact(db, "acknowledged_at", now)
 
     @property
     def payees(self) -> list[Pubkey]:

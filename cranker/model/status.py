@@ -1,6 +1,6 @@
 """The daemon's status report. `cranker status --json` prints these fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,18 @@ class EndpointStatus:
 class RouteStatus:
     name: str
     state: str  # "in use", "ready", "not connected" or "off"
+    reason: str | None = None  # why the direct route is not connected, or is off
+
+
+@dataclass(frozen=True, slots=True)
+class ClientStatus:
+    """The last hour's windows of the leaders that run one validator client."""
+
+    name: str
+    windows: int
+    forecast_turns: int
+    landed_turns: int
+    cost_lamports: int  # how much less they earned than as many of the other clients' windows
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +106,8 @@ class Status:
     meanings: dict[str, str]  # of each status and slowdown that is named here
     runs: list[RunStatus]  # those being worked on, then the best-paying
     history: HistoryStatus = HistoryStatus()
+    warning: str | None = None  # of money that left, until `cranker acknowledge`
+    clients: list[ClientStatus] = field(default_factory=list)  # the costliest first
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from cranker.service.parts import Parts
 from cranker.service.place import place_for
 from cranker.service.status import status_of
 from cranker.service.steering import Steering
+from cranker.service.telling import tell, vet_notify_urls
 from cranker.settings import Settings
 
 log = structlog.get_logger()
@@ -37,6 +38,7 @@ async def serve(
 
     Each time that `hangup` is set, the settings are read again.
     """
+    await vet_notify_urls(settings)
     driver = Driver()
     async with AsyncExitStack() as stack:
         place = await stack.enter_async_context(place_for(settings))
@@ -83,6 +85,7 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
                 steering.reload_at(hangup),
                 steering.follow_pause_file(),
                 parts.telemetry.run(settings.metrics_host, parts.place.metrics_port),
+                tell(parts),
                 work(),
                 parts.driver.run(parts.engine, parts.act, parts.observe),
             )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cranker.chain.secrets import scrub
+from cranker.clock import unix_time
 from cranker.ledger.rollup import DAY_S
 from cranker.model.constants import HOUR_S
 from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, TURNING, Reason
@@ -20,32 +21,49 @@ from cranker.model.status import (
     WalletStatus,
 )
 from cranker.service.parts import Parts
-from cranker.telemetry.verdict import verdict, with_withdrawals
+from cranker.telemetry.verdict import IF_STOLEN, verdict, with_withdrawal, withdrawal_in_words
 
 _RUNS_A_STEP = 200  # then a turn that is due may go out
+
+
+def first_line(parts: Parts) -> tuple[bool, str]:
+    settings = parts.settings
+    ok, summary = verdict(
+        parts.snapshot(),
+        parts.telemetry.why_unready(),
+        parts.node.endpoints,
+        parts.profit.since(parts.driver.now() - HOUR_S),
+        dry_run=settings.dry_run,
+        sponsoring=bool(settings.policy().sponsor),
+        misquote=parts.fee_check.trouble,
+        unfit=parts.payers.faults,
+        shard=settings.shard,
+        few_calls=parts.budget.trouble,
+    )
+    return with_withdrawal(ok, summary, _withdrawal(parts))
+
+
+def theft_warning(parts: Parts) -> str | None:
+    withdrawal = _withdrawal(parts)
+    return f"{withdrawal} {IF_STOLEN}" if withdrawal else None
+
+
+def _withdrawal(parts: Parts) -> str:
+    withdrawals = parts.withdrawals
+    return withdrawal_in_words(withdrawals.by_wallet(parts.driver.now()), withdrawals.payees)
 
 
 async def status_of(parts: Parts, request: StatusRequest) -> Status:
     settings, snapshot, now = parts.settings, parts.snapshot(), parts.driver.now()
     endpoints, last_hour = parts.node.endpoints, parts.profit.since(now - HOUR_S)
-    ok, summary = verdict(
-        snapshot,
-        parts.telemetry.why_unready(),
-        endpoints,
-        last_hour,
-        dry_run=settings.dry_run,
-        sponsoring=bool(settings.policy().sponsor),
-        misquote=parts.fee_check.trouble,
-        unfit=parts.payers.faults,
-        few_calls=parts.budget.trouble,
-    )
-    withdrawn = parts.withdrawals.by_wallet(now)
-    ok, summary = with_withdrawals(ok, summary, withdrawn, parts.withdrawals.payees)
+    ok, summary = first_line(parts)
     meanings = {_name(r): MEANING[r] if r else "it is being turned" for r in snapshot.runs}
     slowdowns = {run.slowdown for run in snapshot.active if run.slowdown}
     return Status(
         ok=ok,
         summary=scrub(summary),
+        warning=theft_warning(parts),
+        clients=parts.telemetry.clients.last_hour(unix_time()),
         paused=parts.engine.paused,
         dry_run=settings.dry_run,
         halt=snapshot.halt,
@@ -118,7 +136,8 @@ def _limits(parts: Parts, snapshot: Snapshot) -> list[LimitStatus]:
 
 
 def _routes(parts: Parts, snapshot: Snapshot) -> list[RouteStatus]:
-    direct = "ready" if not parts.direct.problem else "not connected"
+    problem = parts.direct.problem if parts.settings.direct else parts.settings.why_not_direct
+    direct = "not connected" if problem else "ready"
     states = {
         Route.DIRECT: direct if parts.settings.direct else "off",
         Route.PLAIN: "ready",
@@ -126,4 +145,5 @@ def _routes(parts: Parts, snapshot: Snapshot) -> list[RouteStatus]:
     }
     if snapshot.runs.get(None):
         states[snapshot.route] = "in use"
-    return [RouteStatus(route.value, state) for route, state in states.items()]
+    reasons = {Route.DIRECT: problem} if states[Route.DIRECT] in ("off", "not connected") else {}
+    return [RouteStatus(route.value, state, reasons.get(route)) for route, state in states.items()]

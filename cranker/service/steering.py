@@ -10,6 +10,7 @@ from cranker.chain.errors import ChainError
 from cranker.control.folder import Pause, PauseFile
 from cranker.control.protocol import Refused
 from cranker.service.parts import Parts
+from cranker.service.telling import vet_notify_urls
 from cranker.settings import Settings, SettingsError, reloading, settings_from
 from cranker.settings.fresh import Fresh, Reloaded, read_afresh
 
@@ -25,6 +26,7 @@ class Steering:
         self._pausing, self._reloading = asyncio.Lock(), asyncio.Lock()
         parts.control.add("pause", NoneType, self._pause)
         parts.control.add("resume", NoneType, self._resume)
+        parts.control.add("acknowledge", NoneType, self._acknowledge)
         parts.control.add("reload_settings", Fresh, self._reload)
         self._on_file = self._pause_file.path.exists()  # as last seen
         parts.steer(paused=self._on_file)
@@ -84,12 +86,23 @@ class Steering:
             self._parts.steer(paused=False)
             return was_paused
 
+    async def _acknowledge(self, _: None) -> dict[str, int]:
+        """Returns what had left each wallet."""
+        withdrawals, now = self._parts.withdrawals, self._parts.driver.now()
+        amounts = {str(wallet): lamports for wallet, lamports in withdrawals.by_wallet(now).items()}
+        if amounts:
+            self._parts.ledger.offer(withdrawals.acknowledge(now))
+            log.info("withdrawal_acknowledged", lamports=amounts)
+        return amounts
+
     async def _reload(self, fresh: Fresh, *, by_signal: bool = False) -> Reloaded:
         """It takes all of the new settings or none."""
         async with self._reloading:
             try:
                 new, kept = await asyncio.to_thread(self._settings_of, fresh, by_signal)
                 changes = reloading.changes(self._parts.settings, new)
+                if "CRANKER_NOTIFY" in changes:
+                    await vet_notify_urls(new)
                 await self._parts.adopt(new)
             except SettingsError as error:
                 raise _refusal(str(error)) from None

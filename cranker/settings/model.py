@@ -141,6 +141,15 @@ class Settings(BaseSettings):
         _POLICY.settle_grace_s
     )
 
+    notify: Annotated[
+        tuple[SecretStr, ...],
+        _read(values.notify_urls),
+        _give("apprise URLs with commas between, as tgram://TOKEN/CHAT"),
+    ] = ()
+    heartbeat_url: Annotated[
+        SecretStr | None, _read(values.http_url), _give("the URL to fetch while all is well")
+    ] = None
+
     rehearsal: Switch = True
     rehearsal_memory: Size = 10**9
     cache_size: Size = 2 * 10**9
@@ -228,6 +237,17 @@ class Settings(BaseSettings):
             all_proxy=self.all_proxy.get_secret_value(),
             no_proxy=self.no_proxy,
         )
+
+    def proxy_environment(self) -> dict[str, str]:
+        """For a child process, which would not see those that `.env` or a reload gave."""
+        proxies = {name: getattr(self, name).get_secret_value() for name in PROXIES}
+        return {
+            name: text for name, text in (proxies | {"no_proxy": self.no_proxy}).items() if text
+        }
+
+    @property
+    def notify_urls(self) -> tuple[str, ...]:
+        return tuple(url.get_secret_value() for url in self.notify)
 
     @property
     def metrics_host(self) -> str:

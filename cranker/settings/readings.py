@@ -44,6 +44,7 @@ _WORDS: dict[values.Parser, Callable[[Any], str]] = {
     values.host_and_port: lambda address: f"port {address[1]} on {address[0]}",
     values.addresses: lambda found: plural(len(found), "address", "addresses"),
     values.http_urls: lambda urls: plural(len(urls), "URL"),
+    values.notify_urls: lambda urls: plural(len(urls), "URL"),
     values.headers: lambda headers: plural(sum(map(bool, headers)), "header"),
     values.ws_urls: lambda urls: plural(len(urls), "URL"),
 }

@@ -17,13 +17,13 @@ _RELOADABLE = frozenset(
         *("allow_models", "allow_openers", "deny_models", "deny_openers", "shard"),
         *("sponsor_models", "sponsor_openers", "settle_models", "settle_openers", "settle_grace"),
         *("rpc_url", "ws_url", "rpc_header", "rpc_rate", "send_rate", "scan_interval", "direct"),
-        *("bundle_url", "bundle_key", "bundle_rate", "log_level"),
+        *("bundle_url", "bundle_key", "bundle_rate", "log_level", "notify", "heartbeat_url"),
     }
 )
 RESTART_ONLY = frozenset(name for name, field in VARIABLES.items() if field not in _RELOADABLE)
 
 _SECRET = "not shown"
-_SHOWS_NOTHING = (values.http_urls, values.ws_urls, values.headers)
+_SHOWS_NOTHING = (values.http_urls, values.ws_urls, values.headers, values.notify_urls)
 
 
 def _is_set(value: object, _default: object) -> bool:
@@ -40,7 +40,7 @@ _STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("min_profit", "call_cost", "settle_grace"), gt),
     **dict.fromkeys(("max_price", "rpc_rate", "send_rate", "scan_interval"), _is_set),
     **dict.fromkeys(("allow_models", "allow_openers", "deny_models", "deny_openers"), _differs),
-    **dict.fromkeys(("shard", "dry_run", *PROXIES), _differs),
+    **dict.fromkeys(("shard", "dry_run", "notify", "heartbeat_url", *PROXIES), _differs),
     **dict.fromkeys(("direct", "fuses"), lt),
 }
 

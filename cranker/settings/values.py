@@ -223,6 +223,18 @@ def ws_urls(text: str) -> tuple[SecretStr, ...]:
     return _urls(text, ("ws", "wss"))
 
 
+def notify_urls(text: str) -> tuple[SecretStr, ...]:
+    """A comma may be part of one, as between a mail's addressees."""
+    scheme = r"[A-Za-z][\w+]{0,31}://"
+    entries = re.split(rf"[,\s](?=[\"']?{scheme})", text)
+    urls = list(dict.fromkeys(url for each in entries if (url := each.strip(" \t\r\n\"',"))))
+    if len(urls) > MAX_ENDPOINTS:
+        raise ValueError(f"has more than {MAX_ENDPOINTS} URLs")
+    if not urls or not all(re.match(scheme, url) and url.isprintable() for url in urls):
+        raise ValueError("has something that is not a URL")
+    return tuple(map(SecretStr, urls))
+
+
 def header_secret(text: str) -> SecretStr:
     if not re.fullmatch(r"[!-~]{1,512}", text):
         raise ValueError("has a space or a character that no header can carry")

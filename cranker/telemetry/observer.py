@@ -16,9 +16,10 @@ from cranker.chain.replies import CallMade
 from cranker.chain.secrets import scrub
 from cranker.chain.streaks import Streak
 from cranker.clock import monotonic, unix_time
-from cranker.model.actions import Action
+from cranker.model.actions import Action, WindowClosed
 from cranker.model.events import Event, RehearsalChanged, Scanned, Stopping
 from cranker.model.snapshot import Snapshot
+from cranker.telemetry.clients import Clients
 from cranker.telemetry.endpoints import EndpointMetrics
 from cranker.telemetry.gauges import EngineGauges, gauge, gauge_by
 from cranker.telemetry.health import Health
@@ -62,6 +63,7 @@ class Telemetry(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry(auto_describe=True)  # so that `name[]` finds each
         self._tallies = Tallies(self.registry, started_at=unix_time())
+        self.clients = Clients(self.registry)
         self._endpoints = EndpointMetrics(self.registry, node, subscriptions)
         self.registry.register(EngineGauges(snapshot))
         self.registry.register(self)
@@ -80,6 +82,8 @@ class Telemetry(Collector):
                     self._narrator.scan_recovered()
             case RehearsalChanged(working=working):
                 self._rehearsing = working
+            case WindowClosed():
+                self.clients.closed(fact, unix_time())
             case Stopping():
                 self._stop()
 

@@ -6,10 +6,17 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.replies import EndpointView
 from cranker.model.constants import ADVISED_FUNDS
+from cranker.model.policy import Shard
 from cranker.model.reasons import MEANING, Reason
 from cranker.model.snapshot import Snapshot
 from cranker.model.status import Profit
 from cranker.model.words import plural
+
+IF_STOLEN = (
+    "This daemon did not send it. If you did, run `cranker acknowledge`. If not, somebody else has "
+    "the key: stop the daemon, run `cranker wallet withdraw ADDRESS --all` and then the same with "
+    "--empty, and use a new key."
+)
 
 _CHECK = "Run `cranker check`."
 _NOTABLE_LAMPORTS = 500_000  # above an idle hour's calls, and the lost races of an ordinary start
@@ -41,6 +48,7 @@ def verdict(
     misquote: str | None = None,
     few_calls: str | None = None,
     unfit: Mapping[Pubkey, str] | None = None,
+    shard: Shard | None = None,
 ) -> tuple[bool, str]:
     runs, halt = snapshot.runs, snapshot.halt
     if halt is Reason.PAUSED:
@@ -81,20 +89,26 @@ def verdict(
         return True, "All is well: working out the next turns."
     if runs.get(Reason.UNSETTLED):
         return True, "All is well: waiting for earlier transactions to end."
-    return True, "All is well, but idle: no run is worth turning."
+    sharding = f"CRANKER_SHARD={shard.index}/{shard.count}" if shard else "CRANKER_SHARD"
+    excluded = [
+        f"{plural(runs[reason], 'run')} {words}"
+        for reason, words in (
+            (Reason.OTHER_SHARD, f"left to other shards by {sharding}"),
+            (Reason.DENIED, "excluded by the allow and deny lists"),
+        )
+        if runs.get(reason)
+    ]
+    return True, f"All is well, but idle: {', '.join(excluded) or 'no run is worth turning'}."
 
 
-def with_withdrawals(
-    ok: bool, summary: str, withdrawn: Mapping[Pubkey, int], payees: Sequence[Pubkey] = ()
-) -> tuple[bool, str]:
-    """A possible theft comes before any other fault, whose cure may be to send more money."""
-    if not withdrawn:
-        return ok, summary
+def withdrawal_in_words(withdrawn: Mapping[Pubkey, int], payees: Sequence[Pubkey] = ()) -> str:
     amounts = " and ".join(f"{lamports:,} lamports left {w}" for w, lamports in withdrawn.items())
     amounts += f" for {' and '.join(map(str, payees[:3]))}" if payees else ""
-    alarm = (
-        f"Money was withdrawn: {amounts} in the last hour, and this daemon did not send it. "
-        "Unless you did, somebody else has the key: stop the daemon, run "
-        "`cranker wallet withdraw ADDRESS --all` and then the same with --empty, and use a new key."
-    )
-    return False, alarm if ok else f"{alarm} {summary}"
+    return f"Money was withdrawn: {amounts}." if withdrawn else ""
+
+
+def with_withdrawal(ok: bool, summary: str, withdrawal: str) -> tuple[bool, str]:
+    """A possible theft comes first, since another fault's cure may be to send more money."""
+    if not withdrawal:
+        return ok, summary
+    return False, withdrawal if ok else f"Money was withdrawn (see below). {summary}"

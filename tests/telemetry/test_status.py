@@ -2,15 +2,17 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from prometheus_client import CollectorRegistry
 
-from cranker.model.actions import Book, RunChanged
+from cranker.model.actions import Book, RunChanged, WindowClosed
 from cranker.model.events import HeadsRead, Winner, WinnersSampled
 from cranker.model.reasons import Reason
-from cranker.model.records import Outcome, RunKey
+from cranker.model.records import Outcome, Route, RunKey
 from cranker.model.snapshot import Snapshot, WalletView
-from cranker.model.status import Profit, RivalStatus
+from cranker.model.status import ClientStatus, Profit, RivalStatus
+from cranker.telemetry.clients import MOST_CLIENTS, Clients
 from cranker.telemetry.rivalry import Rivalry
-from cranker.telemetry.verdict import verdict, with_withdrawals
+from cranker.telemetry.verdict import verdict, with_withdrawal, withdrawal_in_words
 from tests.ledger.samples import address
 
 RUN, BIG, SMALL = RunKey(address(1), 0), address(2), address(3)
@@ -94,6 +96,13 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
         ({}, 5, True, "turning 2 runs"),
         ({"runs": {None: 1, Reason.OUTBID: 3}}, 5, True, "turning 1 run"),
         ({"runs": {Reason.BELOW_FEE: 9}}, -20_000, True, "idle"),
+        (
+            {"runs": {Reason.OTHER_SHARD: 9}},
+            0,
+            True,
+            "9 runs left to other shards by CRANKER_SHARD",
+        ),
+        ({"runs": {Reason.DENIED: 1, Reason.BELOW_FEE: 1}}, 0, True, "1 run excluded by the allow"),
         ({"runs": {Reason.OUTBID: 3}}, 0, False, "CRANKER_MAX_PRICE"),
         ({"halt": Reason.HOURLY_LOSS_LIMIT}, 0, False, "cranker reload"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, f"{BIG} cannot pay"),
@@ -110,9 +119,33 @@ def test_the_first_line_says_what_to_do(changes, profit, ok, words):
     assert said[0] is ok and words in said[1]
 
 
-@pytest.mark.parametrize("before", [(True, "All is well."), (False, "Not sending.")])
-def test_a_withdrawal_comes_first_and_hides_no_other_fault(before):
-    assert with_withdrawals(*before, {}) == before
-    ok, line = with_withdrawals(*before, {BIG: 500_005_000})
-    assert not ok and line.startswith(f"Money was withdrawn: 500,005,000 lamports left {BIG}")
-    assert "use a new key" in line and (before[1] in line) is not before[0]
+def test_a_withdrawal_comes_first_and_buries_no_other_fault():
+    assert with_withdrawal(True, "Well.", withdrawal_in_words({})) == (True, "Well.")
+    words = withdrawal_in_words({BIG: 500_005_000}, [SMALL])
+    assert words == f"Money was withdrawn: 500,005,000 lamports left {BIG} for {SMALL}."
+    assert with_withdrawal(True, "Well.", words) == (False, words)
+    assert with_withdrawal(False, "Paused.", words)[1] == "Money was withdrawn (see below). Paused."
+
+
+def window(client, forecast, landed):
+    return WindowClosed(0, "", client, Route.DIRECT, 0, forecast, landed, 0, landed * 1_000)
+
+
+def test_the_client_whose_windows_earn_least_in_all_costs_most():
+    registry = CollectorRegistry()
+    clients = Clients(registry)
+    for each in [window("Good", 50, 50)] * 6 + [window("Poor", 20, 15)] * 3 + [window("Nil", 9, 0)]:
+        clients.closed(each, 0)
+    assert clients.last_hour(60) == [
+        ClientStatus("Poor", 3, 60, 45, 300_000 * 3 // 7 - 45_000),
+        ClientStatus("Nil", 1, 9, 0, 345_000 // 9),
+        ClientStatus("Good", 6, 300, 300, 0),
+    ]
+    assert clients.last_hour(3_601) == []
+    assert registry.get_sample_value("cranker_forecast_turns_total", {"client": "Poor"}) == 60
+    assert registry.get_sample_value("cranker_landed_turns_total", {"client": "Poor"}) == 45
+
+    for number in range(100):
+        clients.closed(window(f"Mine{number}", 1, 1), 4_000)
+    assert len(clients.last_hour(4_000)) <= MOST_CLIENTS
+    assert sum(each.windows for each in clients.last_hour(4_000)) == 100

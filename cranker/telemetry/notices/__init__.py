@@ -1,0 +1,1 @@
+"""Telling the operator: notices through apprise, and a heartbeat."""
