@@ -42,6 +42,13 @@ async def test_the_operator_is_told_once_and_a_hung_service_holds_nothing_up(sce
     assert "Paused" in (await succeeded(daemon, "status"))[:60]
     assert "1,000,005,000 lamports left" in await succeeded(daemon, "acknowledge")
     await scene.quiet()
+
+    def all_taken():
+        """A message that a stop cuts short is sent again."""
+        memory = json.loads((daemon.variables["state_dir"] / "notices.json").read_text())
+        return not all(outbox["waiting"] for outbox in memory["outboxes"].values())
+
+    await daemon.until(all_taken)
     assert await daemon.stop() == 0
     await daemon.start()
     await scene.halts("paused")

@@ -1,0 +1,47 @@
+"""What `status` says of leaders, shards and accounts that cannot pay."""
+
+import asyncio
+import json
+
+import pytest
+from solders.account import Account
+from solders.pubkey import Pubkey
+
+from cranker.chain.fuses import fuse_keys
+from tests.support.commands import succeeded
+
+
+@pytest.mark.localnet(profile="mainnet-forgetful", seed=1)
+async def test_the_costliest_client_is_named_and_the_metrics_agree(scene):
+    await scene.open_endless()
+    daemon = await scene.start()
+    await asyncio.sleep(30)
+    await succeeded(daemon, "pause")
+    await asyncio.sleep(30)
+    clients = json.loads(await succeeded(daemon, "status", "--json"))["clients"]
+    assert len(clients) > 1 and 0 < sum(c["landed_turns"] for c in clients) <= await scene.won()
+    for each in clients:
+        landed = await daemon.metric("cranker_landed_turns_total", client=each["name"])
+        assert landed == each["landed_turns"]
+    assert f"Leaders that run {clients[0]['name']} cost most" in await succeeded(daemon, "status")
+
+
+async def test_an_idle_shard_says_whose_the_runs_are(scene, net):
+    await net.open_run()
+    daemon = await scene.start(shard="7/5000")
+    await daemon.ready()
+    await scene.skips(other_shard=1)
+    text = await succeeded(daemon, "status")
+    assert "1 run left to other shards by CRANKER_SHARD=7/5000" in text.splitlines()[0]
+    assert "not connected: nothing to turn" in text
+
+
+async def test_a_fuse_that_a_program_owns_is_named_and_gets_nothing(scene, net):
+    spoilt = [key.pubkey() for key in fuse_keys(scene.wallet)[:3]]
+    for fuse in spoilt:
+        await net.set_account(fuse, Account(900_000, b"", Pubkey(bytes([7]) * 32)))
+    await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(50)
+    assert [await net.balance(fuse) for fuse in spoilt] == [900_000] * 3
+    assert f"{spoilt[0]} is owned by a program" in await succeeded(daemon, "status")
