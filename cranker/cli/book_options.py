@@ -2,17 +2,22 @@
 
 import os
 import re
-from datetime import UTC, datetime
+import sqlite3
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.clock import unix_time
-from cranker.ledger.database import books_path
-from cranker.ledger.errors import LedgerError
+from cranker.ledger.database import books_path, read
+from cranker.ledger.errors import LedgerError, explain
 from cranker.ledger.overlap import overlapping
+
+T = TypeVar("T")
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -31,6 +36,14 @@ Until = Annotated[
         metavar="WHEN",
         help="Stop just before this. A date means its start, so 2027-01-01 ends with December.",
         show_default="now",
+    ),
+]
+Zone = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ZONE",
+        help="For days and dates: a name like Europe/Berlin, or an offset like +05:30.",
+        show_default="UTC",
     ),
 ]
 StateDirs = Annotated[
@@ -60,12 +73,24 @@ class Period(NamedTuple):
         return f"{iso(self.since)} to {iso(self.until)}"
 
 
-def period_or_exit(since: str | None, until: str | None) -> Period:
+def zone_or_exit(name: str | None) -> tzinfo | None:
+    if name is None:
+        return None
+    if offset := re.fullmatch(r"(?:UTC|GMT)?([-+])(0?\d|1[0-4]):?([0-5]\d)?", name.strip().upper()):
+        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(ahead if offset[1] == "+" else -ahead)
+    known = {each.lower(): each for each in available_timezones()}
+    if (key := known.get(name.strip().lower().replace(" ", "_"))) is None:
+        fail(f"--timezone {name[:40]!r} is unknown; give one like Europe/Berlin", BAD_SETTING)
+    return ZoneInfo(key)
+
+
+def period_or_exit(since: str | None, until: str | None, zone: tzinfo = UTC) -> Period:
     now = unix_time()
 
     def moment(option: str, text: str | None) -> float | None:
         try:
-            return None if text is None else parse_moment(text, now)
+            return None if text is None else parse_moment(text, now, zone)
         except ValueError as error:
             fail(f"{option} {error}", BAD_SETTING)
 
@@ -77,7 +102,7 @@ def period_or_exit(since: str | None, until: str | None) -> Period:
     return Period(start, end)
 
 
-def parse_moment(text: str, now: float) -> float:
+def parse_moment(text: str, now: float, zone: tzinfo = UTC) -> float:
     """Unix seconds, from an age or an ISO month, date or time."""
     text = text.strip()
     if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.replace("H", "h")):
@@ -85,7 +110,7 @@ def parse_moment(text: str, now: float) -> float:
     is_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
     try:
         moment = datetime.fromisoformat(f"{text}-01" if is_month else text.upper())
-        unix_s = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        unix_s = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
     except ValueError:
         raise ValueError(
             f"cannot read {text[:40]!r}; give a date (2026-12-01), "
@@ -130,6 +155,16 @@ def _folder_or_exit(given: Path | None) -> Path:
     except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
         fail(str(error), BAD_SETTING)
     return folder
+
+
+def read_or_exit(source: Path, query: Callable[[sqlite3.Connection], T]) -> T:
+    path = books_path(source)
+    try:
+        return read(path, query)
+    except FileNotFoundError:
+        fail(f"there is no ledger at {path}")
+    except (LedgerError, sqlite3.Error, OSError, ValueError) as error:
+        fail(str(explain(error, path)))
 
 
 def iso(unix_s: float) -> str:

@@ -22,9 +22,12 @@ from cranker.cli.book_options import (
     refuse_overlap,
     state_dirs_or_exit,
 )
+from cranker.cli.earnings import print_shares, print_why
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import column_layout, columns, sol
+from cranker.clock import unix_time
 from cranker.ledger.database import ledger_path
+from cranker.ledger.earnings import fixed_cost_lamports
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.reports import Grouping, Report, RunFilter, read_report
 from cranker.ledger.totals import Totals
@@ -42,6 +45,9 @@ def report(
     run: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Only this run's transactions.")
     ] = None,
+    why: Annotated[
+        bool, typer.Option("--why", help="By hour: the turns on offer, who got them, and halts.")
+    ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in lamports.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     state_dirs: StateDirs = None,
@@ -53,6 +59,7 @@ def report(
     \b
     Examples:
       cranker report
+      cranker report --why
       cranker report --by run --since 24h
       cranker report --by day --since 2026-12 --until 2027-01 --csv
       cranker report --json | jq .profit_lamports
@@ -61,6 +68,17 @@ def report(
         fail("--csv and --json exclude each other; choose one", BAD_SETTING)
     period, folders = period_or_exit(since, until), state_dirs_or_exit(state_dirs)
     refuse_overlap(folders, period)
+    if why or by in (Grouping.LEADER, Grouping.CLIENT):
+        if run or len(folders) > 1 or (why and by not in (None, Grouping.HOUR)):
+            fail(
+                "--why, --by leader and --by client each stand alone, with one ledger", BAD_SETTING
+            )
+        form = "json" if as_json else "csv" if as_csv else "table"
+        if by and not why:
+            print_shares(folders[0], by, period, form)
+        else:
+            print_why(folders[0], period, form)
+        return
     chosen = None if run is None else _run_filter(run)
     try:
         reports = [
@@ -100,6 +118,10 @@ class _View:
         return self.whole and (self.by is None or self.by.has_transfers)
 
     @property
+    def times(self) -> tuple[str, ...]:
+        return ("first_utc", "last_utc") if self.by is Grouping.RUN else ()
+
+    @property
     def has_calls(self) -> bool:
         return self.whole and (self.by is None or self.by.is_time)
 
@@ -110,6 +132,27 @@ def _run_filter(text: str) -> RunFilter:
         return RunFilter(Pubkey.from_string(address), int(slot) if slot else None)
     except ValueError:
         fail("--run takes a run's whole address, or address@slot as --by run shows", BAD_SETTING)
+
+
+def _fixed_cost(books: Report, period: Period) -> int:
+    """From the books' beginning on, whether or not the daemon ran."""
+    from cranker.settings import SettingsError, load_monthly_cost
+
+    try:
+        given = load_monthly_cost()
+    except SettingsError as error:
+        fail(str(error), BAD_SETTING)
+    now, monthly = unix_time(), books.monthly_cost_lamports if given is None else given
+    since = max(period.since or 0, books.began_at or now)
+    return fixed_cost_lamports(monthly, since, min(period.until or now, now))
+
+
+def _rows(books: Report) -> Iterator[tuple[str, Totals, tuple[str, ...]]]:
+    """Runs come with their first and last times, and in the order of the first."""
+    if not (times := books.run_times):
+        return ((label, of, ()) for label, of in books.groups.rows())
+    ordered = sorted(books.groups, key=times.__getitem__)
+    return ((label, books.groups[label], tuple(map(iso, times[label]))) for label in ordered)
 
 
 def _warn(books: Report) -> None:
@@ -163,6 +206,8 @@ def _write_json(books: Report, view: _View, period: Period) -> None:
     }
     if view.whole:
         document["calls_by_method"] = dict(books.calls_by_method.most_common())
+        document["fixed_cost_lamports"] = fixed = _fixed_cost(books, period)
+        document["profit_all_in_lamports"] = books.total.profit_after_calls_lamports - fixed
     if by is None:
         typer.echo(json.dumps(document, indent=2))
         return
@@ -170,18 +215,20 @@ def _write_json(books: Report, view: _View, period: Period) -> None:
     # No label needs quoting, here or in CSV: each is a time, an address or a word of ours.
     names = _names(view)
     figures, form = attrgetter(*names), "".join(f', "{name}": %d' for name in names)
+    form += "".join(f', "{name}": "%s"' for name in view.times)
     groups = (
-        f',\n    {{"{by}": "{label}"{form % figures(of)}}}' for label, of in books.groups.rows()
+        f',\n    {{"{by}": "{label}"{form % (figures(of) + times)}}}'
+        for label, of, times in _rows(books)
     )
     _print_all(chain([head + next(groups, "").removeprefix(",")], groups, [f"\n  ]{tail}\n"]))
 
 
 def _write_csv(books: Report, view: _View) -> None:
     names = _names(view)
-    figures, form = attrgetter(*names), ",".join(["%d"] * len(names))
-    typer.echo(",".join([view.by, *names] if view.by else names))
+    figures, form = attrgetter(*names), ",".join(["%s"] * len([*names, *view.times]))
+    typer.echo(",".join([view.by, *names, *view.times] if view.by else names))
     if view.by:
-        _print_all(f"{label},{form % figures(of)}\n" for label, of in books.groups.rows())
+        _print_all(f"{label},{form % (figures(of) + times)}\n" for label, of, times in _rows(books))
     else:
         typer.echo(form % figures(books.total))
 
@@ -208,9 +255,10 @@ def _write_table(books: Report, by: Grouping, view: _View) -> None:
     layout = column_layout(
         [heading, *(cells(longest, each) for each in widest)], "<>>" + ">" * len(names)
     )
-    typer.echo(layout % heading)
-    rows = chain(books.groups.rows(), [("Total", total)])
-    _print_all(f"{layout % cells(label, of)}\n" for label, of in rows)
+    dated = "  %-20s  %s" if view.times else ""
+    typer.echo(layout % heading + dated % (("First", "Last") if dated else ()))
+    _print_all(f"{layout % cells(label, of)}{dated % times}\n" for label, of, times in _rows(books))
+    typer.echo(layout % cells("Total", total))
 
 
 def _summary(books: Report, view: _View, period: Period) -> str:
@@ -235,6 +283,9 @@ def _summary(books: Report, view: _View, period: Period) -> str:
             money(f"  RPC calls ({total.calls:,})", total.call_cost_lamports),
             money("  Profit after calls", total.profit_after_calls_lamports),
         ]
+        if fixed := _fixed_cost(books, period):
+            all_in = total.profit_after_calls_lamports - fixed
+            rows += [money("  Fixed costs", fixed), money("  All-in profit", all_in)]
     rows += [("", "", ""), ("Not in the profit", "", "")]
     if view.has_transfers:
         rows += [

@@ -1,6 +1,7 @@
 """Records why each hour earned what it did: leader windows, rivals, and what held work back."""
 
 import asyncio
+import re
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -56,7 +57,7 @@ class Activity:
                     fact.price_microlamports * fact.landed_turns,
                     fact.profit_lamports,
                 )
-                key = self._hour(), fact.leader, fact.client
+                key = self._hour(), _plain(fact.leader), _plain(fact.client)
                 self._windows[key].update(dict(zip(WINDOW_SUMS, sums, strict=True)))
             case WinnersSampled(_, winners):
                 for winner in winners:
@@ -86,6 +87,11 @@ class Activity:
 
     def _hour(self) -> int:
         return int(self._ledger.clock() // HOUR_S) * HOUR_S
+
+
+def _plain(name: str) -> str:
+    """A validator words its own version, and a report may go to a terminal or a spreadsheet."""
+    return re.sub(r"[^\w. -]|^[ -]", "_", name[:64], flags=re.ASCII) or "unknown"
 
 
 def _add(

@@ -3,6 +3,7 @@
 import sqlite3
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from math import inf
 
 from cranker.ledger.rollup import RIVAL, STATE, WINDOW_SUMS
@@ -66,6 +67,19 @@ def spans(
         tally = {STATE: span.state_ms, RIVAL: span.sampled_turns}[row["kind"]]
         tally[row["name"]] += int(row["amount"])
     return dict(sorted(found.items()))
+
+
+def fixed_cost_lamports(monthly_lamports: int, since: float, until: float) -> int:
+    """Each calendar month's cost is spread evenly over it."""
+    months = 0.0
+    while since < until:
+        start = datetime.fromtimestamp(since, UTC).replace(
+            day=1, hour=0, minute=0, second=0, microsecond=0
+        )
+        end = (start + timedelta(32)).replace(day=1).timestamp()
+        months += (min(end, until) - since) / (end - start.timestamp())
+        since = end
+    return round(monthly_lamports * months)
 
 
 def _sums(

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -111,6 +112,13 @@ class Ledger:
     def note_rent(self, lamports: int) -> None:
         """The rent-exempt minimum, which a report needs to tell what a fuse can spend."""
         self._writer.offer(lambda db: entries.set_fact(db, entries.RENT, str(lamports)))
+
+    def configure(self, archive_days: int | None, monthly_cost_lamports: int) -> None:
+        """The cost is stored for reports that are made without the daemon's settings."""
+        self._retention = replace(self._retention, archive_days=archive_days)
+        self.offer(
+            lambda db: entries.set_fact(db, entries.MONTHLY_COST, str(monthly_cost_lamports))
+        )
 
     def offer(self, work: Work[None]) -> bool:
         """Have `work` done without waiting for it. False if thousands of writes are waiting."""

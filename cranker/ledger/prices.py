@@ -4,10 +4,12 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import product
 from typing import NamedTuple
 
 from dateutil import parser
@@ -22,7 +24,7 @@ _HEADINGS = (
     r"price|rate|last|preis|kurs|zuletzt|prix|cours|dernier|precio|prezzo|pre[cç]o|[uú]ltimo|koers",
 )
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
-_AMOUNT = re.compile(r"[^\d.,(\-\u2212]{0,5}([\d.,]*\d(?:[eE][-+]?\d\d?)?)[^\d.,%)\-]{0,5}")
+_AMOUNT = re.compile(r"[^\d.,(#\-\u2212]{0,5}([\d.,]*\d(?:[eE][-+]?\d\d?)?)[^\d.,%)\-]{0,5}")
 _GROUPING = re.compile(r"[\s'\u2019_]")
 
 _NO_PRICE = re.compile(r"\W*|null|n/?a|#n/a|nan|none", re.IGNORECASE)
@@ -51,9 +53,9 @@ def read_prices(raw: bytes) -> dict[date, Decimal]:
         raise PriceError(f"it is over {MAX_BYTES // 2**20} MB; give one price a day")
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise PriceError("it is a workbook or an archive; save the sheet as CSV")
-    text = raw.decode(json.detect_encoding(raw), errors="replace")
-    heading, rows, date_column = _table(text)
-    price_column = _price_column(heading, rows[:_SAMPLE_LINES], date_column)
+    text = unicodedata.normalize("NFKC", raw.decode(json.detect_encoding(raw), errors="replace"))
+    headings, rows, date_column = _table(text)
+    price_column = _price_column(headings, rows[:_SAMPLE_LINES], date_column)
     pairs = [
         (row[date_column], row[price_column])
         for row in rows
@@ -84,8 +86,8 @@ def _date_column(row: _Row) -> int | None:
     return column if any(_digits(cell) for n, cell in enumerate(row) if n != column) else None
 
 
-def _table(text: str) -> tuple[_Row, list[_Row], int]:
-    """The headings, the rows of figures, and the column of their dates."""
+def _table(text: str) -> tuple[list[_Row], list[_Row], int]:
+    """The possible headings, nearest first; the rows of figures; and their dates' column."""
     sample = "\n".join(text.splitlines()[:_SAMPLE_LINES])
     separator = max(
         _SEPARATORS, key=lambda each: sum(_date_column(r) is not None for r in _rows(sample, each))
@@ -95,21 +97,22 @@ def _table(text: str) -> tuple[_Row, list[_Row], int]:
     first, column = next(((n, at) for n, at in found if at is not None), (0, None))
     if column is None:
         raise PriceError("no row has a date and a price; save them as two columns of CSV")
-    heading = next((r for r in reversed(rows[:first]) if sum(bool(c.text) for c in r) > 1), ())
+    headings = [row for row in reversed(rows[:first]) if sum(bool(c.text) for c in row) > 1]
+    width = max(map(len, headings), default=0)
     # Totals, notes and repeated headings have no figure where the date belongs.
     dated = [
         r for r in rows[first:] if len(r) > max(1, column) and re.search(r"\d", r[column].text)
     ]
-    if wide := next((r for r in dated if heading and any(c.text for c in r[len(heading) :])), None):
+    if wide := next((r for r in dated if width and any(c.text for c in r[width:])), None):
         raise wide[-1].error("is past the last heading; quote any price that has a comma in it")
-    return heading, dated, column
+    return headings, dated, column
 
 
-def _price_column(heading: _Row, rows: Sequence[_Row], date_column: int) -> int:
+def _price_column(headings: Sequence[_Row], rows: Sequence[_Row], date_column: int) -> int:
     numeric = sorted({n for row in rows for n, cell in enumerate(row) if _digits(cell)})
     numeric = [n for n in numeric if n != date_column]
-    names = {n: heading[n].text.lower() for n in numeric if n < len(heading)}
-    for pattern in _HEADINGS:
+    for heading, pattern in product(headings, _HEADINGS):
+        names = {n: heading[n].text.lower() for n in numeric if n < len(heading)}
         named = [n for n in names if re.search(pattern, names[n]) and "time" not in names[n]]
         exact = [n for n in named if re.fullmatch(pattern, names[n].strip("* "))]
         if len(chosen := exact or [n for n in named if "adj" not in names[n]]) == 1:

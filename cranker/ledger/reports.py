@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -15,7 +15,7 @@ from solders.pubkey import Pubkey
 
 from cranker.ledger import database
 from cranker.ledger.anchors import unsettled
-from cranker.ledger.entries import TransferKind
+from cranker.ledger.entries import MONTHLY_COST, TransferKind, fact
 from cranker.ledger.errors import explain
 from cranker.ledger.history import classify
 from cranker.ledger.rollup import BOOKING_AS_SUMS, DAY_S, SUMS
@@ -38,6 +38,8 @@ class Grouping(StrEnum):
     OPENER = "opener"
     WALLET = "wallet"
     ROUTE = "route"
+    LEADER = "leader"  # these two are of windows, and read by `earnings`
+    CLIENT = "client"
 
     @property
     def is_time(self) -> bool:
@@ -66,6 +68,9 @@ class Report:
     counted_from: float | None = None  # before `since`, if that falls inside a rolled-up total
     counted_until: float | None = None  # likewise, past `until`
     calls_by_method: Counter[str] = field(default_factory=Counter)
+    run_times: dict[str, tuple[float, float]] = field(default_factory=dict)  # first and last
+    began_at: float | None = None  # when the books did, whatever the period
+    monthly_cost_lamports: int = 0  # as the daemon last had it
     catching_up_lamports: int | None = None  # while a catch-up lasts, what it has yet to book
     runless_until: float | None = None  # of one run: days that end here no longer tell runs apart
 
@@ -90,9 +95,21 @@ class Report:
             counted_from=extreme(min, self.counted_from, other.counted_from),
             counted_until=extreme(max, self.counted_until, other.counted_until),
             calls_by_method=self.calls_by_method + other.calls_by_method,
+            run_times=_widened(dict(self.run_times), other.run_times.items()),
+            began_at=extreme(min, self.began_at, other.began_at),
+            monthly_cost_lamports=self.monthly_cost_lamports + other.monthly_cost_lamports,
             catching_up_lamports=sum(behind) if behind else None,
             runless_until=extreme(max, self.runless_until, other.runless_until),
         )
+
+
+def _widened(
+    times: dict[str, tuple[float, float]], more: Iterable[tuple[str, tuple[float, float]]]
+) -> dict[str, tuple[float, float]]:
+    for label, (first_at, last_at) in more:
+        earlier = times.get(label, (first_at, last_at))
+        times[label] = min(first_at, earlier[0]), max(last_at, earlier[1])
+    return times
 
 
 class _Source(NamedTuple):
@@ -169,6 +186,9 @@ _GROUP_BY = {
     Grouping.WALLET: ("wallet, NULL", "wallet"),
     Grouping.ROUTE: ("route, NULL", "route"),
 }
+_BEGAN = """SELECT min(at) FROM (SELECT min(start) AS at FROM calls UNION ALL
+    SELECT min(booked_at) FROM bookings UNION ALL SELECT min(first_at) FROM days UNION ALL
+    SELECT min(first_at) FROM hours WHERE hour = (SELECT min(hour) FROM hours))"""
 _IN_PERIOD = "last_at >= :since AND first_at < :until"
 
 
@@ -229,6 +249,8 @@ class _Reading:
         report.total, report.sponsored = total_of(self._totals), total_of(sponsored)
         report.groups = Groups(self._lines)
         report.unsettled_transactions, report.unsettled_lamports = unsettled(db)
+        (report.began_at,) = db.execute(_BEGAN).fetchone()
+        report.monthly_cost_lamports = int(fact(db, MONTHLY_COST) or 0)
         if gaps := db.execute("SELECT lamports FROM gaps").fetchall():
             report.catching_up_lamports = sum(int(row[0] or 0) for row in gaps)
         return report
@@ -252,6 +274,12 @@ class _Reading:
         if by:
             label = _LABELS[by]
             self._lines += [f"{label(key, detail)}\t{array}" for key, detail, array in rows]
+        if by is Grouping.RUN:
+            spans = (
+                f"SELECT run, opened_slot, min(first_at), max(last_at) FROM {part} GROUP BY 1, 2"
+            )
+            found = db.execute(spans, self._values)
+            _widened(self._report.run_times, ((_address(*r[:2]), r[2:]) for r in found))
         if rows and self._has_period:
             self._note_overreach(db, part)
 

@@ -108,7 +108,7 @@ _FORMAT_3 = (
     """CREATE TABLE gaps (id INTEGER PRIMARY KEY, wallet BLOB, first_slot INTEGER,
     last_slot INTEGER, next_slot INTEGER, lamports, since REAL, until REAL, opened_at REAL,
     listings INTEGER DEFAULT 0, listed INTEGER DEFAULT 0, ran_out INTEGER DEFAULT 0,
-    sifted INTEGER DEFAULT 0, waiting INTEGER DEFAULT 0, fetched INTEGER DEFAULT 0)""",
+    sifted INTEGER DEFAULT 0, waiting INTEGER DEFAULT 0)""",
     """CREATE TABLE backlog (fused INTEGER, slot INTEGER, gap INTEGER, signature BLOB,
     PRIMARY KEY (fused, slot, gap, signature)) WITHOUT ROWID""",
     "CREATE TABLE beginnings (wallet BLOB PRIMARY KEY, slot INTEGER, at REAL, has_past INTEGER)",

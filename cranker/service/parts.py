@@ -356,6 +356,8 @@ class Parts:
             self.sender.report_routes()
         if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
             self.budget.won(fact.booking.signed.order.turn_count)
+        elif isinstance(fact, Audited):
+            self.budget.won(len(fact.adopted))  # only our keys can add to these
         self.telemetry.saw(fact)
         self.profit.saw(fact)
         self.activity.saw(fact)

@@ -4,6 +4,7 @@ from cranker.settings.model import NOT_A_PROGRAM, Settings, SettingsError
 from cranker.settings.review import (
     Review,
     Verdict,
+    load_monthly_cost,
     load_state_dir,
     review_environment,
     review_variables,
@@ -16,6 +17,7 @@ __all__ = [
     "Settings",
     "SettingsError",
     "Verdict",
+    "load_monthly_cost",
     "load_state_dir",
     "review_environment",
     "review_variables",

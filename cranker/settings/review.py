@@ -80,6 +80,16 @@ def load_state_dir() -> Path:
         raise SettingsError(_problem(_STATE_DIR, str(error))) from None
 
 
+def load_monthly_cost() -> int | None:
+    """For `report`, which needs no other setting. None if it is not set."""
+    name = f"{PREFIX}MONTHLY_COST"
+    text = _merged(_gather()[0]).get(name)
+    try:
+        return values.lamports(text) if text else None
+    except ValueError as error:
+        raise SettingsError(_problem(name, str(error))) from None
+
+
 def review_environment() -> Review:
     """The process's environment, over the working folder's `.env`."""
     sources, faults = _gather()

@@ -5,12 +5,23 @@ from pathlib import Path
 import pytest
 from solders.hash import Hash
 
-from cranker.ledger import schema
+from cranker.ledger import database, schema, statement
 from cranker.ledger.database import ledger_path
+from cranker.ledger.history import past
 from cranker.ledger.ledger import LedgerError
 from cranker.ledger.reports import Grouping, read_report
-from cranker.model.records import LossHistory, Outcome, Recovered, Route, RunKey
-from tests.ledger.samples import NOON, U64_MAX, WALLET, address, auditor_of, open_ledger, signed
+from cranker.model.records import Backoff, LossHistory, Outcome, Recovered, Route, RunKey
+from tests.ledger.samples import (
+    DAY,
+    NOON,
+    RUN,
+    U64_MAX,
+    WALLET,
+    address,
+    auditor_of,
+    open_ledger,
+    signed,
+)
 
 FORMAT_1 = Path(__file__).with_name("format_1.sql")
 
@@ -59,6 +70,45 @@ async def test_a_format_1_ledger_opens_whole(format_1):
     assert (total.tips_lamports, total.unknown_lamports) == (1_000, 5_000)
     assert (total.deposits_lamports, total.withdrawals_lamports) == (700, 300)
     assert total.unexplained_lamports == -2
+
+
+async def test_a_format_2_ledger_opens_whole(tmp_path):
+    """The figures are those that release 0.2.0 reads from it."""
+    with closing(sqlite3.connect(path := ledger_path(tmp_path))) as db:
+        db.executescript(FORMAT_1.with_name("format_2.sql").read_text())
+
+    def books():
+        rows = database.read(path, lambda db: list(statement.lines(db, None, None)))
+        opening = database.read(path, lambda db: statement.opening_balance(db, None))
+        return read_report(tmp_path, by=Grouping.DAY), rows, opening
+
+    unopened, stored, fuse = books(), contents(path), address(11)
+    async with open_ledger(tmp_path) as ledger:
+        assert ledger.recovered == Recovered(
+            (signed(9, fuse=fuse, transfers=((WALLET, 15_000),)),),
+            LossHistory(15_000, ((NOON - 2, 15_000), (NOON - 1, -5_000))),
+            LossHistory(5_000, ((NOON, -5_000),)),
+            (Backoff(*RUN, strikes=1, struck_at=NOON, until=NOON + 60),),
+        )
+        query = "SELECT lamports FROM transfers WHERE noticed_at"
+        warned = await ledger.transact(lambda db: [row[0] for row in db.execute(query)])
+        assert books() == unopened
+        # With no node, this passes only if the anchor and the bookings after it add up.
+        await auditor_of(ledger, None).check(WALLET, 300, 955_000, {fuse: 895_000})
+        edge = await ledger.transact(lambda db: past.unbooked(db, WALLET))
+
+    report, rows, opening = books()
+    assert {day: of.profit_lamports for day, of in report.groups.items()} == {
+        "2025-12-02": -25_000,
+        "2025-12-31": 15_000,
+        "2026-01-01": 0,
+    }
+    total = report.total
+    assert (total.deposits_lamports, total.withdrawals_lamports, total.calls) == (700, 50_300, 4)
+    assert opening + sum(row.lamports for row in rows) == 955_000 + 895_000
+    assert warned == [300]
+    assert edge[1] < NOON - 30 * DAY
+    assert contents(tmp_path / "ledger.format-2.sqlite3") == stored
 
 
 async def test_an_upgrade_takes_its_steps_in_order_after_a_backup(format_1, monkeypatch):

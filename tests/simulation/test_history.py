@@ -43,6 +43,13 @@ def stored_fall(daemon):
     return database.read(path, lambda db: entries.recover(db, 0)).own.below_peak_lamports
 
 
+async def counted_fall(daemon):
+    """As the running engine has it, once what it holds for unsettled transactions is free."""
+    await asyncio.sleep(90)
+    [total] = [each for each in (await status(daemon)).limits if each.setting.endswith("MAX_LOSS")]
+    return total.limit_lamports - total.room_lamports
+
+
 async def exported(daemon):
     return list(csv.DictReader((await daemon.command("export"))[1].splitlines()))
 
@@ -83,7 +90,13 @@ async def test_a_restore_ends_as_if_nothing_had_been_lost(scene, net, tmp_path):
 
     for name in ("deposits", "withdrawals", "unexplained"):
         assert report[f"{name}_lamports"] == whole[f"{name}_lamports"]
-    assert stored_fall(daemon) == fall == daemon.limits.total_fall_lamports > 0
+    assert (
+        await counted_fall(daemon)
+        == stored_fall(daemon)
+        == fall
+        == daemon.limits.total_fall_lamports
+        > 0
+    )
     facts = ("signature", "kind", "slot", "lamports", "run", "turns", "payee")
     assert sorted([r[k] for k in facts] for r in await exported(daemon)) == sorted(
         [r[k] for k in facts] for r in rows
@@ -132,7 +145,7 @@ async def test_a_lost_folder_gets_its_last_hour_back_and_the_rest_on_request(sce
         report = await catches_up(scene, daemon)
         assert report["unexplained_lamports"] == 0
     assert (await status(daemon)).history.unbooked_before is None
-    assert stored_fall(daemon) == daemon.limits.total_fall_lamports
+    assert await counted_fall(daemon) == stored_fall(daemon) == daemon.limits.total_fall_lamports
 
 
 async def test_one_row_says_where_the_nodes_history_has_run_out(scene, net, tmp_path):

@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import ceil, inf
 from typing import TypeVar
@@ -70,7 +71,9 @@ class CatchUp:
             await self._ledger.transact(
                 partial(past.fetch_since, wallet=wallet, since=since, now=now, asked=True)
             )
-        self.status = await self._ledger.transact(_status)
+        self.status = await self._ledger.transact(
+            partial(_status, self.status.fetched_transactions)
+        )
         self.gap_opened()
 
     async def sifted(self, within_s: float) -> None:
@@ -126,7 +129,9 @@ class CatchUp:
         def too_old(info: SignatureInfo) -> bool:
             return all(gap.follows(info) for gap in unlisted)
 
-        self.status = await self._ledger.transact(_status)
+        self.status = await self._ledger.transact(
+            partial(_status, self.status.fetched_transactions)
+        )
         oldest = None
         for account in (*self._fuses.get(wallet, ()), wallet):
             oldest = None
@@ -173,16 +178,19 @@ class CatchUp:
 
         for wallet, findings in (await self._ledger.transact(book)).items():
             self._note(wallet, findings)
+        fetched = self.status.fetched_transactions + len(entries)
+        self.status = replace(self.status, fetched_transactions=fetched)
         if error := next((each for each in answers if isinstance(each, BaseException)), None):
             raise error
 
     async def _close(self) -> None:
         limit = self._reader.terms().policy().max_loss_lamports
+        fetched = self.status.fetched_transactions
 
         def close(db: sqlite3.Connection) -> tuple[list[Gap], int, bool, HistoryStatus]:
             short, skipped = closing.close_finished(db, limit), closing.close_surplus(db, limit)
             unsifted = db.execute("SELECT 1 FROM gaps WHERE NOT sifted AND lamports NOT NULL")
-            return short, skipped, unsifted.fetchone() is None, _status(db)
+            return short, skipped, unsifted.fetchone() is None, _status(fetched, db)
 
         revision, before = self.revision, self.status
         short, skipped, sifted, self.status = await self._ledger.transact(close)
@@ -228,10 +236,8 @@ async def _is_set(event: asyncio.Event, within_s: float) -> bool:
     return event.is_set()
 
 
-def _status(db: sqlite3.Connection) -> HistoryStatus:
-    count, waiting, fetched = db.execute(
-        "SELECT count(*), total(waiting), total(fetched) FROM gaps"
-    ).fetchone()
+def _status(fetched: int, db: sqlite3.Connection) -> HistoryStatus:
+    count, waiting = db.execute("SELECT count(*), total(waiting) FROM gaps").fetchone()
     booked_from = past.wallets_with_a_past(db).values()
     since = int(max(booked_from)) if booked_from else None
-    return HistoryStatus(count > 0, int(waiting), int(fetched), since)
+    return HistoryStatus(count > 0, int(waiting), fetched if count else 0, since)

@@ -47,7 +47,7 @@ def _book_unexplained(db: sqlite3.Connection, gap: Gap, max_loss_lamports: int) 
     lamports = gap.lamports or 0
     # The missing part comes before all that was found.
     (found_from,) = db.execute(
-        "SELECT min(booked_at) FROM bookings WHERE wallet = ? AND slot BETWEEN ? AND ?",
+        "SELECT min(booked_at) - 1 FROM bookings WHERE wallet = ? AND slot BETWEEN ? AND ?",
         (bytes(gap.wallet), gap.first_slot, gap.last_slot),
     ).fetchone()
     at = gap.since if gap.lamports is None else min(found_from or gap.opened_at, gap.opened_at)

@@ -31,7 +31,6 @@ class Gap:
     ran_out: bool  # the node's history ended before the gap's start
     sifted: bool  # all that is left names a fuse, and so is no deposit or withdrawal
     waiting: int
-    fetched: int
 
     def holds(self, info: SignatureInfo) -> bool:
         in_time = info.block_time is None or self.since <= info.block_time < self.until
@@ -73,7 +72,6 @@ def select(db: sqlite3.Connection, where: str = "1") -> list[Gap]:
             bool(row["ran_out"]),
             bool(row["sifted"]),
             row["waiting"],
-            row["fetched"],
         )
         for row in db.execute(f"SELECT * FROM gaps WHERE {where} ORDER BY id")
     ]
@@ -135,7 +133,7 @@ def take(db: sqlite3.Connection, gap: Gap, slot: int, signature: Signature, lamp
         (slot, gap.id, bytes(signature)),
     ).rowcount
     db.execute(
-        """UPDATE gaps SET waiting = waiting - ?, fetched = fetched + 1,
+        """UPDATE gaps SET waiting = waiting - ?,
         lamports = CASE WHEN lamports NOT NULL THEN exact_add(lamports, ?) END WHERE id = ?""",
         (taken, fit(-lamports), gap.id),
     )
