@@ -30,6 +30,7 @@ from cranker.ledger.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.ledger.recent import RecentProfit, RecentWithdrawals
 from cranker.ledger.reconciler import Reconciler
+from cranker.ledger.space import Space
 from cranker.model import actions
 from cranker.model.events import Audited, Event, HeadsRead, LeadersSeen, SlotBegan, Tick
 from cranker.model.leaders import Window
@@ -46,7 +47,7 @@ from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
 from cranker.service.payers import Payers
 from cranker.service.place import Place
-from cranker.service.standby import AUDIT_INTERVAL_S, PATIENCE_S, Standby
+from cranker.service.standby import PATIENCE_S, Standby
 from cranker.settings import Settings, reloading
 from cranker.telemetry.costs import CostMetrics
 from cranker.telemetry.direct import DirectMetrics
@@ -95,6 +96,8 @@ class Parts:
         addresses = {wallet: [key.pubkey() for key in keys] for wallet, keys in fuses.items()}
         self._fuses = addresses
         self.standby = Standby(Random(first_nonce).uniform(*PATIENCE_S))
+        ledger.configure(settings.archive_days, settings.monthly_cost)
+        self.space = Space(place.folder)
         self.activity = Activity(ledger, self.snapshot)
         self.engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
 
@@ -270,6 +273,7 @@ class Parts:
                 self.meter,
                 self.reconciler,
                 self.activity,
+                self.space,
             ):
                 group.create_task(part.run())
             group.create_task(self.auditor.catch_up.run(self._fuses, self.reconciler.hurry))
@@ -282,7 +286,7 @@ class Parts:
 
     async def _watch_for_undone_work(self) -> None:
         while True:
-            await asyncio.sleep(AUDIT_INTERVAL_S)
+            await asyncio.sleep(self.standby.audit_interval_s)
             waiting = self.standby.standing_by and bool(self.snapshot().runs.get(Reason.STANDBY))
             self.standby.see_work(waiting, self.driver.now())
             if waiting:

@@ -5,9 +5,8 @@ from math import inf
 from cranker.model.events import Audited
 from cranker.model.records import Booking
 
-AUDIT_INTERVAL_S = 4.0  # while it stands by and there is work
 # Work waits this long for the other daemon. Each process picks its own, so that two seldom tie.
-PATIENCE_S = (10.0, 16.0)
+PATIENCE_S = (10.0, 14.0)
 
 _RECENT_SLOTS = 40  # one that sent this shortly before our start may well be running
 _TOGETHER_SLOTS = 32  # turns this close were sent at the same time
@@ -17,14 +16,20 @@ _CONTEST_S = 20.0  # one that has not given way by then never will
 class Standby:
     def __init__(self, patience_s: float) -> None:
         self.standing_by = False
+        self.audit_interval_s = patience_s / 2.9  # while it stands by and there is work
         self._patience_s = patience_s
-        self._own: Booking | None = None  # our newest turn that landed
+        self._own: Booking | None = None  # the newest that our engine landed
         self._their_slot: int | None = None  # where the other last landed something
         self._seen_at = self._contest_began_at = -inf
         self._work_since = inf
 
     def booked(self, booking: Booking) -> None:
-        if booking.signed.order.turn_count and _slot(booking) > _slot(self._own):
+        order, own = booking.signed.order, self._own
+        # Funding does not hide a turn that landed about as late.
+        hidden = (
+            _TOGETHER_SLOTS if own and own.signed.order.turn_count and not order.turn_count else 0
+        )
+        if not order.payout and _slot(booking) > _slot(own) + hidden:
             self._own = booking
 
     def see_work(self, waiting: bool, now: float) -> None:
@@ -54,14 +59,23 @@ class Standby:
         """The one that sent last goes on. Of two that sent together, the higher nonce does.
 
         A process counts its nonces up from a random number, and its turns show them to both.
+        Funding shows none: it yields to turns, and to funding that landed before it.
         """
         if not (theirs and self._own):
             return False
         lead_slots = _slot(self._own) - max(map(_slot, theirs))
         if abs(lead_slots) > _TOGETHER_SLOTS:
             return lead_slots > 0
-        higher = all(each.signed.order.nonce < self._own.signed.order.nonce for each in theirs)
-        return higher and now - self._contest_began_at < _CONTEST_S
+        nonces = [each.signed.order.nonce for each in theirs if each.signed.order.turn_count]
+        if self._own.signed.order.turn_count:
+            ahead = all(nonce < self._own.signed.order.nonce for nonce in nonces)
+        else:
+            ahead = not nonces and _place(self._own) < max(map(_place, theirs))
+        return ahead and now - self._contest_began_at < _CONTEST_S
+
+
+def _place(booking: Booking) -> tuple[int, bytes]:
+    return _slot(booking), bytes(booking.signed.signature)
 
 
 def _slot(booking: Booking | None) -> int:

@@ -38,6 +38,7 @@ def first_line(parts: Parts) -> tuple[bool, str]:
         misquote=parts.fee_check.trouble,
         unfit=parts.payers.faults,
         shard=settings.shard,
+        little_space=parts.space.trouble,
         few_calls=parts.budget.trouble,
     )
     return with_withdrawal(ok, summary, _withdrawal(parts))

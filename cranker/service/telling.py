@@ -54,6 +54,8 @@ def _look(parts: Parts, announcer: Announcer) -> None:
         lamports = parts.withdrawals.by_wallet(parts.driver.now()).total()
         ending = "The warning of a withdrawal has been acknowledged, or is an hour old."
         found["withdrawn"] = Trouble(warning, ending, extent=lamports)
+    if shortage := parts.space.trouble:
+        found["space"] = Trouble(f"Running out of space: {shortage}.", "The disk has room again.")
     if parts.standby.standing_by:
         ending = "Took over: the other daemon has left work undone, so this one is sending."
         found["standby"] = Trouble(f"Standing by: {MEANING[Reason.STANDBY]}.", ending)

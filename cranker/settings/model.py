@@ -118,6 +118,7 @@ class Settings(BaseSettings):
     call_budget_per_hour: Annotated[
         int, _read(values.calls_an_hour), _give("a number of calls, as 10000")
     ] = _POLICY.call_budget_per_hour
+    monthly_cost: Lamports = 0
     payout: Annotated[
         Pubkey | None, _read(values.address), _give("the address of a cold wallet, in base58")
     ] = None
@@ -155,6 +156,7 @@ class Settings(BaseSettings):
     cache_size: Size = 2 * 10**9
 
     state_dir: Annotated[Path, _read(values.path), _give("the path of a folder")]
+    archive_days: Annotated[int | None, _read(values.days), _give("days, as 400")] = None
     metrics_addr: Annotated[
         tuple[str, int], _read(values.host_and_port), _give("host:port, as 127.0.0.1:9464")
     ] = ("127.0.0.1", 9464)

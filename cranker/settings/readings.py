@@ -35,6 +35,7 @@ _WORDS: dict[values.Parser, Callable[[Any], str]] = {
     values.working_lamports: _lamports,
     values.microlamports: lambda price: f"{plural(price, 'micro-lamport')} a compute unit",
     values.size_bytes: lambda size: plural(size, "byte"),
+    values.days: lambda days: plural(days, "day"),
     values.seconds: _seconds,
     values.interval_seconds: _seconds,
     values.rate: lambda rate: f"{_plain(rate)} a second",

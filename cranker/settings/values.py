@@ -89,6 +89,13 @@ def calls_an_hour(text: str) -> int:
     return calls
 
 
+def days(text: str) -> int:
+    amount = _quantity(text, {"": 1, "d": 1, "day": 1, "days": 1})[0]
+    if amount < 1 or amount != int(amount):
+        raise ValueError("is not a whole number of days, from 1 up")
+    return int(amount)
+
+
 def size_bytes(text: str) -> int:
     amount, unit = _quantity(text, _SIZE_UNITS)
     if not unit and 0 < amount < 10**6:

@@ -46,6 +46,7 @@ def verdict(
     dry_run: bool,
     sponsoring: bool = False,
     misquote: str | None = None,
+    little_space: str | None = None,
     few_calls: str | None = None,
     unfit: Mapping[Pubkey, str] | None = None,
     shard: Shard | None = None,
@@ -78,6 +79,8 @@ def verdict(
         return False, f"Left out: {left_out} Send it nothing, and use a new key."
     if low := next((wallet for wallet, view in snapshot.wallets.items() if view.low), None):
         return False, f"Wallet {low} cannot pay a fee. Send it {ADVISED_FUNDS}."
+    if little_space:
+        return False, f"Running out of space: {little_space}."
     if few_calls:
         return False, f"Slowed: {few_calls}. The log's call_budget_low line names the opener."
     if turning and not sponsoring and last_hour.profit_after_calls_lamports < -_NOTABLE_LAMPORTS:

@@ -41,6 +41,25 @@ def test_the_later_sender_goes_on_or_else_the_higher_nonce(own_slot, their_nonce
     assert standby.standing_by == stands_by
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (booked(4, turn_count=0), booked(5, turn_count=0)),
+        (booked(5, turn_count=0), booked(4, slot=102, turn_count=0)),
+        (booked(4), booked(5, turn_count=0)),
+        (booked(5), booked(4, slot=102)),
+    ],
+)
+def test_of_two_that_see_each_other_just_one_yields(one, other):
+    states = []
+    for own, theirs in ((one, other), (other, one)):
+        standby = Standby(10)
+        standby.booked(own)
+        standby.audited(audit(103, theirs), 0)
+        states.append(standby.standing_by)
+    assert states == [False, True]
+
+
 def test_it_yields_in_the_end_to_one_that_never_does():
     standby, states = Standby(10), []
     for now in range(0, 30, 5):

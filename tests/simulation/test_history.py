@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from solders.keypair import Keypair
@@ -205,10 +206,11 @@ async def test_of_two_that_start_together_one_goes_on(scene, net, seed):
     daemons.append(await scene.start())
     await asyncio.sleep(5)
     run = await scene.open_endless()
-    await asyncio.sleep(20)
+    await asyncio.sleep(8)
     sends = [sends_of(daemon) for daemon in daemons]
     await asyncio.sleep(25)
     assert sorted(map(bool, sends)) == [False, True]
+    assert not any(daemon.events("taking_over") for daemon in daemons)
     assert {(await status(daemon)).halt for daemon in daemons} == {None, "standby"}
     await net.cancel_run(run)
     for daemon in daemons:
@@ -239,3 +241,15 @@ async def test_two_idle_daemons_do_not_both_pay_out(scene, net):
     assert SOL - 20_000 < await net.balance(COLD) <= SOL
     for daemon in daemons:
         assert (await status(daemon)).ok
+
+
+async def test_a_filling_disk_is_told_and_fixed_costs_reach_a_report_without_settings(
+    scene, monkeypatch
+):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
+    daemon = await scene.start(monthly_cost="31 SOL", archive_days="400 days")
+    await daemon.ready()
+    await asyncio.sleep(30)
+    assert "100 MB left" in (await status(daemon)).summary and daemon.events("disk_filling")
+    del daemon.variables["monthly_cost"]
+    assert 0 < (await daemon.report())["fixed_cost_lamports"] < SOL // 100
