@@ -9,7 +9,6 @@ from random import Random
 from typing import assert_never
 
 import structlog
-from msgspec.structs import replace
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -297,7 +296,6 @@ class Parts:
         if isinstance(event, Audited):
             stood_by = self.standby.standing_by
             self.standby.audited(event, self.driver.now())
-            event = replace(event, fuses_shared=False)
             if stood_by and not self.standby.standing_by:
                 self._emit_screened(event)  # first, for its loss limits
                 log.warning("taking_over", meaning="the other daemon has left work undone")

@@ -253,3 +253,21 @@ async def test_a_filling_disk_is_told_and_fixed_costs_reach_a_report_without_set
     assert "100 MB left" in (await status(daemon)).summary and daemon.events("disk_filling")
     del daemon.variables["monthly_cost"]
     assert 0 < (await daemon.report())["fixed_cost_lamports"] < SOL // 100
+
+
+async def test_a_catch_up_keeps_to_half_the_plans_rate_while_the_daemon_earns(scene, net, tmp_path):
+    daemon = await scene.start()
+    await daemon.ready()
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await scene.open_endless()
+    await scene.wins(300)
+    await daemon.kill()
+    await asyncio.sleep(30)
+    await daemon.command("restore", str(tmp_path / "copy"))
+
+    await scene.restart(rpc_rate=20)
+    await asyncio.sleep(8)
+    fetched, won = await scene.calls("getTransaction"), await scene.won()
+    await asyncio.sleep(10)
+    assert 50 < await scene.calls("getTransaction") - fetched <= 101
+    assert await scene.won() > won and (await status(daemon)).history.catching_up
