@@ -181,8 +181,10 @@ def _clashes(given: Mapping[str, str]) -> dict[str, str]:
 def _unusable_proxies(settings: Settings) -> list[Verdict]:
     """Only a proxy that one of our URLs would go through is judged."""
     verdicts = {}
-    bundle_urls = [settings.bundle_url.get_secret_value()] if settings.bundle_url else []
-    for url in (*settings.rpc_urls, *settings.ws_urls, *bundle_urls):
+    others = [
+        url.get_secret_value() for url in (settings.bundle_url, settings.heartbeat_url) if url
+    ]
+    for url in (*settings.rpc_urls, *settings.ws_urls, *others):
         if proxy := settings.proxy_for(url):
             try:
                 values.http_url(proxy)
@@ -198,9 +200,11 @@ def _hide_secrets(given: Mapping[str, str]) -> None:
     hide(given.get(f"{PREFIX}BUNDLE_KEY", ""))
     for header in given.get(_HEADER, "").split(",")[: values.MAX_ENDPOINTS]:
         hide(header.partition(":")[2].strip())
-    for name in ("RPC_URL", "WS_URL", "BUNDLE_URL"):
+    for name in ("RPC_URL", "WS_URL", "BUNDLE_URL", "NOTIFY", "HEARTBEAT_URL"):
         for url in given.get(PREFIX + name, "").replace(",", " ").split()[: values.MAX_ENDPOINTS]:
             if "://" in url:
+                if not re.match("(?i)(http|ws)s?:", url):  # a token may stand in the host's place
+                    hide(url)
                 with suppress(ValueError):
                     hide_url(url)
 
