@@ -99,8 +99,12 @@ def correct(db: sqlite3.Connection, correction: Correction, now: float) -> None:
         (*row, key),
     )
     # One that was never seen to land was counted after all others, so that is where it is undone.
-    slot = None if before.slot is None and before.counted_lamports else after.slot
-    losses.count(db, order.sponsored, slot, now, after.counted_lamports - before.counted_lamports)
+    slot = before.slot if before.counted_lamports else after.slot
+    # A gain that never came is taken off the slot's peak, or the way down from it would be a loss.
+    change = after.counted_lamports - before.counted_lamports
+    unearned = max(0, min(before.counted_lamports, -change))
+    losses.count(db, order.sponsored, slot, now, -unearned, first=True)
+    losses.count(db, order.sponsored, slot, now, change + unearned)
     if before.withdrawn_lamports:
         names = key, bytes(order.wallet)
         db.execute("DELETE FROM transfers WHERE signature = ? AND wallet = ?", names)

@@ -72,14 +72,19 @@ async def test_a_fee_on_requested_compute_drops_runs_before_any_loss(scene, net)
     await scene.close_books()
 
 
-async def test_sending_stops_within_the_limit_when_turns_succeed_and_are_not_paid(scene, net):
+async def runs_of_three_openers(scene):
+    for _ in range(3):
+        await scene.open_endless(opener=await scene.net.new_wallet())
+
+
+async def test_sending_stops_when_several_openers_runs_do_not_pay_and_resumes_by_itself(scene, net):
     limit = 200_000
-    await scene.open_endless()
+    await runs_of_three_openers(scene)
     daemon = await scene.start(max_loss_per_hour=limit)
     await scene.wins(20)
     await net.set_faults(withhold_rewards=True)
     await scene.halts("unpaid")
-    await scene.quiet()
+    await net.wait_slots(10)
     sent = await scene.calls("sendTransaction")
     await net.wait_slots(15)
     assert await scene.calls("sendTransaction") == sent
@@ -93,20 +98,25 @@ async def test_sending_stops_within_the_limit_when_turns_succeed_and_are_not_pai
     assert 0 < worst_fall(books.entries) <= limit
     assert (await daemon.report())["profit_lamports"] == books.profit_lamports
 
+    await asyncio.sleep(60)
+    assert 0 < (await scene.books()).failed - books.failed <= 4, "one turn at each try"
+    await net.clear_faults()
+    await scene.wins(40)
+
 
 async def test_restarts_do_not_renew_the_limit_for_unpaid_turns_on_a_node_with_no_history(
     scene, net
 ):
     limit = 100_000
     await net.set_faults(withhold_rewards=True, no_history=True)
-    await scene.open_endless()
+    await runs_of_three_openers(scene)
     daemon = await scene.start(max_loss=limit)
 
     async def halted():
         return await daemon.metric("cranker_halted")
 
     await scene.halts("unpaid")
-    for _ in range(2):
+    for _ in range(6):
         await scene.restart()
         await daemon.until(halted)
     await scene.quiet()
@@ -127,3 +137,14 @@ async def test_a_price_floor_is_paid_only_where_the_reward_covers_it(scene, net)
     await scene.skips(price_floor=1)
     _, books = await scene.close_books()
     assert books.totals() == before.totals()
+
+
+async def test_a_reward_that_was_booked_and_never_paid_is_no_loss(scene, net):
+    await net.set_faults(withhold_rewards=True)
+    unpaid = await scene.open_endless(reward=300_000, opener=await net.new_wallet())
+    daemon = await scene.start(max_loss=200_000, fuses="off")
+    await daemon.until(lambda: daemon.events("books_corrected"))
+    await net.cancel_run(unpaid)
+    await net.clear_faults()
+    await scene.restart()
+    await scene.completes(await net.open_run(SINGLE))
