@@ -209,6 +209,13 @@ class Auditor:
         ):
             return _Result(audited, inquiry.entries, gap=(expected.slots, left.total()))
 
+        # Strangers' transactions can only give, so a rise among those unread is their dust.
+        if inquiry.flooded and inquiry.unfinished and (gifts := +left):
+            inquiry.entries.append(
+                Transfer(None, seen.slot, gifts.total(), None, self.ledger.clock())
+            )
+            left.subtract(gifts)
+
         exposure = await self.ledger.transact(
             lambda db: anchors.exposure(db, seen.wallet, expected.slots, self.ledger.clock())
         )

@@ -51,6 +51,7 @@ class Inquiry:
         self.other_fuse_slot = 0  # where one last used a fuse
         self.others_work = False  # whether one is another daemon's; a catch-up finds the rest
         self.ran_out = False  # the node's history does not reach back to the anchor
+        self.flooded = False  # it was answered until it had no calls left
         self._cut_short = False
         self._reader = reader
         self._ledger = ledger
@@ -188,7 +189,7 @@ class Inquiry:
             return None
         self._calls_left -= 1
         try:
-            return await call()
+            answer = await call()
         except ChainError as error:
             if isinstance(error, RpcError) and error.code in NO_HISTORY_CODES:
                 self._calls_left, self.ran_out = 0, True
@@ -197,3 +198,5 @@ class Inquiry:
             elif isinstance(error, Unavailable):
                 self._calls_left = 0  # each further call could take its whole deadline
             return None
+        self.flooded = not self._calls_left
+        return answer

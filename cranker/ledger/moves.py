@@ -36,9 +36,16 @@ def as_quoted(landing: Landing, now: float) -> Booking:
     return Booking(landing.signed, outcome, landing.slot, order.fee_lamports, *paid, now)
 
 
+def is_no_op(landed: LandedTransaction) -> bool:
+    """A block may hold a transaction whose payer could not pay, and charge nothing for it."""
+    return landed.failure is not None and not landed.balance_changes.get(landed.signer)
+
+
 def as_landed(booking: Booking, landed: LandedTransaction, accounts: Collection[Pubkey]) -> Booking:
     """A booking as the chain has it. Its moves add up to the change in these accounts."""
     order = booking.signed.order
+    if is_no_op(landed):
+        return Booking(booking.signed, Outcome.EXPIRED, None, 0, 0, 0, booking.booked_at)
     change = sum(landed.balance_changes.get(account, 0) for account in accounts)
     if order.payout and not landed.failure:
         change += order.payout.lamports

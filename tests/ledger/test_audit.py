@@ -172,8 +172,7 @@ async def test_dust_costs_a_bounded_number_of_calls_and_hides_nothing_of_ours(
     audited = await auditor.check(WALLET, 110, chain.balance)
     assert chain.pages + len(chain.fetched) == MAX_CALLS + 1
     assert len(audited.corrections) == 1
-    assert audited.transferred_lamports == len(chain.fetched) - 1
-    assert audited.transferred_lamports + audited.unexplained_lamports == 5_000
+    assert (audited.transferred_lamports, audited.unexplained_lamports) == (5_000, 0)
 
 
 async def test_any_number_of_unpaid_turns_is_corrected(ledger, auditor, chain):

@@ -12,7 +12,7 @@ from cranker.chain.budget import BUDGET_INSTRUCTIONS
 from cranker.chain.replies import LandedTransaction
 from cranker.curta import DecodeError, Settle, Turn, decode_instruction
 from cranker.ledger.entries import Transfer
-from cranker.ledger.moves import as_landed
+from cranker.ledger.moves import as_landed, is_no_op
 from cranker.model.fees import price_for
 from cranker.model.records import NO_RUN, Booking, Order, Outcome, Payout, Route, RunKey, Signed
 
@@ -47,7 +47,7 @@ def classify(
     at = now if landed.block_time is None else min(now, landed.block_time)
     change = sum(landed.balance_changes.get(account, 0) for account in accounts)
     content = _content(landed, program_id) if landed.signer in accounts else None
-    if content and (order := _order(landed, content, wallet, accounts)):
+    if content and not is_no_op(landed) and (order := _order(landed, content, wallet, accounts)):
         signed = Signed(order, signature, landed.slot, 0, at)
         booking = as_landed(Booking(signed, Outcome.UNKNOWN, None, 0, 0, 0, at), landed, accounts)
         if booking.tip_lamports <= booking.reward_lamports + _MOST_TIP_LAMPORTS:
