@@ -12,6 +12,7 @@ from benchmarks.results import Figure, Target
 from benchmarks.trial import PATIENCE_S, Case, Trial
 from cranker.curta import RunState
 from cranker.localnet.standin.models import standin_model
+from cranker.model.constants import BYTES_A_CALL
 from cranker.tracking.scanner import IDLE_INTERVAL_S
 from tests.support.waiting import until
 
@@ -50,18 +51,21 @@ async def _month(trial: Trial, name: str, *, has_worked: bool) -> list[Figure]:
                 await until(complete, PATIENCE_S)
             rarest_at_s = time.monotonic() + (0 if quick else IDLE_INTERVAL_S)
             await asyncio.sleep(0 if quick else _WIND_DOWN_S)
-            start = await Reading.of(net)
+            start, streamed_bytes = await Reading.of(net), -await net.count("ws_bytes")
             await asyncio.sleep(rarest_at_s - time.monotonic())
             scan, end = await _next_scan(net), await _next_scan(net)
+            streamed_bytes += await net.count("ws_bytes")
             await trial.finish(daemon)
 
     calls = end.calls - start.calls
     trial.result.details[name] = {"seconds": end.at_s - start.at_s, "calls": dict(calls)}
     others_a_second = (calls.total() - calls[_SCAN]) / (end.at_s - start.at_s)
     scans_a_second = 1 / (end.at_s - scan.at_s)
-    credits = (others_a_second + _SCAN_CREDITS * scans_a_second) * _MONTH_S
+    streamed = streamed_bytes / (end.at_s - start.at_s) * _MONTH_S / BYTES_A_CALL
+    credits = (others_a_second + _SCAN_CREDITS * scans_a_second) * _MONTH_S + streamed
     return [
         Figure(f"{name}: credits in 31 days", credits, Target("≤", _MOST_CREDITS), style=",.0f"),
+        Figure(f"{name}: of those, for websocket bytes", streamed, style=",.0f", is_cost=True),
         Figure(f"{name}: scans an hour", scans_a_second * 3_600, style=".1f", is_cost=True),
         Figure(f"{name}: other calls an hour", others_a_second * 3_600, style=".0f", is_cost=True),
     ]
