@@ -7,10 +7,10 @@ from typing import get_args
 
 import cranker
 from cranker.model import actions, events
-from cranker.model.reasons import Reason, Slowdown, Unfused
+from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import Outcome, Route
 
-_ENUMS = (Reason, Slowdown, Unfused, Outcome, Route, events.PlanEnd, actions.Doubt)
+_ENUMS = (Reason, Slowdown, Outcome, Route, events.PlanEnd, actions.Doubt)
 _COMMANDS = ("cli", "curta", "inspection", "localnet")  # no part of the daemon
 _LOG_CALL = re.compile(r'log\.(?:info|warning|error|exception)\(\s*"(\w+)"')
 

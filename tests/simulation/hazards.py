@@ -58,8 +58,9 @@ def hazard(work):
 
     async def spells(play, dice):
         while True:
-            await asyncio.sleep(dice.expovariate(1 / 15))
-            with suppress(TimeoutError):
+            await asyncio.sleep(dice.expovariate(1 / 10))
+            # A stranger's own transaction may fail, as after a rise in rent.
+            with suppress(TimeoutError, LocalnetError):
                 async with asyncio.timeout(dice.choice((1, 3, 10, 40))):
                     await work(play, dice)
 
@@ -167,8 +168,7 @@ async def pauper(play, dice):
 async def cancellation(play, dice):
     run, _ = await strangers.open_bait(play.net)
     await asyncio.sleep(dice.choice((0, 0.5, 2)))
-    with suppress(LocalnetError):
-        await strangers.cancel(play.net, run, dice.choice((0, 0, 7_000, 200_000)))
+    await strangers.cancel(play.net, run, dice.choice((0, 0, 7_000, 200_000)))
 
 
 @hazard
@@ -188,8 +188,7 @@ async def churning(play, dice):
 
 @hazard
 async def dust(play, dice):
-    with suppress(LocalnetError):  # a lamport cannot go to an account that is short of its rent
-        await strangers.dust(play.net, play.wallet, dice.choice((1, 4)), fuses_too=True)
+    await strangers.dust(play.net, play.wallet, dice.choice((1, 4)), fuses_too=True)
 
 
 @hazard
@@ -242,6 +241,35 @@ async def bad_disk(play, dice):
 @hazard
 async def clock_jump(play, dice):
     play.daemon.clock.booted_at += dice.choice((-7_200, -30, 30, 7_200))
+
+
+@hazard
+async def worker_crash(play, dice):
+    for worker in play.daemon.process.threads[1:]:  # the first is the ledger's
+        worker.cancel()
+
+
+@hazard
+async def pause(play, dice):
+    marker = play.daemon.variables["state_dir"] / "paused"
+    marker.touch()
+    try:
+        await _ever()
+    finally:
+        marker.unlink()
+
+
+@hazard
+async def second_daemon(play, dice):
+    """With the same key and new books, until it is killed."""
+    other = play.scene.prepare(**play.variables)
+    await other.start()
+    # Until one has stood down, each may lose what its own limits allow.
+    other.limits.enforced = play.daemon.limits.enforced = False
+    try:
+        await _ever()
+    finally:
+        other.process.kill()
 
 
 @hazard

@@ -74,7 +74,7 @@ class Play:
             "skipped_share": dice.choice((0.0, 0.0, 0.05)),
         }
         hourly = dice.choice((100_000, 500_000, 10_000_000))
-        self._variables = {
+        self.variables = {
             "max_loss_per_hour": hourly,
             "max_loss": hourly * dice.choice((1, 5)),
             "fuses": dice.choice(("on", "on", "on", "off")),
@@ -92,7 +92,7 @@ class Play:
         ]
         self.net = World(profile, seed=result.seed, **self._overrides)
         result.world = {"profile": profile, "hazards": self._hazards, "storm_s": self._storm_s}
-        result.world |= self._overrides | self._variables | {"endpoints": self.endpoints}
+        result.world |= self._overrides | self.variables | {"endpoints": self.endpoints}
 
     async def run(self):
         self._began_s = asyncio.get_running_loop().time()
@@ -106,7 +106,7 @@ class Play:
                 supervisor.cancel()
                 await self._check_books()
             finally:
-                await self._scene.end()
+                await self.scene.end()
 
     def note_result(self, ended_s):
         result, daemon = self._result, self.daemon
@@ -117,7 +117,7 @@ class Play:
         result.reached |= branches.logged(daemon.output)
 
     async def _set_the_scene(self):
-        net, variables = self.net, dict(self._variables)
+        net, variables = self.net, self.variables
         self.wallet, self.cold_wallet = await net.new_wallet(), net.stage.new_key().pubkey()
         urls = [net.rpc_url] + [(await net.add_endpoint())[0] for _ in range(self.endpoints - 1)]
         variables["rpc_url"] = ",".join(urls)
@@ -125,8 +125,8 @@ class Play:
             variables |= {"payout": self.cold_wallet, "working_balance": "9.989 SOL"}
         if self._bundles:
             variables["bundle_url"] = net.bundle_url
-        self._scene = SimulatedScene(net, self.wallet, self._folder)
-        self.daemon = self._scene.prepare(**variables)
+        self.scene = SimulatedScene(net, self.wallet, self._folder)
+        self.daemon = self.scene.prepare(**variables)
         self.daemon.observers.append(lambda fact: self._result.reached.update(branches.of(fact)))
         await self.daemon.start()
         # The books begin with the first audit, and so must the faults that move money.
@@ -205,10 +205,12 @@ class Play:
         assert "Traceback" not in self.daemon.output
         payments = self.net.referee.payments
         assert max(payments.values(), default=0) <= 1, f"a payment landed twice: {payments}"
-        report, books = await self.daemon.report(), (await self._scene.books()).totals()
+        report, books = await self.daemon.report(), (await self.scene.books()).totals()
         assert report["unsettled_transactions"] == 0, "transactions are left in the journal"
-        await self._scene.accounts_for_every_lamport(10 * SOL)
+        await self.scene.accounts_for_every_lamport(10 * SOL)
         if not self.books_may_be_blind:
+            if "rewards_withheld" in self._hazards:  # the books do not call an unpaid turn won
+                books["turns_won"] = report["turns_won"]
             booked = {key: report[key] for key in TOTALS}
             assert booked == books, f"the books say {booked}, and the chain {books}"
             unexplained = report["unexplained_lamports"]

@@ -28,14 +28,17 @@ async def before_a_turn(net, run, act):
 
     net.cluster.before_execution.append(look)
     try:
-        await done.wait()
+        async with asyncio.timeout(60):
+            await done.wait()
     finally:
         net.cluster.before_execution.remove(look)
 
 
-async def open_bait(net, opener=None):
-    opener = opener or await net.new_wallet()
-    return await net.open_run(ENDLESS, max_tokens=ENDLESS_TOKENS, opener=opener), opener
+async def open_bait(net, reward=40_000):
+    """A stranger's run that pays enough to be preferred to others."""
+    opener = await net.new_wallet()
+    run = await net.open_run(ENDLESS, max_tokens=ENDLESS_TOKENS, reward=reward, opener=opener)
+    return run, opener
 
 
 async def swap_for_a_pauper(net, run, opener):

@@ -1,0 +1,70 @@
+"""Calls and bytes are money too."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from cranker.model.constants import BYTES_A_CALL
+from tests.daemon.scene import SINGLE
+from tests.simulation import strangers
+
+# A fifth of the largest run, since the localnet takes its time over each.
+LARGE = replace(SINGLE, name="large", config=replace(SINGLE.config, vocab_size=262_000))
+streams_whole_accounts = pytest.mark.localnet(slices_notifications=False)
+
+
+async def spent_calls(scene):
+    downloaded = await scene.count("ws_bytes") + await scene.count("http_bytes")
+    return await scene.calls() + downloaded // BYTES_A_CALL
+
+
+@pytest.mark.parametrize(
+    "_", [pytest.param(0, id="old node", marks=streams_whole_accounts), pytest.param(0, id="new")]
+)
+async def test_runs_that_open_and_close_cost_a_bounded_amount_and_are_named(scene, net, _):
+    budget = 1_000
+    daemon = await scene.start(call_budget_per_hour=budget)
+    await scene.subscribed()
+    net.spawn(strangers.churn(net, LARGE))
+    [warning] = await daemon.until(lambda: daemon.events("call_budget_low"))
+    assert warning["opener"] == str(net.stage.opener.pubkey())
+    await scene.completes(await net.open_run(SINGLE, opener=await net.new_wallet()))
+    assert await spent_calls(scene) < 2 * budget
+    before = await spent_calls(scene)
+    await asyncio.sleep(30)
+    assert await spent_calls(scene) - before < 60
+    status = await daemon.ask("status", arguments={})
+    assert "CRANKER_CALL_BUDGET_PER_HOUR" in status["summary"]
+
+
+@streams_whole_accounts
+async def test_new_runs_are_taken_up_at_once_again_when_the_budget_has_recovered(scene, net):
+    daemon = await scene.start(call_budget_per_hour=1_000)
+    churning = net.spawn(strangers.churn(net, LARGE))
+    await daemon.until(lambda: daemon.events("call_budget_low"))
+    churning.cancel()
+    await asyncio.sleep(1_800)
+    assert daemon.events("call_budget_recovered")
+    await net.open_run(SINGLE)
+    await asyncio.sleep(2)
+    assert await scene.won()
+
+
+async def test_turns_that_pay_spend_none_of_it(scene, net):
+    await scene.open_endless()
+    daemon = await scene.start(call_budget_per_hour=1_000)
+    await scene.at_least(800, scene.calls)
+    assert not daemon.events("call_budget_low")
+
+
+async def test_websocket_bytes_are_counted_in_the_metrics_and_the_books(scene, net):
+    daemon = await scene.start()
+    await asyncio.sleep(600.1)
+    counted = await daemon.metric("cranker_downloaded_bytes_total", transport="websocket")
+    assert counted == pytest.approx(await scene.count("ws_bytes"), rel=0.001)
+    assert await daemon.metric("cranker_downloaded_bytes_total", transport="http") == (
+        await scene.count("http_bytes")
+    )
+    report, _ = await scene.close_books()
+    assert report["calls_by_method"]["websocketData"] == counted // BYTES_A_CALL > 5
