@@ -7,7 +7,7 @@ from math import inf
 from msgspec import Struct
 from solders.pubkey import Pubkey
 
-from cranker.engine.lines.line import OPEN, Line, Reading, Verdict
+from cranker.engine.lines.line import OPEN, Line, Read, Reading, Verdict
 from cranker.engine.money.fuses import Fuses
 from cranker.engine.prices.ladder import Bid
 from cranker.engine.runs.run import Run
@@ -138,15 +138,14 @@ class Course:
         else:
             self.line, self.replaced_microlamports = line, -1
 
-    def judge(self, *, crowded: bool) -> list[tuple[Line, Reading]]:
+    def judge(self, account_units: int, *, crowded: bool) -> list[tuple[Line, Read, Reading]]:
         """Take the run's latest read. A successor is judged once the run has come to it."""
         run, readings = self.run, []
+        read = Read(run.slot, run.head.turns, account_units, run.contested, crowded)
         reached = self.successor if self._has_reached(self.successor) else None
         for line in filter(None, (self.line, reached)):
             left = self._fuses.float_lamports(line.fuse) if line.fuse else inf
-            reading = line.judge(
-                run.head.turns, run.slot, left, contested=run.contested, crowded=crowded
-            )
+            reading = line.judge(read, left)
             readings.append((line, reading))
             if reading.verdict not in OPEN:
                 self._close(line)

@@ -55,6 +55,16 @@ class Flight(Struct, frozen=True, eq=False):
         return next(((key[0], self.given[key]) for key in keys if key in self.given), None)
 
 
+class Read(Struct, frozen=True):
+    """A run at the end of a slot."""
+
+    slot: int
+    head_turn: int
+    account_units: int
+    contested: bool
+    crowded: bool  # other lines of ours advanced, perhaps in its room
+
+
 class Reading(Struct, frozen=True):
     """What one read showed of a line."""
 
@@ -62,7 +72,7 @@ class Reading(Struct, frozen=True):
     passed: list[Flight]
     first: Flight | None  # of those that are left
     backlog: int  # that the leader had in time, and left
-    carried: bool  # it began the slot with a backlog from the one before, at the same leader
+    carried: bool  # the same leader filled the slot before, and had more of it
 
 
 class Line:
@@ -166,10 +176,8 @@ class Line:
                     next_at = min(next_at, now + tuning.COPY_SPREAD_S / (pace.copies - 1))
         return orders, next_at
 
-    def judge(
-        self, head_turn: int, slot: int, float_lamports: float, *, contested: bool, crowded: bool
-    ) -> Reading:
-        """Take a read. It is `crowded` if other lines of ours advanced, perhaps in its room."""
+    def judge(self, read: Read, float_lamports: float) -> Reading:
+        head_turn, slot, contested = read.head_turn, read.slot, read.contested
         passed = []
         while self.flights and self.flights[0].order.end_turn <= head_turn:
             passed.append(self.flights.popleft())
@@ -177,7 +185,7 @@ class Line:
         first = self.flights[0] if self.flights else None
         backlog = sum(1 for _ in takewhile(lambda flight: _is_due(flight, slot), self.flights))
         carried = self._backlog_slot == slot - 1 and window_of(slot) < slot
-        carried &= not (contested or crowded)
+        carried &= not (contested or read.crowded)
         if first is None:
             verdict = Verdict.FINISHED
         elif self.landed and head_turn < first.order.first_turn:
@@ -192,7 +200,7 @@ class Line:
             verdict = Verdict.DROPPED if carried else Verdict.STALLED
         else:
             verdict = Verdict.WAITING
-        if passed and backlog:
+        if backlog and 2 * sum(flight.units for flight in passed) >= read.account_units:
             self._backlog_slot = slot
         return Reading(verdict, passed, first, backlog, carried)
 

@@ -38,7 +38,10 @@ class Progress:
         judged = [
             (course, *each)
             for course in courses
-            for each in course.judge(crowded=any(other is not course for other in moving))
+            for each in course.judge(
+                self._leaders.capacity.account_units,
+                crowded=any(other is not course for other in moving),
+            )
         ]
         for _, line, reading in judged:
             if not isinstance(line, Bundle):

@@ -63,9 +63,10 @@ class Starter:
         """So that neither a gap nor the ladder's end has to wait for funding."""
         if line.fuse and not course.run.plan.ends_at(line.next_turn):
             ladder = ladder_for(bid, line.ladder.rungs)
-            need = self._need(course, line.wallet, ladder, self.failures(course, ladder, now), now)
-            if len(ready_fuses(self._purse, need, course.run.slot)) < tuning.SPARE_FUSES:
-                self._replenish(course, bid, need, now)
+            for failures in dict.fromkeys((1, self.failures(course, ladder, now))):
+                need = self._need(course, line.wallet, ladder, failures, now)
+                if len(ready_fuses(self._purse, need, course.run.slot)) < tuning.SPARE_FUSES:
+                    self._replenish(course, bid, need, now)
 
     def failures(self, course: Course, ladder: Ladder, now: float) -> int:
         """Those that rivals call for, as far as the run's own stake and the limit allow."""

@@ -71,7 +71,9 @@ def grants(
         own_turn = forecast.expected(first_slot - 1)
         for route in lead.routes:
             arrives_at = now + way_s(window, route, clock)
-            until_slot = min(last_slot, _released_slot(lead, route, clock, now))
+            reaches = _reaches(window, route, leads, clock, now)
+            first_lead = leads[0] if min(reaches) < first_slot else lead
+            until_slot = min(last_slot, _released_slot(lead, first_lead, route, clock, now))
             if until_slot < first_slot or clock.slot_at(arrives_at) > last_slot:
                 continue
             due_slot = clock.slot_at(arrives_at + late_s)
@@ -79,7 +81,7 @@ def grants(
             yield Grant(
                 window,
                 route,
-                _reaches(window, route, leads, clock, now),
+                reaches,
                 forecast.expected(until_slot),
                 own_turn,
                 queued_turn=forecast.expected(open_slot) if open_slot >= first_slot else 0,
@@ -95,14 +97,13 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
     return min((at for at in times if at > now), default=inf)
 
 
-def _released_slot(lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
-    """The last slot whose turns may go out now."""
-    first_slot = lead.window.first_slot
-    slot = first_slot + WINDOW_SLOTS
+def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
+    """The last slot whose turns may go out now. `first_lead` is the first to get such a send."""
+    slot = lead.window.first_slot + WINDOW_SLOTS
     if route is not Route.DIRECT:
         slot = clock.slot_at(now + clock.round_trip_s) + tuning.RPC_LEAD_SLOTS
-    if lead.fed:
-        slot = min(slot, max(first_slot, clock.slot_at(now + _feed_ahead_s(lead))))
+    for fed in (each for each in (first_lead, lead) if each.fed):
+        slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed))))
     return slot
 
 
