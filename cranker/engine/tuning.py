@@ -38,6 +38,7 @@ UNPAID_OPENERS = 3  # whose runs must fail to pay, with none paying, before all 
 FIRST_SLOT_S = 0.4
 FIRST_ACCOUNT_UNITS = 20_000_000  # mainnet's; a leader that is given too much keeps it
 LEAST_ACCOUNT_UNITS = 12_000_000  # the pace of sends starts from this, since haste makes gaps
+CAPACITY_SLACK_UNITS = 100_000  # a slot shows only a lower bound, and like turns differ a little
 MEASURED_SLOTS = 16  # four leaders' worth, so that no one of them decides an estimate
 GUESSED_SLOTS = 8  # that the clock runs on with no news: a skipped window, and the next
 
@@ -68,7 +69,7 @@ LOSS_MEMORY = 0.999  # for each slot of work
 RECORD_WINDOWS = 256  # a verdict on a leader, client or route is tried again after these
 CLOSING_SLOTS = 4  # after a window, by when its statuses are in
 FEED_WINDOWS, FEED_SHARE = 6, 1 / 3  # feeding in vain costs 8%, and failing to feed 70%
-SWALLOWED_WINDOWS = 2  # in a row with nothing landed, after which the direct route is not trusted
+DOUBT_WINDOWS = 4  # served by RPC too, after one that swallowed direct sends; doubled for each more
 ROUTE_WINDOWS = 3  # on which a route is judged against bundles; one leader may be full
 BUNDLE_ADVANTAGE = 1.1  # bundles pay tips, so they must land clearly more
 

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 _WORKER_BYTES = 36 * MIB  # Python and solders
 _STAGE_BYTES = 6 * MIB  # an empty LiteSVM
 _RUNS_A_WORKER = 4  # beyond this, another worker is worth its memory
-_LINGER_S = 30.0  # a model's next run often follows soon
+_LINGER_S = 24 * 3_600.0  # loading a model again takes longer than a short run lasts
 _DEATHS_FORGOTTEN_S = 120.0
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from cranker.engine.lines.sharing import Claim, share_out
+from cranker.engine.tuning import CAPACITY_SLACK_UNITS
 from cranker.engine.windows.clock import SlotClock
 from cranker.engine.windows.copies import Losses, Stakes, best_copies
 from cranker.engine.windows.forecast import Capacity, forecast
@@ -68,7 +69,7 @@ def test_a_slot_takes_turns_while_the_next_request_fits(steps, opens_slot, accou
 def test_only_full_slots_lower_the_capacity(samples, account, proven):
     capacity = Capacity()
     for millions, full in samples:
-        capacity.admitted(millions * 10**6, full=full)
+        capacity.admitted(millions * 10**6 - CAPACITY_SLACK_UNITS, full=full)
     assert (capacity.account_units, capacity.proven_units) == (account * 10**6, proven * 10**6)
 
 
@@ -118,6 +119,7 @@ KEPT, DROPPED, GAP = ({name: 1} for name in ("kept_slots", "dropped_slots", "gap
         ([{}, DROPPED], True),
         ([KEPT | DROPPED], False),
         ([GAP], False),
+        ([DROPPED] + [KEPT | {"fed": True}] * 9, True),
         ([GAP, GAP], True),
         ([KEPT] * 5 + [DROPPED], False),
         ([KEPT] * 50 + [DROPPED] * 2, True),
@@ -130,6 +132,7 @@ def test_a_client_is_fed_once_it_has_lately_dropped_a_fair_share_of_backlogs(win
 
 
 EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}
+BY_RPC = LANDED | {"route": Route.PLAIN}
 
 
 @pytest.mark.parametrize(
@@ -137,12 +140,14 @@ EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}
     [
         ([("a", EMPTY), ("b", LANDED)], {"a"}, False),
         ([("a", EMPTY), ("a", LANDED)], set(), False),
-        ([("a", EMPTY), ("b", EMPTY), ("c", LANDED | {"route": Route.PLAIN})], {"a", "b"}, True),
+        ([("a", EMPTY)] + [("c", BY_RPC)] * 3, {"a"}, True),
+        ([("a", EMPTY)] + [("c", BY_RPC)] * 4, {"a"}, False),
+        ([("a", EMPTY), ("b", EMPTY)] + [("c", BY_RPC)] * 7, {"a", "b"}, True),
         ([("a", EMPTY | {"full": True}), ("b", {})], set(), False),
     ],
 )
 def test_a_leader_that_made_blocks_without_our_direct_sends_is_doubted(windows, deaf, all_deaf):
-    advice = advice_from(entry(leader=leader, **fields) for leader, fields in windows)
+    advice = advice_from([entry(4 * n, name, **fields) for n, (name, fields) in enumerate(windows)])
     assert (advice.deaf_leaders, advice.all_deaf) == (deaf, all_deaf)
 
 

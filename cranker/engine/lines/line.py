@@ -94,7 +94,7 @@ class Line:
         self.flights: deque[Flight] = deque()  # those that the head has not passed
         self.landed = False
         self._unjournalled: set[int] = set()
-        self._spaced_until: dict[int, float] = {}  # by the window's first slot
+        self._spaced_until: dict[tuple[Route, int], float] = {}  # keyed as `given` is
         self._backlog_slot = self._stalled_slot = -1
 
     @property
@@ -153,11 +153,12 @@ class Line:
                 continue
             if flight.order.nonce in self._unjournalled or len(orders) >= room:
                 return orders, now
-            if now < (spaced_until := self._spaced_until.get(lane, -inf)):
+            if now < (spaced_until := self._spaced_until.get((grant.route, lane), -inf)):
                 return orders, spaced_until
             exposed = flight.order.first_turn < grant.queued_turn
             if exposed:
-                self._spaced_until = dict.fromkeys(grant.reaches, now + pace.spacing_s)
+                for first_slot in grant.reaches:
+                    self._spaced_until[grant.route, first_slot] = now + pace.spacing_s
             orders += self._note(flight, grant, pace.exposed_copies if exposed else 1, now)
         return orders, inf
 
@@ -212,12 +213,12 @@ class Line:
                 flight.given[key] = replace(flight.given[key], copies=0)
 
     def _granted(self, grant: Grant) -> Iterator[Flight]:
-        """A precaution is not worth a call, unless no leader has had that turn at all."""
+        """A precaution is not worth a call, unless the leader before has not had that turn."""
         for flight in takewhile(
             lambda each: each.order.first_turn < grant.until_turn, self.flights
         ):
-            spare = flight.given and flight.order.end_turn <= grant.own_turn
-            if grant.route is Route.DIRECT or not spare:
+            earlier = grant.route is Route.PLAIN and flight.order.end_turn <= grant.own_turn
+            if not (earlier and any(route is grant.earlier_route for route, _ in flight.given)):
                 yield flight
 
     def _note(self, flight: Flight, grant: Grant, copies: int, now: float) -> list[Order]:

@@ -67,7 +67,9 @@ class Progress:
             return
         lead = leaders.lead(slot + 1)
         bundled = any(course.bundled for course in working)
-        leaders.record.served(lead.window, Route.BUNDLE if bundled else lead.routes[-1])
+        leaders.record.served(
+            lead.window, Route.BUNDLE if bundled else lead.routes[-1], fed=lead.fed
+        )
         for each in range(slot - slots + 1, slot + 1):
             leaders.record.count(each, forecast_turns=sum(c.slot_turns for c in working))
 

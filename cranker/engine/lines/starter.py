@@ -107,7 +107,8 @@ class Starter:
         """At once, unless a likely break would cost the next window more than this one gives."""
         slot = self._leaders.first_useful_slot(now)
         next_window = window_of(slot) + WINDOW_SLOTS
-        chance = self._start_gap_chance(course, bid, self._leaders.lead(slot))
+        lead = self._leaders.lead(slot)
+        chance = 0 if lead.fed else self._start_gap_chance(course, bid, lead)
         risky = chance * WINDOW_SLOTS > (1 - chance) * (next_window - slot)
         deep = len(course.packs) > 1 and not course.run.contested
         return (

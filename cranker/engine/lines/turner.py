@@ -79,14 +79,15 @@ class Turner:
         held_lanes = set()  # a leader that still lacks an earlier turn must not get a later one
         for first_copies in (True, False):
             for (line, grant), pace in zip(shares, paces, strict=True):
-                if first_copies and (grant.route, grant.lane) in held_lanes:
+                awaited = grant.earlier_route if grant.lane < grant.window.first_slot else None
+                if first_copies and (awaited or grant.route, grant.lane) in held_lanes:
                     continue
                 room = leaders.outlets.room(grant.route, grant.window, now)
                 orders, due_at = (line.give if first_copies else line.copy)(grant, pace, room, now)
                 if orders:
                     leaders.deliver(orders, grant.route, grant.window, now)
                 if due_at < inf:
-                    held_lanes |= {(route, grant.lane) for route in Route}
+                    held_lanes.add((grant.route, grant.lane))
                     due_at = max(due_at, leaders.outlets.free_at(grant.route, grant.window))
                     wake_at = min(wake_at, due_at if due_at > now else inf)
         return wake_at

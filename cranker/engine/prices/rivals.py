@@ -19,7 +19,7 @@ class Rivals:
         self._taken: dict[int, float] = {}  # turns a slot, by the slot of each recent read
         self._price_microlamports: int | None = None
         self._memory_slots = tuning.RIVAL_MEMORY_SLOTS
-        self.overshot = False  # a line that began ahead of it came too early
+        self.overshot = False  # the last line began ahead of it, and came too early
         self._sample_at, self._sampled_slot = -inf, _NEVER
         self._blind_since: float | None = None
 
@@ -36,6 +36,7 @@ class Rivals:
             self.outbidding = False
 
     def offered(self, bid_microlamports: int) -> None:
+        self.overshot = False
         self.outbidding |= 0 < self.above_microlamports == bid_microlamports
 
     def filled_slots(self) -> None:

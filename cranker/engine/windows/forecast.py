@@ -60,6 +60,7 @@ class Capacity:
 
     def admitted(self, units: int, *, full: bool) -> None:
         """A slot had room for this much. Only one that left turns waiting shows that it was all."""
+        units += tuning.CAPACITY_SLACK_UNITS
         self.proven_units = max(self.proven_units, units)
         if full or units > self.account_units:
             self._full_slots_units.append(units)

@@ -1,7 +1,8 @@
 """What happened in each recent window: the one source of what is known about leaders and routes."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ class Entry(Struct, frozen=True):
     leader: str
     client: str
     route: Route
+    fed: bool = False
     had_rpc: bool = False  # a node gives the leader of the moment what is meant for the next
     price_microlamports: int = 0
     offered_rank: int = 0
@@ -37,6 +39,8 @@ class Entry(Struct, frozen=True):
     @property
     def forgetfulness(self) -> float | None:
         """From 0 to 1, how surely it drops what does not fit a slot; None if it was not tested."""
+        if self.fed:
+            return None
         if self.kept_slots or self.dropped_slots:
             return float(not self.kept_slots)
         return 0.5 if self.gap_slots else None
@@ -50,12 +54,12 @@ class Entry(Struct, frozen=True):
 class Advice(Struct, frozen=True):
     fed_clients: frozenset[str] = frozenset()
     deaf_leaders: frozenset[str] = frozenset()  # took direct sends and landed none
-    all_deaf: bool = False
+    all_deaf: bool = False  # the latest did, so the fault may be at our end
     single_share: float | None = None  # of the forecast, that lately landed by single sends
     bundle_share: float | None = None
 
 
-def advice_from(entries: Iterable[Entry]) -> Advice:
+def advice_from(entries: Sequence[Entry]) -> Advice:
     """`entries` are oldest first."""
     tests: defaultdict[str, list[float]] = defaultdict(list)
     direct: list[Entry] = []
@@ -69,13 +73,14 @@ def advice_from(entries: Iterable[Entry]) -> Advice:
         if entry.forecast_turns and not entry.full:
             judged[entry.route is Route.BUNDLE].append(entry)
     latest = {client: each[-tuning.FEED_WINDOWS :] for client, each in tests.items()}
-    last = direct[-tuning.SWALLOWED_WINDOWS :]
+    streak = list(takewhile(lambda entry: entry.swallowed, reversed(direct)))
+    since = sum(entry.first_slot > streak[0].first_slot for entry in entries) if streak else 0
     return Advice(
         frozenset(
             c for c, each in latest.items() if sum(each) >= max(1, tuning.FEED_SHARE * len(each))
         ),
         frozenset(leader for leader, e in {e.leader: e for e in direct}.items() if e.swallowed),
-        len(last) == tuning.SWALLOWED_WINDOWS and all(entry.swallowed for entry in last),
+        bool(streak) and since < tuning.DOUBT_WINDOWS * 2 ** (len(streak) - 1),
         _share(judged[False]),
         _share(judged[True]),
     )
@@ -104,10 +109,10 @@ class Record:
         entry = self._entries.get(window_of(slot))
         return entry.client if entry else None
 
-    def served(self, window: Window, route: Route) -> None:
+    def served(self, window: Window, route: Route, *, fed: bool = False) -> None:
         first_slot = window.first_slot
         if first_slot not in self._entries:
-            self._entries[first_slot] = Entry(first_slot, window.leader, window.client, route)
+            self._entries[first_slot] = Entry(first_slot, window.leader, window.client, route, fed)
             self._open.add(first_slot)
             if len(self._entries) > tuning.RECORD_WINDOWS:
                 del self._entries[next(iter(self._entries))]

@@ -35,6 +35,7 @@ class Grant(Struct, frozen=True):
     reaches: tuple[int, ...]  # the first slots of all the windows whose leaders get such a send
     until_turn: int
     own_turn: int  # the first that it is expected to run; earlier ones are only a precaution
+    earlier_route: Route  # by which the leader before is counted on to get those
     queued_turn: int  # those before it would run as they arrive, and so must arrive in order
     signed_turn: int  # those before it will soon be wanted
     due_slot: int  # by the end of which a send made now has had every chance to land
@@ -84,6 +85,7 @@ def grants(
                 reaches,
                 forecast.expected(until_slot),
                 own_turn,
+                earlier_route=Route.PLAIN if lead is leads[0] else leads[0].routes[-1],
                 queued_turn=forecast.expected(open_slot) if open_slot >= first_slot else 0,
                 signed_turn=forecast.expected(min(last_slot, until_slot + 1)),
                 due_slot=max(first_slot, due_slot),
