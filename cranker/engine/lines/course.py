@@ -138,7 +138,7 @@ class Course:
         else:
             self.line, self.replaced_microlamports = line, -1
 
-    def judge(self, account_units: int, *, crowded: bool) -> list[tuple[Line, Read, Reading]]:
+    def judge(self, account_units: int, *, crowded: bool) -> list[tuple[Line, Reading]]:
         """Take the run's latest read. A successor is judged once the run has come to it."""
         run, readings = self.run, []
         read = Read(run.slot, run.head.turns, account_units, run.contested, crowded)

@@ -96,6 +96,7 @@ class Scheduler:
                 course.appraise(self._starter.appraise(course, course.run.head.turns))
             if wallet:
                 course.foresee(capacity.account_units)
+                self._starter.keep_spares(course, now)
 
     def lost(self, nonces: Collection[int]) -> None:
         for course in self.courses:

@@ -59,9 +59,12 @@ class Starter:
             ladder = ladder_for(bid, self._rungs(course, bid, at.turn, at.slot, now))
             self._open(course, Line, ladder, at.turn, at.slot, 1, now)
 
-    def keep_spares(self, course: Course, bid: Bid, line: Line, now: float) -> None:
+    def keep_spares(self, course: Course, now: float) -> None:
         """So that neither a gap nor the ladder's end has to wait for funding."""
-        if line.fuse and not course.run.plan.ends_at(line.next_turn):
+        run, bid, line = course.run, course.bid, course.line
+        if not (line and line.fuse and isinstance(bid, Bid) and self._purse.may_commit(run.slot)):
+            return
+        if not run.plan.ends_at(line.next_turn):
             ladder = ladder_for(bid, line.ladder.rungs)
             for failures in dict.fromkeys((1, self.failures(course, ladder, now))):
                 need = self._need(course, line.wallet, ladder, failures, now)

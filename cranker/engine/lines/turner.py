@@ -61,7 +61,6 @@ class Turner:
         if successor := course.successor:
             self._extend(course, successor, self._end_of(course, successor).turn, now)
         course.drop_if_empty()
-        self._starter.keep_spares(course, bid, line, now)
         return reason, wake_at
 
     def give(self, course: Course, now: float) -> float:

@@ -1,6 +1,7 @@
 """How many times to send each transaction. A copy costs a call, and a gap costs slots."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -20,6 +21,7 @@ class Stakes(Struct, frozen=True):
     rival_per_slot: float  # turns, of a pipeline that is still ahead of us
 
 
+@lru_cache(maxsize=64)
 def best_copies(loss: float, stakes: Stakes) -> int:
     """The count that earns most in a slot, if each copy is lost or late by this chance."""
 
