@@ -72,6 +72,7 @@ class Engine:
             self._review(now)
             news = True
         if news:
+            self._purse.see_slot(self._leaders.clock.slot_at(now), now)
             self._scheduler.share(self._runs.active, now)
         if judged is not None:
             self._scheduler.react(judged, now)
@@ -221,7 +222,7 @@ class Engine:
 
     def _run_errands(self, now: float, *, news: bool) -> float:
         slot = self._leaders.clock.slot_at(now)
-        if news and not self._purse.policy.dry_run and self._purse.may_commit(slot):
+        if news and not self._purse.policy.dry_run:
             floor_rank = min(self._floor.shares.keys() - {0}, default=0)
             self._errands.collect_surplus(floor_rank, slot, now)
             self._errands.settle(self._settler, floor_rank, now)

@@ -75,7 +75,8 @@ class Quoter:
                 recent = await self.blockhash(_RENEW_SLOTS)
             elif recent is None:  # one that is not kept for signing costs half the calls
                 recent = await self._node.latest_blockhash(binding=False)
-            await self._find_epoch(recent.slot)
+            age_slots = (monotonic() - self._fetched_at) / self._slot_s() if self.busy else 0
+            await self._find_epoch(recent.slot + int(age_slots))
             message = quote_message(self._program_id, self._wallet, shape, recent.hash)
             lamports = await self._node.fee_for(message)
             self.streak.worked()
@@ -86,7 +87,7 @@ class Quoter:
             return
         try:
             position = await self._node.position()
-            slot, next_epoch_slot = max(slot, position.slot), position.next_epoch_slot
+            slot, next_epoch_slot = position.slot, position.next_epoch_slot
         except RpcError as error:
             # The method is disabled, which must not stop all sending.
             if self._next_epoch_slot or not self._ask_again_slot:

@@ -254,6 +254,19 @@ def test_a_change_of_rent_keeps_the_limit_and_turning_goes_on(rent):
     assert world.runs[second].turns > 300
 
 
+@pytest.mark.parametrize(("limit", "pauses"), [(10**7, False), (100_000, True)])
+def test_lines_go_on_across_an_epoch_if_the_limit_can_bear_the_worst(limit, pauses):
+    world = World("today")
+    world.open_run()
+    world.next_epoch_slot = boundary = world.slot + 30
+    ours = Cranker(world, max_loss_per_hour_lamports=limit)
+    world.play(29)
+    assert (world.turns_by_slot[boundary - 1].total() == 0) is pauses
+    world.rent, world.base_fee, ours.quoted_fee = 0, 140_000, BASE_FEE
+    world.play(20)
+    assert ours.books.worst_fall() <= limit
+
+
 def test_a_gift_that_is_spent_is_no_loss():
     world = World("public")
     first = world.open_run()

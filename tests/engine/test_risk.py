@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from cranker.engine.money.limits import LossLimit
-from cranker.engine.money.risk import Risk
+from cranker.engine.money.risk import Outlook, Risk
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
 from cranker.model.policy import Policy
@@ -125,22 +125,23 @@ def test_only_what_our_own_money_cannot_have_paid_is_a_gift(risk):
 
 
 @pytest.mark.parametrize(
-    ("rent", "may_fall", "turns", "held"),
+    ("rent", "outlook", "turns", "held"),
     [
-        (600_000, False, 10, 7_000),
-        (600_000, True, 1, 7_000),
-        (600_000, True, 10, 10 * FEE),
-        (600_000, True, 200, 607_000),
-        (300_000, False, 10, 307_000),
-        (900_000, False, 10, 0),
+        (600_000, Outlook.STEADY, 10, 7_000),
+        (600_000, Outlook.RENT_MAY_FALL, 1, 7_000),
+        (600_000, Outlook.RENT_MAY_FALL, 10, 10 * FEE),
+        (600_000, Outlook.RENT_MAY_FALL, 200, 607_000),
+        (600_000, Outlook.ALL_MAY_CHANGE, 1, 607_000),
+        (300_000, Outlook.STEADY, 10, 307_000),
+        (900_000, Outlook.STEADY, 10, 0),
     ],
 )
-def test_rent_is_held_too_where_it_has_fallen_or_may_fall(risk, rent, may_fall, turns, held):
-    risk.learn_rent(600_000, may_fall=False)
+def test_rent_is_held_too_where_it_has_fallen_or_may_fall(risk, rent, outlook, turns, held):
+    risk.learn_rent(600_000, Outlook.STEADY)
     audit(risk, 1, {FUSE: 607_000})
     for _ in range(turns):
         risk.hold(fused())
-    risk.learn_rent(rent, may_fall=may_fall)
+    risk.learn_rent(rent, outlook)
     assert risk.held_lamports(FUSE) == held
 
 

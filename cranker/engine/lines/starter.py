@@ -62,7 +62,7 @@ class Starter:
     def keep_spares(self, course: Course, now: float) -> None:
         """So that neither a gap nor the ladder's end has to wait for funding."""
         run, bid, line = course.run, course.bid, course.line
-        if not (line and line.fuse and isinstance(bid, Bid) and self._purse.may_commit(run.slot)):
+        if not (line and line.fuse and isinstance(bid, Bid)):
             return
         if not run.plan.ends_at(line.next_turn):
             ladder = ladder_for(bid, line.ladder.rungs)

@@ -40,7 +40,7 @@ class Turner:
     def sign(self, course: Course, bid: Bid, now: float) -> tuple[Reason | None, float]:
         """Returns what holds the run back, if anything does, and when to come again."""
         run = course.run
-        if not self._purse.may_commit(run.slot):
+        if not self._purse.may_turn:
             return Reason.PLANNING, inf
         if course.line is None and not course.awaits_news:
             if run.sizing_up_rivals(now):

@@ -9,7 +9,7 @@ from solders.pubkey import Pubkey
 from cranker.engine import tuning
 from cranker.engine.money.fees import Fees
 from cranker.engine.money.fuses import Fuses
-from cranker.engine.money.risk import Risk, is_fused
+from cranker.engine.money.risk import Outlook, Risk, is_fused
 from cranker.engine.money.unpaid import Unpaid
 from cranker.engine.money.wallets import Wallets
 from cranker.model.actions import WalletChanged
@@ -32,7 +32,7 @@ class Purse:
         self.fees, self.fuses, self.unpaid = Fees(), Fuses(fuses_by_wallet), Unpaid()
         self.risk = Risk(policy, list(fuses_by_wallet), recovered)
         self.wallets = Wallets(list(fuses_by_wallet), self.risk)
-        self._near_epoch = False
+        self._outlook, self._epoch_due = Outlook.STEADY, False
         self._nonces = count(first_nonce)
         self._orders: dict[int, Order] = {}  # that are not yet booked, by nonce
         for signed in recovered.unsettled:
@@ -57,19 +57,27 @@ class Purse:
         return self.risk.unlost_lamports(sponsored=sponsored, now=now) // tuning.FLOATS_PER_LIMIT
 
     def learn_rent(self, lamports: int) -> None:
-        self.risk.learn_rent(lamports, may_fall=self._near_epoch)
+        self.risk.learn_rent(lamports, self._outlook)
         self.fuses.learn_rent(lamports)
         self.wallets.learn_rent(lamports)
 
-    def may_commit(self, slot: int) -> bool:
-        """Fees and rent change only as an epoch begins, so nothing is signed across that."""
-        self._near_epoch = self.fees.epoch_ends_within(tuning.BLOCKHASH_SLOTS, slot)
-        self.risk.learn_rent(self.fuses.rent_lamports, may_fall=self._near_epoch)
-        return not self.fees.epoch_ends_within(tuning.EPOCH_PAUSE_SLOTS, slot)
+    def see_slot(self, slot: int, now: float) -> None:
+        """Lines go on across an epoch's start if the limit can hold their fuses' whole balances."""
+        self._epoch_due = self.fees.epoch_ends_within(tuning.EPOCH_PAUSE_SLOTS, slot)
+        near = self.fees.epoch_ends_within(tuning.BLOCKHASH_SLOTS, slot)
+        self._outlook = Outlook.RENT_MAY_FALL if near else Outlook.STEADY
+        rent_lamports = self.fuses.rent_lamports
+        if self._epoch_due and self.float_room_lamports(sponsored=False, now=now) >= rent_lamports:
+            self._outlook = Outlook.ALL_MAY_CHANGE
+        self.risk.learn_rent(rent_lamports, self._outlook)
+
+    @property
+    def may_turn(self) -> bool:
+        return not self._epoch_due or self._outlook is Outlook.ALL_MAY_CHANGE
 
     def may_sign(self, wallet: Pubkey, now: float) -> bool:
-        """Whether an order that no fuse bounds may go."""
-        return self.wallets.may_sign(wallet) and self.fees.is_fresh(now)
+        """Whether an order that no fuse bounds may go: its quote must be sure to hold."""
+        return self.wallets.may_sign(wallet) and self.fees.is_fresh(now) and not self._epoch_due
 
     def commit(self, order: Order, now: float, spare_lamports: int = 0) -> Order | Reason:
         """Give it a nonce and hold its cost, if that leaves `spare_lamports` in the limit."""

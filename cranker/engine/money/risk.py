@@ -8,6 +8,7 @@ quoted cost, and a wallet has only one of those out at a time.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 
 from solders.pubkey import Pubkey
 
@@ -20,6 +21,14 @@ from cranker.model.records import Booking, Order, Outcome, Recovered
 
 _NO_LIMIT = 2**64
 _LEAST_LINE_FEES = 3  # funding, and a float
+
+
+class Outlook(Enum):
+    """Rent and fees change only as an epoch begins. If rent falls, a fuse can spend that too."""
+
+    STEADY = auto()
+    RENT_MAY_FALL = auto()  # what is signed now could land late, in the next epoch
+    ALL_MAY_CHANGE = auto()  # it is meant to land there
 
 
 def is_fused(order: Order) -> bool:
@@ -51,7 +60,7 @@ class Risk:
         self._stakes: dict[Pubkey, int] = {}  # after all that has been counted; no gift is in them
         self._credits: Counter[Pubkey] = Counter()  # that orders not yet counted may add to them
         self._spent: Counter[Pubkey] = Counter()  # from them, by failures not yet counted
-        self._rent_lamports, self._rent_may_fall = 0, False
+        self._rent_lamports, self._outlook = 0, Outlook.STEADY
         self._audited_slots: dict[Pubkey, int] = {}
         self._unaudited: dict[int, tuple[int, Booking]] = {}  # by nonce, with the slot to reach
 
@@ -59,10 +68,9 @@ class Risk:
         self.own.set(policy.max_loss_per_hour_lamports, policy.max_loss_lamports)
         self.sponsored.set(policy.sponsor_budget_per_hour_lamports, _NO_LIMIT)
 
-    def learn_rent(self, lamports: int, *, may_fall: bool) -> None:
-        """Near an epoch's end, what is signed may land when a fuse can spend its rent too."""
-        if (lamports, may_fall) != (self._rent_lamports, self._rent_may_fall):
-            self._rent_lamports, self._rent_may_fall = lamports, may_fall
+    def learn_rent(self, lamports: int, outlook: Outlook) -> None:
+        if (lamports, outlook) != (self._rent_lamports, self._outlook):
+            self._rent_lamports, self._outlook = lamports, outlook
             self._restake({})
 
     def hold(self, order: Order) -> None:
@@ -82,7 +90,7 @@ class Risk:
         if not is_fused(order) or (fuse := order.payer) not in self._stakes:
             return 0
         ours = self._stakes[fuse] + self._credits[fuse]
-        ours -= 0 if self._rent_may_fall else self._rent_lamports
+        ours -= self._rent_lamports if self._outlook is Outlook.STEADY else 0
         return max(0, fee_lamports - max(0, ours - self._spent[fuse]))
 
     def book(self, booking: Booking, now: float) -> None:
@@ -204,7 +212,8 @@ class Risk:
             held = self._fused_costs[payer, sponsored]
             if held and payer in self._stakes:  # else no audit has read it yet
                 stake = self._stakes[payer] + self._credits[payer]
-                held = max(stake - self._rent_lamports, min(held, stake) * self._rent_may_fall)
+                most = {Outlook.STEADY: 0, Outlook.RENT_MAY_FALL: held}.get(self._outlook, stake)
+                held = max(stake - self._rent_lamports, min(most, stake))
             held += self._other_costs[payer, sponsored]
             self._limit(sponsored).hold(held - self._held[payer, sponsored])
             self._held[payer, sponsored] = held
