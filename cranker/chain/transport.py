@@ -1,6 +1,8 @@
 """One JSON-RPC request over HTTP: sent once, and read up to a limit.
 
-The `solana` package's client cannot stand in for it, as tests/chain/test_own_transport.py shows.
+The `solana` package's client (0.41) cannot stand in for it. It reads a reply of any size, sends
+again unseen by any rate limit, and panics at an error without its data. solders' reply types lose
+a whole reply to one unknown transaction error, and take a missing error for success.
 """
 
 import asyncio
