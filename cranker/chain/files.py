@@ -1,10 +1,10 @@
 """Small text files, as editors and shells really save them."""
 
 import json
-import logging
 from pathlib import Path
 
-logging.getLogger("bs4.dammit").disabled = True  # it warns of what we report as an error
+REPLACED = "\ufffd"  # stands for bytes that are not valid in the file's encoding
+UNREADABLE_CHARACTER = "holds a character that cannot be read; save the file as UTF-8"
 
 
 class UnreadableFile(Exception):
@@ -12,7 +12,7 @@ class UnreadableFile(Exception):
 
 
 def read_small_text(path: Path, max_bytes: int) -> str:
-    """UTF-8, UTF-16 or Windows' code page, with or without a BOM; line ends become LF."""
+    """UTF-8 or UTF-16; line ends become LF. A value that holds REPLACED must be refused."""
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -20,19 +20,8 @@ def read_small_text(path: Path, max_bytes: int) -> str:
         raise UnreadableFile(f"cannot be read ({(error.strerror or 'error').lower()})") from None
     if len(raw) > max_bytes:
         raise UnreadableFile(f"is larger than the limit of {max_bytes} bytes")
-    text = raw.decode() if raw.isascii() and b"\0" not in raw else _decoded(raw)
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    if "\0" in text:
+        raise UnreadableFile("is not text")
     # Joining files leaves a BOM in the middle, and some DOS tools end one with Ctrl-Z.
     return text.replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decoded(raw: bytes) -> str:
-    from bs4.dammit import UnicodeDammit  # slow to import, and most files are ASCII
-
-    # Statistical detectors misread some files of a few lines, which would hide a loss limit.
-    encodings = [json.detect_encoding(raw), "cp1252"]
-    decoded = UnicodeDammit(raw, encodings)
-    text = decoded.unicode_markup or ""
-    exact = decoded.original_encoding in encodings and not decoded.contains_replacement_characters
-    if "\0" in text or (text and not exact):
-        raise UnreadableFile("is not text")
-    return text

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from cranker.chain.files import UnreadableFile, read_small_text
+from cranker.chain.files import REPLACED, UNREADABLE_CHARACTER, UnreadableFile, read_small_text
 from cranker.curta.accounts import (
     MAX_SECTION_BYTES,
     MAX_SECTIONS,
@@ -65,6 +65,8 @@ def read_model_folder(path: Path) -> ReadyModel:
         raise ValueError(f"{source} {error}") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"{source} does not describe a model: {error}") from None
+    if REPLACED in manifest.name:
+        raise ValueError(f"the name in {source} {UNREADABLE_CHARACTER}")
     files = [_section_file(source.parent, name) for name in manifest.sections]
     sections = [file.read_bytes() for file in files]
     return ReadyModel(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import Field, PlainValidator, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -173,6 +173,18 @@ class Settings(BaseSettings):
     wss_proxy: SecretStr = Field(SecretStr(""), validation_alias="wss_proxy")
     ws_proxy: SecretStr = Field(SecretStr(""), validation_alias="ws_proxy")
     no_proxy: str = Field("", validation_alias="no_proxy")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # A reload brings another process's variables, which this one's must not show through.
+        return (init_settings,)
 
     @property
     def proxy_variable(self) -> str | None:

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import structlog
 from pydantic import ValidationError
 
 from cranker.chain.secrets import hide, hide_url
 from cranker.settings import values
+from cranker.settings.env_file import read_env_file
 from cranker.settings.mistakes import is_meant_for_us, nearest
 from cranker.settings.model import (
     ALL_VARIABLES,
@@ -22,7 +24,6 @@ from cranker.settings.model import (
     parser_of,
 )
 from cranker.settings.readings import reading
-from cranker.settings.sources import EnvFile, Source, Variables
 
 ENV_FILE = Path(".env")
 
@@ -69,8 +70,7 @@ def settings_from(variables: Mapping[str, object]) -> Settings:
 
 def load_state_dir() -> Path:
     """The state folder, for commands that need no other setting."""
-    sources, faults = _gather()
-    variables = _merged(sources)
+    variables, faults = _gather()
     for verdict in (*faults, *_strangers(variables)):
         if verdict.fatal and _STATE_DIR in verdict.problem:
             raise SettingsError(verdict.problem)
@@ -83,7 +83,7 @@ def load_state_dir() -> Path:
 def load_monthly_cost() -> int | None:
     """For `report`, which needs no other setting. None if it is not set."""
     name = f"{PREFIX}MONTHLY_COST"
-    text = _merged(_gather()[0]).get(name)
+    text = _gather()[0].get(name)
     try:
         return values.lamports(text) if text else None
     except ValueError as error:
@@ -92,35 +92,33 @@ def load_monthly_cost() -> int | None:
 
 def review_environment() -> Review:
     """The process's environment, over the working folder's `.env`."""
-    sources, faults = _gather()
-    review = _review(sources)
+    variables, faults = _gather()
+    review = _review(variables)
     return Review((*faults, *review.verdicts), None if faults else review.settings)
 
 
 def fresh_variables() -> dict[str, str]:
     """What the environment and `.env` now say. Raises SettingsError if any of it is bad."""
-    sources, faults = _gather()
+    variables, faults = _gather()
     if faults:
         raise SettingsError(faults[0].problem)
-    settings = _review(sources).settings_or_raise()
-    ours = {n: text for n, text in _merged(sources).items() if n in ALL_VARIABLES}
+    settings = _review(variables).settings_or_raise()
+    ours = {n: text for n, text in variables.items() if n in ALL_VARIABLES}
     return ours | {_STATE_DIR: str(settings.state_dir)}
 
 
 def review_variables(variables: Mapping[str, str]) -> Review:
-    return _review([Variables(variables)])
+    return _review(_merged(variables))
 
 
-def _review(sources: Sequence[Source]) -> Review:
-    """The first source that has a value for a variable gives it."""
-    variables = _merged(sources)
+def _review(variables: Mapping[str, str]) -> Review:
     given = {name: variables[name] for name in VARIABLES if variables.get(name)}
     _hide_secrets(given)
-    derived = Variables({_STATE_DIR: _default_state_dir(variables)})
+    fields: dict[str, Any] = {"state_dir": _default_state_dir(variables)}
+    fields |= {key: variables[name] for name, key in ALL_VARIABLES.items() if variables.get(name)}
     settings, faults = None, _clashes(given)
     try:
-        settings = Settings(_build_sources=((*sources, derived), {}))  # type: ignore[call-arg]
-        settings = settings.behind_its_proxy()
+        settings = Settings(**fields).behind_its_proxy()
     except ValidationError as invalid:
         for error in invalid.errors(include_input=False):
             fault = "is not set" if error["type"] == "missing" else str(error["ctx"]["error"])
@@ -141,16 +139,22 @@ def _review(sources: Sequence[Source]) -> Review:
     return Review(tuple(verdicts), None if any(each.fatal for each in verdicts) else settings)
 
 
-def _gather() -> tuple[list[Source], list[Verdict]]:
-    file = EnvFile(ENV_FILE)
-    faults = [Verdict(str(ENV_FILE), True, fault, fatal=True) for fault in file.faults]
-    return [Variables(os.environ), file], faults
+def _gather() -> tuple[dict[str, str], list[Verdict]]:
+    file, faults = read_env_file(ENV_FILE)
+    verdicts = [Verdict(str(ENV_FILE), True, fault, fatal=True) for fault in faults]
+    return _merged(os.environ, file), verdicts
 
 
-def _merged(sources: Sequence[Source]) -> dict[str, str]:
+def _merged(*sources: Mapping[str, str]) -> dict[str, str]:
+    """By names in capitals. The first value wins, and in one source that of a name in capitals.
+
+    An empty one gives way, since Compose passes that for whatever the operator did not set.
+    """
     merged: dict[str, str] = {}
     for source in sources:
-        merged |= {name: text for name, text in source.variables.items() if not merged.get(name)}
+        for name, text in sorted(source.items()):
+            name = name.strip().upper()
+            merged[name] = merged.get(name) or values.unquoted(text)
     return merged
 
 

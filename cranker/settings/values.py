@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import ByteSize, SecretStr
 from solders.pubkey import Pubkey
 
+from cranker.chain.files import REPLACED
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.policy import Shard
 
@@ -168,7 +169,7 @@ def _entries(text: str) -> list[str]:
 
 
 def path(text: str) -> Path:
-    if not text.isprintable():
+    if not text.isprintable() or REPLACED in text:
         raise ValueError("is not a path")
     try:
         return Path(os.path.expandvars(text)).expanduser()

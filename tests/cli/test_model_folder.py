@@ -22,6 +22,13 @@ def test_a_folder_reads_back_however_its_manifest_was_saved(folder, encoding):
     assert read_model_folder(folder) == read_model_folder(manifest) == MODEL
 
 
+def test_a_name_that_cannot_be_read_is_not_published(folder):
+    manifest = folder / "model.json"
+    manifest.write_text(manifest.read_text().replace("\\u00e9", "é"), "cp1252")
+    with pytest.raises(ValueError, match=r"the name in .* as UTF-8"):
+        read_model_folder(folder)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

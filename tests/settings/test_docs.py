@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from cranker.chain import endpoint, node, pubsub, shapes, transport, wallets
-from cranker.settings import Settings, settings_from, sources, values
+from cranker.settings import Settings, env_file, settings_from, values
 from cranker.settings.model import VARIABLES
 from cranker.telemetry import logs
 
@@ -39,7 +39,7 @@ def test_the_stated_limits_are_the_real_ones():
         wallets.MAX_WALLETS,
         wallets.MAX_FOLDER_ENTRIES,
         wallets.MAX_KEY_FILE_BYTES,
-        sources.MAX_ENV_FILE_BYTES,
+        env_file.MAX_ENV_FILE_BYTES,
         transport.MAX_REPLY_BYTES,
         node.MAX_BULK_REPLY_BYTES,
         shapes.MAX_ACCOUNT_BYTES,

@@ -20,8 +20,8 @@ from cranker.settings import (
     review_variables,
     settings_from,
 )
+from cranker.settings.env_file import read_env_file
 from cranker.settings.model import VARIABLES
-from cranker.settings.sources import EnvFile
 
 ONE, TWO = Pubkey(bytes([1]) * 32), Pubkey(bytes([2]) * 32)
 REQUIRED = {
@@ -294,7 +294,7 @@ def test_what_is_only_doubtful_is_warned_of_and_kubernetes_is_ignored():
     assert review.settings.policy() == Policy()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_an_env_file_as_people_write_it(env_file, encoding):
     lines = [
         "export CRANKER_MAX_LOSS=“0.02 SOL” # café money",
@@ -334,7 +334,28 @@ def test_a_broken_line_cannot_hide_a_limit(env_file, line):
 @pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b"\xff\xfe"])
 def test_an_empty_env_file_is_no_fault(env_file, content):
     env_file.write_bytes(content)
-    assert EnvFile(env_file).faults == []
+    assert read_env_file(env_file) == ({}, [])
+
+
+def test_a_windows_code_page_is_refused_only_where_it_spoils_a_setting(env_file):
+    env_file.write_bytes(f"{ENV_TEXT}CRANKER_MAX_LOSS=7 # café\nWHO=René\n".encode("cp1252"))
+    assert review_environment().settings_or_raise().max_loss == 7
+    for line in ("CRANKER_STATE_DIR=/home/René", "CRANKER_STATE_DIR=/home/${WHO}"):
+        env_file.write_bytes(f"WHO=René\n{line}\n".encode("cp1252"))
+        with pytest.raises(SettingsError, match=r"line 2: CRANKER_STATE_DIR holds .* as UTF-8"):
+            load_state_dir()
+
+
+@pytest.mark.parametrize(("first", "then"), [("utf-8", "utf-16"), ("utf-16", "utf-8")])
+def test_a_limit_appended_in_another_encoding_is_not_passed_over(env_file, first, then):
+    env_file.write_bytes(ENV_TEXT.encode(first) + "CRANKER_MAX_LOSS=7\n".encode(then))
+    assert review_environment().settings is None
+
+
+def test_a_quoted_value_may_span_lines(env_file):
+    env_file.write_text(f'{ENV_TEXT}CRANKER_DENY_MODELS="{ONE},\n{TWO}"\nCRANKER_MAX_LOSS=7\n')
+    settings = review_environment().settings_or_raise()
+    assert (settings.deny_models, settings.max_loss) == ({ONE, TWO}, 7)
 
 
 def test_a_broken_link_cannot_hide_a_limit(env_file, monkeypatch):
@@ -347,9 +368,8 @@ def test_a_broken_link_cannot_hide_a_limit(env_file, monkeypatch):
 
 def test_an_env_file_out_of_reach_is_one_fault(tmp_path):
     # A name that is too long stands for a folder that may not be entered, which root always may.
-    file = EnvFile(tmp_path / ("x" * 300) / ".env")
-    [fault] = file.faults
-    assert file.variables == {}
+    variables, [fault] = read_env_file(tmp_path / ("x" * 300) / ".env")
+    assert variables == {}
     assert ".env cannot be looked for" in fault
 
 
