@@ -15,6 +15,7 @@ from cranker.model.status import StatusRequest
 from cranker.service.binding import bind
 from cranker.service.parts import Parts
 from cranker.service.place import place_for
+from cranker.service.routing import act, observe
 from cranker.service.status import status_of
 from cranker.service.steering import Steering
 from cranker.service.telling import tell, vet_notify_urls
@@ -87,7 +88,7 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
                 parts.telemetry.run(settings.metrics_host, parts.place.metrics_port),
                 tell(parts),
                 work(),
-                parts.driver.run(parts.engine, parts.act, parts.observe),
+                parts.driver.run(parts.engine, partial(act, parts), partial(observe, parts)),
             )
         ]
         await stop.wait()

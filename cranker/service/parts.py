@@ -1,4 +1,4 @@
-"""The one place that wires the daemon's parts together."""
+"""Builds the daemon's parts, wires them together, and runs them."""
 
 import asyncio
 import secrets
@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from random import Random
-from typing import assert_never
 
-import structlog
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -31,10 +29,8 @@ from cranker.ledger.recent import RecentProfit, RecentWithdrawals
 from cranker.ledger.reconciler import Reconciler
 from cranker.ledger.space import Space
 from cranker.model import actions
-from cranker.model.events import Audited, Event, HeadsRead, LeadersSeen, SlotBegan, Tick
-from cranker.model.leaders import Window
-from cranker.model.reasons import Reason
-from cranker.model.records import Booking, Outcome, Signed
+from cranker.model.events import Event, Tick
+from cranker.model.records import Booking, Signed
 from cranker.model.snapshot import Snapshot
 from cranker.rehearsal.planner import Planner
 from cranker.sending.fee_check import FeeCheck
@@ -44,6 +40,8 @@ from cranker.sending.routes.bundle import BundleRoute
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
+from cranker.service import routing, takeover
+from cranker.service.leaders import LeaderFeed
 from cranker.service.payers import Payers
 from cranker.service.place import Place
 from cranker.service.standby import PATIENCE_S, Standby
@@ -62,13 +60,10 @@ from cranker.treasury.cashier import Cashier
 from cranker.treasury.teller import Teller
 from cranker.treasury.withdrawals import Slip
 
-log = structlog.get_logger()
 _LEAST_FEE_LAMPORTS = 5_000
 
 
 class Parts:
-    """Builds every part, and routes events and actions between the parts and the engine."""
-
     def __init__(
         self,
         settings: Settings,
@@ -79,13 +74,11 @@ class Parts:
         place: Place,
     ) -> None:
         self.settings, self.keys, self.driver, self.ledger = settings, wallets, driver, ledger
-        self._observers, self._policy = observers, settings.policy()
+        self.observers, self._policy = observers, settings.policy()
         self.control = ControlServer(place.folder)
         self.place = place
         self.profit, self.rivalry = RecentProfit(), Rivalry(driver.now())
         self.withdrawals = RecentWithdrawals()
-        self._watching = False
-        self._windows: tuple[Window, ...] = ()
         self.wallets = [key.pubkey() for key in wallets]
         self.payers = Payers(self.wallets)
         # Random, so that no two processes make the same nonce even on one state folder.
@@ -101,7 +94,15 @@ class Parts:
         self.engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
 
     async def open(self, stack: AsyncExitStack) -> None:
-        settings, emit, program_id = self.settings, self.driver.emit, self.settings.program_id
+        await self._connect(stack)
+        self._build_sending()
+        self._build_tracking()
+        self._build_accounting()
+        vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
+        self.telemetry.depend_on(*(part.streak for part in vital))
+
+    async def _connect(self, stack: AsyncExitStack) -> None:
+        settings, emit = self.settings, self.driver.emit
         meter = self.meter = CallMeter(self.ledger, lambda: self.settings.call_cost)
         stack.callback(meter.write)
         stack.callback(self.activity.write)
@@ -133,13 +134,16 @@ class Parts:
         self.direct = DirectRoute(
             node, settings.rpc_urls, settings.staked_key(self.wallets), slot_s=self._slot_s
         )
-        self.subscriptions.on_slots(self._slot_began)
-        self.direct.on_change(self._show_leaders)
+        self.leaders = LeaderFeed(self.direct, lambda: self.settings, emit)
+        self.subscriptions.on_slots(self.leaders.slot_began)
         self.telemetry.registry.register(DirectMetrics(self.direct))
         costs = CostMetrics(
             lambda: self._policy, lambda: meter.cost_lamports, budget.downloaded_bytes
         )
         self.telemetry.registry.register(costs)
+
+    def _build_sending(self) -> None:
+        node, program_id, emit = self.node, self.settings.program_id, self.driver.emit
         self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
         self.quoter = Quoter(
             node,
@@ -160,13 +164,17 @@ class Parts:
             clock=self.driver.now,
             emit=emit,
         )
+
+    def _build_tracking(self) -> None:
+        node, settings, emit = self.node, self.settings, self.driver.emit
+        program_id = settings.program_id
         self.scanner = Scanner(
             node,
             self.subscriptions,
             program_id,
             interval_s=settings.scan_interval,
             finished_too=bool(settings.policy().settle),
-            admission=Admission(budget, self._may_pay),
+            admission=Admission(self.budget, self._may_pay),
             emit=emit,
             failed=self.telemetry.scan_failed,
         )
@@ -175,7 +183,7 @@ class Parts:
             self.subscriptions,
             program_id,
             slot_s=self._slot_s,
-            emit=self._emit_screened,
+            emit=self.emit_screened,
             read=self.follower.nudge,
             payers_read=self.payers.see,
         )
@@ -191,11 +199,18 @@ class Parts:
             cache_bytes=settings.cache_size,
             emit=emit,
         )
+
+    def _build_accounting(self) -> None:
+        node, settings = self.node, self.settings
         self.auditor = Auditor(self.ledger, node, self.follower, lambda: self.settings)
         # A dry run's audit would take each turn of a real daemon's for a stranger's doing.
         auditor = None if settings.dry_run else self.auditor
         self.reconciler = Reconciler(
-            node, auditor, self.keys, emit=self._emit_audit, payers_read=self.payers.see
+            node,
+            auditor,
+            self.keys,
+            emit=partial(takeover.emit_audit, self),
+            payers_read=self.payers.see,
         )
         self.cashier = Cashier(
             node,
@@ -207,8 +222,6 @@ class Parts:
         )
         self.control.add("rebuild", float, self._rebuild)
         self.control.add("withdraw", Slip, self.cashier.withdraw)
-        vital = (self.tracker, self.quoter, self.sender, self.follower, self.reconciler)
-        self.telemetry.depend_on(*(part.streak for part in vital))
 
     async def adopt(self, new: Settings) -> None:
         """Put reloaded settings in force: all of them, or after a ChainError none."""
@@ -227,7 +240,7 @@ class Parts:
         if new.log_level != old.log_level:
             configure_logs(new.log_level)
         self.scanner.reconfigure(new.scan_interval, finished_too=bool(new.policy().settle))
-        self._want_leaders()
+        self.leaders.reconfigure()
         self.steer(paused=self.engine.paused)
         self.sender.report_routes()
 
@@ -239,19 +252,6 @@ class Parts:
     async def _bundle_engine(self, settings: Settings) -> BundleEngine | None:
         engine = settings.bundle_engine(lambda call: self.telemetry.called(call))
         return await self._stack.enter_async_context(engine) if engine else None
-
-    def _slot_began(self, slot: int) -> None:
-        self.direct.slot_began(slot)
-        self.driver.emit(SlotBegan(slot))
-        self._show_leaders()
-
-    def _show_leaders(self) -> None:
-        if (windows := self.direct.windows()) != self._windows:
-            self._windows = windows
-            self.driver.emit(LeadersSeen(windows))
-
-    def _want_leaders(self) -> None:
-        self.direct.want(self._watching, dial=self.settings.direct and not self.settings.dry_run)
 
     async def work(self) -> None:
         """Run all that needs the cluster."""
@@ -276,99 +276,15 @@ class Parts:
             ):
                 group.create_task(part.run())
             group.create_task(self.auditor.catch_up.run(self._fuses, self.reconciler.hurry))
-            group.create_task(self._watch_for_undone_work())
+            group.create_task(takeover.watch_for_undone_work(self))
 
     async def _rebuild(self, since: float) -> None:
         if len(self.snapshot().wallets) < len(self.wallets):
             raise Refused("the daemon has yet to read its balances; try again in a moment")
         await self.auditor.catch_up.fetch_past(self.wallets, since)
 
-    async def _watch_for_undone_work(self) -> None:
-        while True:
-            await asyncio.sleep(self.standby.audit_interval_s)
-            waiting = self.standby.standing_by and bool(self.snapshot().runs.get(Reason.STANDBY))
-            self.standby.see_work(waiting, self.driver.now())
-            if waiting:
-                self.reconciler.hurry()
-
-    def _emit_audit(self, event: Event) -> None:
-        """The engine must be standing by before it learns that there is money to send with."""
-        if isinstance(event, Audited):
-            stood_by = self.standby.standing_by
-            self.standby.audited(event, self.driver.now())
-            if stood_by and not self.standby.standing_by:
-                self._emit_screened(event)  # first, for its loss limits
-                log.warning("taking_over", meaning="the other daemon has left work undone")
-                self.steer(paused=self.engine.paused)
-                return
-            if stood_by != self.standby.standing_by:
-                self.steer(paused=self.engine.paused)
-        self._emit_screened(event)
-
-    def act(self, action: actions.Action) -> None:
-        match action:
-            case actions.Sign():
-                self.sender.sign(action)
-            case actions.Deliver():
-                self.sender.deliver(action)
-            case actions.DoubtLeader(first_slot):
-                self.direct.doubt(first_slot)
-            case actions.Book(booking):
-                self.ledger.book(booking)
-                self.standby.booked(booking)
-            case actions.Remember(backoff):
-                self.ledger.remember(backoff)
-            case actions.Watch(addresses, payers):
-                self.tracker.watch(addresses, payers)
-                self._watching = self.quoter.busy = bool(addresses)
-                self.scanner.watching(self._watching)
-                self._want_leaders()
-            case actions.WantPlan():
-                self.planner.want(action)
-            case actions.DropPlan(run):
-                self.planner.drop(run)
-            case actions.QuoteFee(shape):
-                self.quoter.quote(shape)
-            case actions.SampleWinners(run):
-                self.market.sample_winners(run)
-            case actions.SampleFloor(slot):
-                self.market.sample_floor(slot)
-            case actions.WantAudit():
-                self.reconciler.hurry()
-            case (
-                actions.RunChanged()
-                | actions.RunSlowed()
-                | actions.WindowClosed()
-                | actions.HaltChanged()
-                | actions.WalletChanged()
-            ):
-                pass  # for telemetry alone
-            case _:
-                assert_never(action)
-
-    def _emit_screened(self, event: Event) -> None:
+    def emit_screened(self, event: Event) -> None:
         self.driver.emit(self.payers.screened(event))
-
-    def observe(self, fact: Event | actions.Action) -> None:
-        if isinstance(fact, actions.WalletChanged) and fact.wallet in self.payers.faults:
-            return  # it is not low, and sending it money would lose that too
-        if isinstance(fact, HeadsRead):  # so that the slot is known with no websocket too
-            self.direct.slot_began(fact.slot + 1)
-            self._show_leaders()
-            self.sender.report_routes()
-        if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
-            self.budget.won(fact.booking.signed.order.turn_count)
-        elif isinstance(fact, Audited):
-            self.budget.won(len(fact.adopted))  # only our keys can add to these
-        self.telemetry.saw(fact)
-        self.profit.saw(fact)
-        self.activity.saw(fact)
-        self.withdrawals.saw(fact, self.driver.now())
-        self.rivalry.saw(fact, self.driver.now())
-        self.cashier.saw(fact)
-        self.fee_check.saw(fact)
-        for observer in self._observers:
-            observer(fact)
 
     def called(self, call: CallMade) -> None:
         self.telemetry.called(call)
@@ -385,7 +301,7 @@ class Parts:
     def _book(self, booking: Booking) -> None:
         """For a transaction that the engine did not order."""
         self.ledger.book(booking)
-        self.observe(actions.Book(booking))
+        routing.observe(self, actions.Book(booking))
 
     async def journal(self, batch: Sequence[Signed]) -> bool:
         try:
