@@ -11,11 +11,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+
 from cranker.ledger import database
 from cranker.ledger.errors import LedgerError
 
 _COMMITS_PER_CHECKPOINT = 128  # about 4 MB of log
 _HEAD_BYTES = 128 * 1024  # holds the root of every table, so no other version has the same
+# SQLite does not wait for another program's checkpoint, whose writes would look like a copy's.
+_AFTER_OTHERS = Retrying(
+    retry=retry_if_result(lambda row: row[0] and row[1] < 0),  # busy, and it never began
+    wait=wait_fixed(0.001),
+    stop=stop_after_delay(database.BUSY_TIMEOUT_S),
+    retry_error_callback=lambda _: None,
+)
 
 
 class Custody:
@@ -67,7 +76,7 @@ class Custody:
     def _checkpoint(self, mode: str) -> None:
         self._reader.rollback()
         try:
-            self._db.execute(f"PRAGMA wal_checkpoint({mode})")
+            _AFTER_OTHERS(lambda: self._db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone())
         finally:
             self._commits, self._head = 0, self._read_head()
             # An open read keeps other programs from making checkpoints.

@@ -1,9 +1,11 @@
 """What operators do to a ledger in use, and whether the daemon's advice then works."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
 from contextlib import closing
+from threading import Event
 
 import pytest
 
@@ -95,6 +97,26 @@ async def test_what_changes_nothing_stops_nothing(tmp_path, monkeypatch, harmles
             harmless(ledger_path(tmp_path))
     assert read_report(tmp_path).total.turns_won == 10
     assert sorted(f.name for f in tmp_path.iterdir()) == ["ledger.lock", "ledger.sqlite3"]
+
+
+async def test_checkpoints_that_meet_ours_stop_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(custody, "_COMMITS_PER_CHECKPOINT", 1)
+    done = Event()
+
+    def make_checkpoints():
+        with closing(sqlite3.connect(ledger_path(tmp_path))) as db:
+            while not done.is_set():
+                db.execute("PRAGMA wal_checkpoint").fetchall()
+
+    async with open_ledger(tmp_path) as ledger:
+        other = asyncio.create_task(asyncio.to_thread(make_checkpoints))
+        try:
+            for nonce in range(40):
+                await enter(ledger, booked(nonce))
+        finally:
+            done.set()
+            await other
+    assert read_report(tmp_path).total.turns_won == 40
 
 
 async def test_the_log_is_used_again_and_does_not_grow(tmp_path, monkeypatch):
