@@ -89,9 +89,9 @@ def export(
     \b
     Examples:
       cranker export > books.csv
-      cranker export --since 2026-12-01 --until 2027-01-01 --balances > december.csv
-      cranker export --since 2026-01 --until 2027-01 --by day --timezone Europe/Berlin \\
-        --prices sol-eur.csv
+      cranker export --since 2026-12 --until 2027-01 --balances > december.csv
+      cranker export --since 2026-01 --until 2027-01 --by day \\
+        --timezone Europe/Berlin --prices sol-eur.csv
     """
     zone = zone_or_exit(timezone)
     period, sources = period_or_exit(since, until, zone or UTC), state_dirs_or_exit(state_dirs)
