@@ -68,6 +68,12 @@ class Scene:
     async def open_endless(self, model=ENDLESS, **order):
         return await self.net.open_run(model, max_tokens=ENDLESS_TOKENS, **order)
 
+    async def open_endless_for(self, opener_count):
+        """A run each."""
+        return [
+            await self.open_endless(opener=await self.net.new_wallet()) for _ in range(opener_count)
+        ]
+
     async def books(self, daemon=None):
         return await self.net.books((daemon or self.daemon).wallets)
 

@@ -45,18 +45,3 @@ async def test_status_agrees_with_the_chain_also_after_a_restart(scene, net):
         assert json.loads(await watcher.stdout.readline())["paused"]
         await daemon.kill()
         assert await watcher.wait() == 1
-
-
-async def test_a_rival_that_cannot_be_outbid_is_named_with_its_price(scene, net):
-    run = await scene.open_endless()
-    rival = await net.add_rival("pipelining", price=30_000)
-    daemon = await scene.start(max_price=100)
-    await daemon.ready()
-    await daemon.until(lambda: daemon.events("run_skipped"))
-    status = await status_when(daemon, lambda s: any(each["address"] for each in s["rivals"]))
-    [seen] = [each for each in status["rivals"] if each["address"]]
-    assert seen["address"] == str(rival) and 29_000 < seen["price_microlamports"] <= 30_001
-    assert 0 < seen["turns"] <= (await net.books(rival)).turns_won
-    assert seen["rewards_lamports"] == seen["turns"] * (await net.run_head(run)).turn_reward
-    text = await succeeded(daemon, "status")
-    assert str(rival) in text and "A backed-off run is not watched" in text

@@ -9,6 +9,7 @@ import sys
 import traceback
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from contextvars import copy_context
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
@@ -34,21 +35,16 @@ class MachineClock:
 
 
 class Life(Process):
-    """One start of a daemon, with as much of a subprocess's methods as the tests use."""
+    """A process on a daemon's machine, with as much of a subprocess's methods as the tests use."""
 
-    def __init__(self, daemon, settings):
-        super().__init__(daemon.disk)
-        self.daemon, self.returncode, self.online = daemon, None, daemon.online
-        self._stop = asyncio.Event()
+    def __init__(self, disk, clock, work):
+        super().__init__(disk)
+        self.returncode = None
         context = copy_context()
         context.run(PROCESS.set, self)
-        context.run(CLOCK.set, daemon.clock)
-        work = serve(settings, daemon.wallets, self._stop, [daemon.saw])
+        context.run(CLOCK.set, clock)
         self._task = asyncio.create_task(work, context=context)
         self._task.add_done_callback(self._ended)
-
-    def terminate(self):
-        self._stop.set()
 
     def kill(self):
         """Its tasks unwind, but by then they reach no connection, no ledger and no log."""
@@ -68,11 +64,57 @@ class Life(Process):
 
     def _ended(self, task):
         error = None if task.cancelled() else task.exception()
-        self.returncode = int(bool(error)) if self.alive else -signal.SIGKILL
-        if error and self.alive:
+        self.returncode = self._exit_code(error) if self.alive else -signal.SIGKILL
+        self.kill()
+
+
+class Serving(Life):
+    """One start of the daemon."""
+
+    def __init__(self, daemon, settings):
+        self._stop = asyncio.Event()
+        work = serve(settings, daemon.wallets, self._stop, [daemon.saw])
+        super().__init__(daemon.disk, daemon.clock, work)
+        self.daemon, self.online = daemon, daemon.online
+
+    def terminate(self):
+        self._stop.set()
+
+    def _exit_code(self, error):
+        if error:
             self.daemon.error = error
             self.daemon.output += "".join(traceback.format_exception(error))
-        self.kill()
+        return int(bool(error))
+
+
+def _inline_thread(target, **_):
+    return SimpleNamespace(start=target)
+
+
+class Command(Life):
+    """Any but `run`. Of two at once, the later must end first."""
+
+    def __init__(self, operator, arguments):
+        self.out, self.err = io.StringIO(), io.StringIO()
+        disk = Disk(operator.world.referee.journaled)
+        super().__init__(disk, operator.clock, self._main(operator, arguments))
+
+    async def _main(self, operator, arguments):
+        with (
+            chdir(operator.folder),
+            patch.dict(os.environ, operator.environment(), clear=True),
+            patch.multiple(sys, argv=["cranker", *map(str, arguments)], stdin=io.StringIO()),
+            patch("cranker.telemetry.logs.configure_logs"),  # they are the daemons' too
+            patch("cranker.treasury.requests.Thread", _inline_thread),
+            redirect_stdout(self.out),
+            redirect_stderr(self.err),
+            pytest.raises(SystemExit) as ended,
+        ):
+            cli.main()
+        return ended.value.code or 0
+
+    def _exit_code(self, _):
+        return self._task.result()
 
 
 class SimulatedDaemon(Daemon):
@@ -89,12 +131,15 @@ class SimulatedDaemon(Daemon):
         ours = {f"CRANKER_{name.upper()}": str(value) for name, value in self.variables.items()}
         return ours | self.extra_environment
 
-    async def start(self):
+    async def start(self, *command):
+        if command:
+            self.process = Command(self, command)
+            return
         settings = settings_from(self.environment())
         self.logs, self.error = [], None
         self.world.log_at(settings.log_level)
         self.world.referee.follow(self, settings)
-        self.process = Life(self, settings)
+        self.process = Serving(self, settings)
 
     async def exited(self):
         async with asyncio.timeout(60):
@@ -129,20 +174,5 @@ class SimulatedDaemon(Daemon):
         return msgspec.json.decode(reply.result, type=result)
 
     async def command(self, *arguments):
-        """Any but `run`. Of two at once, the later must end first."""
-
-        async def run():
-            PROCESS.set(Process(Disk(self.world.referee.journaled)))
-            CLOCK.set(self.clock)
-            with (
-                chdir(self.folder),
-                patch.dict(os.environ, self.environment(), clear=True),
-                patch.multiple(sys, argv=["cranker", *map(str, arguments)], stdin=io.StringIO()),
-                redirect_stdout(io.StringIO()) as out,
-                redirect_stderr(io.StringIO()) as err,
-                pytest.raises(SystemExit) as ended,
-            ):
-                cli.main()
-            return ended.value.code or 0, out.getvalue(), err.getvalue()
-
-        return await asyncio.create_task(run())
+        process = Command(self, arguments)
+        return await process.wait(), process.out.getvalue(), process.err.getvalue()

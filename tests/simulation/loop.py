@@ -83,6 +83,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def block_on(self, work):
         """For a command, which blocks: all else goes on from within this call."""
         task, blocked = self.create_task(work), asyncio.current_task()
+        PROCESS.get().threads.append(task)
         asyncio.tasks._leave_task(self, blocked)
         try:
             while not task.done():

@@ -8,7 +8,7 @@ from solders.keypair import Keypair
 
 from cranker.chain.fuses import fuse_keys
 from cranker.localnet.handle import SOL
-from tests.simulation.commands import Command
+from tests.simulation.daemon import Command
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.localnet(blockhash_life_blocks=150, slot_s=0.4)
@@ -33,14 +33,16 @@ async def operator_of(scene, *, running):
     return daemon
 
 
-def withdraw(operator, payee, amount=AMOUNT):
-    return Command(operator, "wallet", "withdraw", payee, amount, "--yes")
+async def withdraw(operator, payee, amount=AMOUNT):
+    code, out, err = await operator.command("wallet", "withdraw", payee, amount, "--yes")
+    return code, out + err
 
 
-async def cut_short(scene, command):
+async def cut_short(scene, operator, payee):
+    command = Command(operator, ["wallet", "withdraw", payee, AMOUNT, "--yes"])
     await until(lambda: scene.calls("sendTransaction"))
     command.kill()
-    await command
+    await command.wait()
 
 
 async def assert_booked(scene, cold):
@@ -58,7 +60,7 @@ async def test_a_withdrawal(scene, net, cold, faults, running, killed):
     operator = await operator_of(scene, running=running)
     await net.set_faults(**faults)
     if killed:
-        await cut_short(scene, withdraw(operator, cold))
+        await cut_short(scene, operator, cold)
         await asyncio.sleep(200)
     _, said = await withdraw(operator, cold)
     assert ("did land" if killed else "Sent 0.02") in said
@@ -91,7 +93,7 @@ async def test_a_theft_is_not_taken_for_a_withdrawal_that_is_under_way(scene, ne
     daemon = await operator_of(scene, running=True)
     await net.set_faults(**BLIND, drop_sends=1)
     await asyncio.sleep(30)  # so that the next audit falls within its life
-    command = withdraw(daemon, cold)
+    command = asyncio.create_task(withdraw(daemon, cold))
     await until(lambda: scene.calls("sendTransaction"))
     await net.withdraw(scene.wallet, SOL)
     code, said = await command
@@ -113,7 +115,7 @@ async def test_the_advice_to_try_again_can_be_followed(scene, net, cold, running
 async def test_books_that_lack_an_interrupted_withdrawal_do_not_disprove_it(scene, net, cold):
     operator = await operator_of(scene, running=False)
     await net.set_faults(**BLIND)
-    await cut_short(scene, withdraw(operator, cold))
+    await cut_short(scene, operator, cold)
     await asyncio.sleep(200)
     await net.fund(scene.wallet, SOL)  # so that balances cannot tell either
     for file in operator.variables["state_dir"].glob("ledger.*"):

@@ -1,4 +1,4 @@
-"""What `status` says of leaders, shards and accounts that cannot pay."""
+"""What `status` says of leaders, rivals, shards and accounts that cannot pay."""
 
 import asyncio
 import json
@@ -45,3 +45,26 @@ async def test_a_fuse_that_a_program_owns_is_named_and_gets_nothing(scene, net):
     await scene.wins(50)
     assert [await net.balance(fuse) for fuse in spoilt] == [900_000] * 3
     assert f"{spoilt[0]} is owned by a program" in await succeeded(daemon, "status")
+
+
+async def status_when(daemon, condition):
+    async def met():
+        status = json.loads(await succeeded(daemon, "status", "--json"))
+        return condition(status) and status
+
+    return await daemon.until(met)
+
+
+async def test_a_rival_that_cannot_be_outbid_is_named_with_its_price(scene, net):
+    run = await scene.open_endless()
+    rival = await net.add_rival("pipelining", price=30_000)
+    daemon = await scene.start(max_price=100)
+    await daemon.ready()
+    await daemon.until(lambda: daemon.events("run_skipped"))
+    status = await status_when(daemon, lambda s: any(each["address"] for each in s["rivals"]))
+    [seen] = [each for each in status["rivals"] if each["address"]]
+    assert seen["address"] == str(rival) and 29_000 < seen["price_microlamports"] <= 30_001
+    assert 0 < seen["turns"] <= (await net.books(rival)).turns_won
+    assert seen["rewards_lamports"] == seen["turns"] * (await net.run_head(run)).turn_reward
+    text = await succeeded(daemon, "status")
+    assert str(rival) in text and "A backed-off run is not watched" in text

@@ -121,7 +121,7 @@ class World(Localnet):
         """Hand a line to the daemon that wrote it."""
         process = PROCESS.get(None)
         if not hasattr(process, "daemon"):
-            sys.stderr.write(text)
+            sys.__stderr__.write(text)  # past the error output of a command that is running
         elif process.alive:
             line = json.loads(text)
             self.referee.note(line["event"])

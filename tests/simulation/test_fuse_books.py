@@ -7,12 +7,14 @@ from contextlib import closing
 import pytest
 
 from cranker.chain.fuses import fuse_keys
+from cranker.engine.tuning import UNPAID_OPENERS
 from cranker.ledger import database
 from cranker.ledger.rows import read_signed
 from cranker.model.records import NO_RUN
-from tests.daemon.scene import SINGLE, worst_fall
+from tests.daemon.scene import SINGLE, two_turns_a_slot, worst_fall
 from tests.ledger.test_formats import FORMAT_1, contents
 from tests.support.daemon import TOTALS
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.localnet(blockhash_life_blocks=40)
 
@@ -30,10 +32,6 @@ def journalled(scene):
 
 def is_funding(order):
     return order.run == NO_RUN
-
-
-def is_refill(order):
-    return order.fuse and any(receiver != order.wallet for receiver, _ in order.transfers)
 
 
 async def end_and_sweep(scene, run):
@@ -61,26 +59,34 @@ async def test_a_kill_during_funding(scene, net, lands):
     await end_and_sweep(scene, run)
 
 
-async def test_kills_during_refills(scene, net):
-    await net.set_faults(drop_sends=0.3)
-    run = await scene.open_endless()
-    daemon = await scene.start()
-    kills_during_refills = 0
-    while kills_during_refills < 2:
-        await scene.wins(1)
-        await daemon.until(lambda: any(map(is_refill, journalled(scene))))
-        await daemon.kill()
-        kills_during_refills += any(map(is_refill, journalled(scene)))
+@two_turns_a_slot
+async def test_kills_while_blown_fuses_are_funded_again(scene, net):
+    await net.set_faults(drop_sends=0.4)
+    run = await scene.open_endless(reward=80_000)
+    daemon, signers = await scene.start(), set()
+
+    def kill_at_a_second_funding(sent):
+        if sent.payer != scene.wallet.pubkey():
+            signers.add(sent.payer)
+        elif signers & (funded := {to for _, to, _ in sent.transfers()}):
+            signers.difference_update(funded)
+            daemon.process.kill()
+
+    net.referee.on_sent.append(kill_at_a_second_funding)
+    for _ in range(2):
+        await until(lambda: daemon.process.returncode, 300)
+        assert any(map(is_funding, journalled(scene)))
         await daemon.start()
+    net.referee.on_sent.clear()
     await scene.wins(10)
-    assert "wallet_signs" not in daemon.output
     await net.clear_faults()
     await end_and_sweep(scene, run)
+    assert scene.wallet.pubkey() not in {e.signer for e in (await scene.books()).entries if e.run}
 
 
 async def test_gifts_to_fuses_are_deposits_and_hide_no_unpaid_turn(scene, net):
     gift, limit = 5_000_000, 150_000
-    run = await scene.open_endless()
+    runs = await scene.open_endless_for(UNPAID_OPENERS)
     daemon = await scene.start(max_loss=limit)
     await scene.wins(10)
     await asyncio.gather(*(net.fund(fuse, gift) for fuse in fuse_keys(scene.wallet)))
@@ -89,10 +95,18 @@ async def test_gifts_to_fuses_are_deposits_and_hide_no_unpaid_turn(scene, net):
 
     await net.set_faults(withhold_rewards=True)
     await scene.halts("unpaid")
-    await net.cancel_run(run)
-    await scene.close_books(corrected=True)
+    await asyncio.gather(*map(net.cancel_run, runs))
+    await scene.quiet()
+    assert await daemon.stop() == 0
+
+    books = await scene.books()
+    paid = sum(entry.turns_won for entry in books.entries if entry.net_lamports > 0)
+    assert await daemon.totals() == books.totals() | {"turns_won": paid}
+    assert scene.ledger().total.unexplained_lamports == scene.ledger().unsettled_transactions == 0
     await scene.accounts_for_every_lamport()
-    assert worst_fall((await scene.books()).entries) <= limit
+    # Only the fuse that was signing when the gifts came can spend one, and that is no loss.
+    assert daemon.limits.worst_fall_lamports <= limit
+    assert worst_fall(books.entries) <= limit + gift
 
 
 @pytest.mark.parametrize("fuses", ["on", "off"])
@@ -100,7 +114,7 @@ async def test_a_limit_of_150_000_lets_it_earn_and_holds_through_losses_and_kill
     scene, net, fuses
 ):
     limit = 150_000
-    run = await scene.open_endless()
+    runs = await scene.open_endless_for(UNPAID_OPENERS)
     daemon = await scene.start(max_loss=limit, fuses=fuses)
     await scene.wins(60)
     signers = {entry.signer for entry in (await scene.books()).entries if entry.turns_won}
@@ -110,7 +124,7 @@ async def test_a_limit_of_150_000_lets_it_earn_and_holds_through_losses_and_kill
     for _ in range(3):
         await daemon.until(lambda: daemon.metric("cranker_halted"))
         await scene.restart()
-    await net.cancel_run(run)
+    await asyncio.gather(*map(net.cancel_run, runs))
     await scene.quiet()
     assert 0 < worst_fall((await scene.books()).entries) <= limit
 

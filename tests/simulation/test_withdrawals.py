@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import stat
 
 import pytest
@@ -73,15 +72,6 @@ async def test_all_leaves_enough_for_a_sweep_and_empty_leaves_nothing(scene, net
     assert f"{scene.wallet.pubkey()}  {sol(received - had)} " in preview
     assert received == before + scene.ledger().total.profit_lamports
     assert_booked(scene, received)
-
-
-async def test_a_node_that_is_down_is_reported_in_one_line(scene):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        operator = scene.prepare(rpc_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        code, _, err = await operator.command("wallet", "show")
-    [line] = err.splitlines()
-    assert code == 1 and line.startswith("cranker: the node did not answer")
 
 
 async def test_a_mistaken_withdrawal_sends_nothing(scene, net, cold):

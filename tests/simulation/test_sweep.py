@@ -77,6 +77,8 @@ async def test_the_books_stay_exact_when_a_sweep_is_killed_after_signing(scene, 
     daemon = scene.prepare()
     await daemon.start(*SWEEP)
     await scene.at_least(1, lambda: scene.calls("sendTransaction"))
+    if lands:
+        await scene.at_least(before + 1, lambda: net.balance(scene.wallet))
     await daemon.kill()
     assert scene.ledger().unsettled_transactions == 1
 

@@ -3,11 +3,12 @@
 import asyncio
 import shutil
 import sqlite3
-import time
 from contextlib import closing
 
 import pytest
 
+from cranker.clock import unix_time
+from cranker.engine.tuning import UNPAID_OPENERS
 from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import Ledger
 from cranker.model.records import Outcome
@@ -50,7 +51,7 @@ async def test_fees_far_above_their_quotes_stay_within_the_limit(scene, net, fus
 async def test_dust_does_not_hide_unpaid_turns_on_a_node_with_no_history(scene, net, fuses):
     limit = 500_000
     await net.set_faults(no_history=True)
-    await scene.open_endless()
+    await scene.open_endless_for(UNPAID_OPENERS)
     await scene.start(max_loss=limit, fuses=fuses)
     await scene.wins(20)
 
@@ -78,7 +79,7 @@ async def test_an_anchor_at_a_wrong_slot_does_not_hide_unpaid_turns(scene, net, 
     with closing(sqlite3.connect(ledger_path(daemon.variables["state_dir"]))) as db, db:
         assert db.execute("UPDATE anchors SET slot = slot + 10000000").rowcount == 1
     await net.set_faults(withhold_rewards=True)
-    await scene.open_endless()
+    await scene.open_endless_for(UNPAID_OPENERS)
     await daemon.start()
     await scene.halts("unpaid")
     await stops_sending(scene)
@@ -86,21 +87,17 @@ async def test_an_anchor_at_a_wrong_slot_does_not_hide_unpaid_turns(scene, net, 
 
 
 @pytest.mark.parametrize(("jump_s", "fuses"), [(3_700, "on"), (-3_700, "off")])
-async def test_a_spent_hourly_limit_stays_spent_when_the_clock_jumps(
-    scene, jump_s, fuses, tmp_path
-):
+async def test_a_spent_hourly_limit_stays_spent_when_the_clock_jumps(scene, jump_s, fuses):
     daemon = scene.prepare(max_loss_per_hour=150_000, fuses=fuses)
     async with Ledger(daemon.variables["state_dir"], lambda _: None) as ledger:
         await enter(ledger, *(booked(n, Outcome.LOST, at=ledger.clock()) for n in range(30)))
-    clock = f"import time\ntime.time = lambda true=time.time: true() + {jump_s}\n"
-    (tmp_path / "sitecustomize.py").write_text(clock)
-    daemon.extra_environment["PYTHONPATH"] = str(tmp_path)
+    daemon.clock.booted_at += jump_s
     await scene.open_endless()
     await daemon.start()
     await scene.halts("hourly_loss_limit")
     with closing(sqlite3.connect(ledger_path(daemon.variables["state_dir"]))) as db:
         [(lost_at,)] = db.execute("SELECT max(last_at) FROM results")
-    assert lost_at - time.time() == pytest.approx(jump_s, abs=600), "the clock did not jump"
+    assert lost_at - unix_time() == pytest.approx(jump_s, abs=600), "the clock did not jump"
     assert not (await scene.books()).entries
 
 

@@ -43,19 +43,17 @@ async def test_new_runs_are_found_with_no_scan_due_even_at_an_address_used_befor
 
 async def test_runs_are_dropped_when_they_end_and_taken_up_again_when_funded(scene, net):
     short = 3 * turn_cost(20_000) + 1
-    cancelled, closed, starved = await asyncio.gather(
-        scene.open_endless(opener=await net.new_wallet()),
-        scene.open_endless(opener=await net.new_wallet()),
-        net.open_run(SINGLE, budget=short),
-    )
+    starved = await net.open_run(SINGLE, budget=short)
     await scene.start(scan_interval=1)
 
     async def turns(run):
         return (await net.run_head(run)).turns
 
-    for run in (cancelled, closed, starved):
+    await scene.at_least(3, lambda: turns(starved))
+    for end in (net.cancel_run, net.close_run):  # one at a time, as either fills the wallet's units
+        run = await scene.open_endless(opener=await net.new_wallet())
         await scene.at_least(3, lambda run=run: turns(run))
-    await asyncio.gather(net.cancel_run(cancelled), net.close_run(closed))
+        await end(run)
     await scene.skips(turning=0)
     await scene.quiet()
     sent = await scene.calls("sendTransaction")
@@ -68,6 +66,7 @@ async def test_runs_are_dropped_when_they_end_and_taken_up_again_when_funded(sce
     await scene.close_books()
 
 
+@pytest.mark.localnet(slices_notifications=False)
 async def test_a_ten_mebibyte_run_is_turned_without_being_streamed(scene, net):
     model = replace(QUICK, name="huge", config=replace(QUICK.config, vocab_size=1_310_000))
     model = replace(model, turn_units=SINGLE.turn_units)
