@@ -22,7 +22,7 @@ from tests.support.validator import RealChain
 from tests.support.validator_rpc import PlainRpc
 
 BINARY = os.environ.get("AGAVE_CLUSTER")
-NO_BINARY = "AGAVE_CLUSTER is not set; docs/validator.md says how to build what it names"
+NO_BINARY = "AGAVE_CLUSTER is not set; see docs/development/validator.md"
 ACCOUNT_LIMIT = 20_000_000
 HOLDING_SLOTS = 10  # as built; stock Agave's 20 would never let one of four leaders wipe its queue
 

@@ -17,7 +17,7 @@ from tests.support.validator import RealChain
 from tests.support.validator_rpc import PlainRpc, base64_of, poll
 
 BINARY = shutil.which("solana-test-validator")
-NO_BINARY = "solana-test-validator is not on PATH; docs/validator.md says how to build it"
+NO_BINARY = "solana-test-validator is not on PATH; see docs/development/validator.md"
 
 _PORTS = 40
 

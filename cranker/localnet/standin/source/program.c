@@ -1,4 +1,4 @@
-/* The stand-in for the curta program. docs/standin.md says what is our own choice. */
+/* The stand-in for the curta program. docs/development/standin.md lists our own choices. */
 #include "config.h"
 #include "models.h"
 #include "runs.h"
