@@ -10,6 +10,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.ledger import backoffs, losses, rows
+from cranker.ledger.moves import moves
 from cranker.model.records import Booking, Correction, Recovered, Route, Signed
 
 ROLLED_UNTIL = "rolled_until"  # the latest signing time among the rows that were rolled up
@@ -69,6 +70,16 @@ def book(db: sqlite3.Connection, booking: Booking) -> None:
         slot, at = booking.slot, booking.booked_at
         losses.count(db, signed.order.sponsored, slot, at, booking.counted_lamports)
         _note_withdrawal(db, booking)
+        if settled.rowcount and slot is not None:
+            _explain_if_audited(db, booking, slot)
+
+
+def _explain_if_audited(db: sqlite3.Connection, booking: Booking, slot: int) -> None:
+    """An audit that passed its slot while it was hidden took what it moved for unexplained."""
+    wallet, moved = booking.signed.order.wallet, moves(booking).total()
+    anchor = db.execute("SELECT slot FROM anchors WHERE wallet = ?", (bytes(wallet),)).fetchone()
+    if moved and anchor and slot <= int(anchor[0]):
+        add_unexplained(db, wallet, -moved, slot, booking.booked_at, no_history=False)
 
 
 def adopt(db: sqlite3.Connection, booking: Booking, noticed_at: float | None) -> bool:

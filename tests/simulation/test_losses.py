@@ -148,3 +148,16 @@ async def test_a_reward_that_was_booked_and_never_paid_is_no_loss(scene, net):
     await net.clear_faults()
     await scene.restart()
     await scene.completes(await net.open_run(SINGLE))
+
+
+async def test_turns_that_an_audit_could_not_see_are_counted_once_when_they_turn_up(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(10)
+    await net.set_faults(no_history=True, hidden_statuses=0.3)
+    await daemon.until(lambda: daemon.events("balance_unexplained"))
+    await net.clear_faults()
+    await net.cancel_run(run)
+    await asyncio.sleep(70)
+    await scene.close_books(corrected=True)
+    await scene.accounts_for_every_lamport()
