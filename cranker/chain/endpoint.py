@@ -82,7 +82,7 @@ class Endpoint:
         self._latency_s: float | None = None
         self._rests = 0  # in a row
         self._throttling_logged_at = -math.inf
-        self._failed_at = -math.inf
+        self._failed_at = self._excused_at = -math.inf
         self._tried_at = {False: -math.inf, True: -math.inf}  # by whether it was a send
         self._in_flight = {False: 0, True: 0}
         self._shunned_until: dict[str, float] = {}
@@ -138,6 +138,8 @@ class Endpoint:
     def wait_s(self, method: str, now: float) -> float:
         """How long before another request may start."""
         wait_s, send = self.allowance.wait_s(method, now), method == SEND_METHOD
+        # A network that is not back yet fails at once, and such failures are not counted.
+        wait_s = max(wait_s, self._excused_at + _FIRST_RETRY_S - now)
         if self._in_flight[send] >= MAX_REQUESTS_IN_FLIGHT:
             wait_s = max(wait_s, 0.05)
         if self.failures >= _SICK_AFTER_FAILURES:
@@ -230,6 +232,7 @@ class Endpoint:
 
     def _excuse_a_pause(self, started_at: float) -> None:
         if self._pauses.may_have_spoilt(started_at):
+            self._excused_at = monotonic()
             raise Interrupted("this process was paused during the call") from None
 
     def _note_answer(self, method: str, started_at: float, timed: bool) -> None:

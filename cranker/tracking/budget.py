@@ -71,7 +71,8 @@ class CallBudget:
     def _spend(self, calls: float) -> None:
         now, budget = monotonic(), self._calls_per_hour()
         refill = (now - self._counted_at) * self.calls_per_s
-        self._spent_calls = max(0.0, max(0.0, self._spent_calls - refill) + calls)
+        spent_calls = max(0.0, self._spent_calls - refill) + calls
+        self._spent_calls = min(max(0.0, spent_calls), budget + 1)  # no debt outlasts its cause
         self._counted_at = now
         if self._spent_calls < 1:
             self._opened_bytes.clear()

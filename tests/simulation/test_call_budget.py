@@ -68,3 +68,15 @@ async def test_websocket_bytes_are_counted_in_the_metrics_and_the_books(scene, n
     )
     report, _ = await scene.close_books()
     assert report["calls_by_method"]["websocketData"] == counted // BYTES_A_CALL > 5
+
+
+async def test_waking_before_the_network_does_makes_few_calls(scene, net):
+    await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(10)
+    daemon.process.suspend()
+    daemon.set_online(False)
+    await asyncio.sleep(5)
+    daemon.process.wake()
+    await asyncio.sleep(1)
+    assert await daemon.metric("cranker_rpc_errors_total") < 100
