@@ -88,7 +88,8 @@ class Scene:
         total = self.ledger().total
         transferred = total.deposits_lamports - total.withdrawals_lamports
         found = total.profit_lamports + transferred + total.unexplained_lamports
-        assert found == await self.held() - start
+        gained = await self.held() - start
+        assert found == gained, f"the books account for {found:,} of {gained:,} lamports"
 
     async def calls(self, method=None, endpoint=None):
         stats = await self.net.stats(since_slot=2**62)

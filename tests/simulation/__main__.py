@@ -34,9 +34,9 @@ def main(
         result = play_seed(seed, without or ())
         simulated_s, turns_won = simulated_s + result.seconds, turns_won + result.turns_won
         unreached -= result.reached
-        if result.failure:
-            failures += 1
-            print(f"seed {seed} failed: {result.failure!r}\n  {result.world}", flush=True)
+        failures += bool(result.failure)
+        verdict = f"FAILED: {result.failure!r}\n  {result.world}" if result.failure else "passed"
+        print(f"seed {seed}, {result.seconds:.0f} s: {verdict}", flush=True)
         if time.monotonic() > ends_at:
             break
     print(f"seeds {first} to {seed}: {failures} failed", end=", ")

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
@@ -12,7 +13,7 @@ from cranker.curta import RunState
 from cranker.ledger.errors import LedgerError
 from cranker.localnet.handle import SOL
 from cranker.localnet.profiles import PROFILES
-from cranker.localnet.stage import run_head
+from cranker.localnet.stage import LocalnetError, run_head
 from cranker.localnet.standin.models import standin_model
 from tests.daemon.scene import QUICK, SINGLE
 from tests.simulation import branches, strangers
@@ -153,18 +154,20 @@ class Play:
             task.cancel()
         await asyncio.wait(tasks)
         self.daemon.disk.kill_at_journal_write(0, None)
+        await self.net.wait_slots(2)
 
     async def _open_runs(self, dice):
         openers = [await self.net.new_wallet() for _ in range(dice.choice((1, 3)))]
         while True:
-            await self.net.open_run(
-                dice.choice(_MODELS),
-                max_tokens=dice.choice((1, 3, 8)),
-                reward=dice.choice((4_000, 9_000, 20_000, 20_000, 100_000)),
-                budget=dice.choice((None, None, None, 300_000)),
-                opener=dice.choice(openers),
-                seed=dice.getrandbits(32),
-            )
+            with suppress(LocalnetError):  # in the slot of an upgrade
+                await self.net.open_run(
+                    dice.choice(_MODELS),
+                    max_tokens=dice.choice((1, 3, 8)),
+                    reward=dice.choice((4_000, 9_000, 20_000, 20_000, 100_000)),
+                    budget=dice.choice((None, None, None, 300_000)),
+                    opener=dice.choice(openers),
+                    seed=dice.getrandbits(32),
+                )
             await asyncio.sleep(dice.expovariate(1 / 6))
 
     async def _earns_again(self):
@@ -201,8 +204,8 @@ class Play:
         await asyncio.sleep(_AUDITS_S)
 
     async def _check_books(self):
-        assert await self.daemon.stop() == 0
-        assert "Traceback" not in self.daemon.output
+        assert await self.daemon.stop() == 0, "it does not stop cleanly"
+        assert '"exception"' not in self.daemon.output, "it logged a traceback"
         payments = self.net.referee.payments
         assert max(payments.values(), default=0) <= 1, f"a payment landed twice: {payments}"
         report, books = await self.daemon.report(), (await self.scene.books()).totals()

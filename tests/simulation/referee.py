@@ -108,9 +108,10 @@ class Referee:
         for landed in block.landed.values():
             self.note(landed.signature, landed.error)
             if parsed := self._sent.get(landed.signature):
-                for limits in self._limits:
-                    if parsed.payer in limits.keys:
-                        changes[limits] += self._change_lamports(parsed, landed, limits.keys)
+                owners = [limits for limits in self._limits if parsed.payer in limits.keys]
+                change = self._change_lamports(parsed, landed, owners[0].keys)
+                for limits in owners:
+                    changes[limits] += change
             else:
                 self._note_gifts(landed)
         for limits, lamports in changes.items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cranker.chain.fuses import fuse_keys
 from cranker.curta import RunState
 from cranker.localnet.books import turn_calls
-from cranker.localnet.stage import RunOrder, run_head
+from cranker.localnet.stage import LocalnetError, RunOrder, run_head
 from tests.daemon.scene import ENDLESS, ENDLESS_TOKENS, SINGLE
 
 FAILING = replace(SINGLE, name="fails-at-1", failing_turn=1)
@@ -19,17 +19,19 @@ def is_running(net, run):
 
 async def before_a_turn(net, run, act):
     """Call `act` with the next transaction that turns `run`, just before a leader runs it."""
-    done = asyncio.Event()
+    done = asyncio.get_running_loop().create_future()
 
     def look(parsed, _space):
-        if not done.is_set() and any(call.accounts[1] == run for call in turn_calls(parsed)):
-            done.set()
-            act(parsed)
+        if not done.done() and any(call.accounts[1] == run for call in turn_calls(parsed)):
+            try:
+                done.set_result(act(parsed))
+            except LocalnetError as error:
+                done.set_exception(error)
 
     net.cluster.before_execution.append(look)
     try:
         async with asyncio.timeout(60):
-            await done.wait()
+            await done
     finally:
         net.cluster.before_execution.remove(look)
 

@@ -78,10 +78,12 @@ async def test_a_run_whose_turns_take_more_units_than_rehearsed_spares_the_other
     await finish(scene, honest)
 
 
-@pytest.mark.localnet(profile="public")
 async def test_a_lamport_in_every_slot_to_another_run_costs_no_speed(scene, net):
     honest, speed = await at_full_speed(scene)
     net.spawn(strangers.tickle(net))
+    await net.wait_slots(5)
+    await net.turn_run(honest)  # so that the line must be judged, and started again
+    await net.wait_slots(10)
     assert await turns_a_slot(scene, honest) > 0.95 * speed
 
 
@@ -92,7 +94,7 @@ async def test_the_limit_holds_when_rent_falls_and_the_run_is_cancelled(scene, n
     await scene.wins(20)
     await strangers.cancel(net, honest)
     await scene.close_books()
-    assert 0 < scene.daemon.limits.worst_fall_lamports <= LIMIT
+    assert 0 < scene.daemon.limits.worst_fall_lamports < 4 * BASE_FEE, "the fuse must blow"
 
 
 @pytest.mark.localnet(epoch_slots=256)
