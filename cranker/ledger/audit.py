@@ -162,11 +162,11 @@ class Auditor:
 
     async def _look_back(self, seen: Audited) -> _Result:
         """At a wallet's first check: has a cranker worked with these keys before?"""
-        work = await past.newest_work(self._node, self._reader, seen.wallet, seen.fuses)
-        if work:
+        has_past, work = await past.look_back(self._node, self._reader, seen.wallet, seen.fuses)
+        if has_past:
             meaning = "its last hour is being booked; `cranker rebuild --since DATE` books more"
             log.info("wallet_has_past", wallet=seen.wallet, meaning=meaning)
-        return _Result(replace(seen, past_work=work), has_past=work is not None)
+        return _Result(replace(seen, past_work=work), has_past=has_past)
 
     async def _expect(self, seen: Audited, *, dormant_too: bool) -> Expectation | None:
         async with asyncio.timeout(_CATCH_UP_S):

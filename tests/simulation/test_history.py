@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from solders.keypair import Keypair
 
+from cranker.chain.fuses import fuse_keys
 from cranker.ledger import database, entries
 from cranker.localnet.handle import SOL
 from cranker.model.actions import Deliver
@@ -147,6 +148,36 @@ async def test_a_lost_folder_gets_its_last_hour_back_and_the_rest_on_request(sce
         assert report["unexplained_lamports"] == 0
     assert (await status(daemon)).history.unbooked_before is None
     assert await counted_fall(daemon) == stored_fall(daemon) == daemon.limits.total_fall_lamports
+
+
+async def test_a_lost_folder_gets_its_last_hour_back_from_a_node_that_is_busy_at_first(scene, net):
+    daemon = await scene.start()
+    await earn_then_lose(scene, net)
+    _, books = await scene.close_books()
+
+    shutil.rmtree(daemon.variables["state_dir"])
+    await net.set_faults(throttled_methods=["getSignaturesForAddress"])
+    await daemon.start()
+    await asyncio.sleep(10)
+    await net.clear_faults()
+    assert (await catches_up(scene, daemon))["turns_won"] == books.turns_won
+    assert daemon.events("wallet_has_past")
+    assert stored_fall(daemon) == daemon.limits.total_fall_lamports > 0
+
+
+@pytest.mark.localnet(client_delay_s=0.12)
+async def test_a_standby_far_from_its_node_sees_the_other_before_it_sends(scene, net):
+    await scene.open_endless()
+    await scene.start()
+    await scene.wins(20)
+    for fuse in fuse_keys(scene.wallet):  # as after long work: each has a history to list
+        await net.fund(fuse, 1_000_000)
+    second = scene.prepare()
+    sends = sends_of(second)
+    await second.start()
+    await asyncio.sleep(15)
+    assert ((await status(second)).halt, sends) == ("standby", [])
+    assert second.events("wallet_has_past")
 
 
 async def test_one_row_says_where_the_nodes_history_has_run_out(scene, net, tmp_path):

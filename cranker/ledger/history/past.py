@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -11,7 +10,7 @@ from math import inf
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.chain.errors import ChainError
+from cranker.chain.errors import ChainError, Unavailable
 from cranker.chain.node import Node
 from cranker.chain.replies import SignatureInfo
 from cranker.chain.retries import patiently
@@ -25,20 +24,35 @@ _LOOK_S = 3.0  # the first turn waits for it
 _BOOKING_S = 120.0  # the longest that a running daemon takes to book what has landed
 
 
-async def newest_work(
+async def look_back(
+    node: Node, reader: Reader, wallet: Pubkey, fuses: Mapping[Pubkey, int]
+) -> tuple[bool, Booking | None]:
+    """Whether a cranker has worked with these keys, and its latest work if a short look shows."""
+    try:
+        async with asyncio.timeout(_LOOK_S):
+            work = await _newest_work(node, reader, wallet, fuses)
+    except (Unavailable, TimeoutError):
+        return any(fuses.values()), None  # only a cranker funds them; the catch-up has patience
+    except ChainError:  # the node keeps no history
+        return False, None
+    return work is not None, work
+
+
+async def _newest_work(
     node: Node, reader: Reader, wallet: Pubkey, fuses: Mapping[Pubkey, int]
 ) -> Booking | None:
-    """The latest transaction that a cranker made with these keys, if a short look shows one."""
-    with suppress(ChainError, TimeoutError):
-        async with asyncio.timeout(_LOOK_S):
-            accounts = [wallet, *(fuse for fuse, lamports in fuses.items() if lamports)]
-            lists = [await node.signatures_for(each, limit=_LOOKED_AT) for each in accounts]
-            infos: set[SignatureInfo] = {info for listed in lists for info in listed}
-            for info in sorted(infos, key=lambda info: -info.slot)[:_LOOKED_AT]:
-                if landed := await node.transaction(info.signature):
-                    entry = await reader.entry(info.signature, landed, wallet, fuses)
-                    if isinstance(entry, Booking):
-                        return entry
+    accounts = [wallet, *(fuse for fuse, lamports in fuses.items() if lamports)]
+    asked = (node.signatures_for(each, limit=_LOOKED_AT) for each in accounts)
+    infos: set[SignatureInfo] = set()
+    for listed in await asyncio.gather(*asked, return_exceptions=True):
+        if isinstance(listed, BaseException):
+            raise listed
+        infos.update(listed)
+    for info in sorted(infos, key=lambda info: -info.slot)[:_LOOKED_AT]:
+        if landed := await node.transaction(info.signature):
+            entry = await reader.entry(info.signature, landed, wallet, fuses)
+            if isinstance(entry, Booking):
+                return entry
     return None
 
 
