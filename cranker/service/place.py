@@ -27,6 +27,7 @@ class Place:
 @asynccontextmanager
 async def place_for(settings: Settings) -> AsyncIterator[Place]:
     state_dir, port = settings.state_dir, settings.metrics_port
+    _clear_killed_dry_runs(state_dir)
     if not settings.dry_run:
         for folder in dry_runs(state_dir):
             with suppress(ControlError):  # binding the port will say what is wrong
@@ -36,7 +37,6 @@ async def place_for(settings: Settings) -> AsyncIterator[Place]:
     with ExitStack() as stack:
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _clear_killed_dry_runs(state_dir)
             own = stack.enter_context(TemporaryDirectory(prefix=DRY_RUN_PREFIX, dir=state_dir))
         except OSError as error:
             raise explain(error, ledger_path(state_dir)) from None
@@ -45,10 +45,10 @@ async def place_for(settings: Settings) -> AsyncIterator[Place]:
 
 def _clear_killed_dry_runs(state_dir: Path) -> None:
     # A folder gets its ledger only once it is locked.
-    for ledger in state_dir.glob(str(ledger_path(Path(f"{DRY_RUN_PREFIX}*")))):
+    for folder in state_dir.glob(f"{DRY_RUN_PREFIX}*"):
         with suppress(OSError):
-            if not holder(ledger.parent):
-                shutil.rmtree(ledger.parent)
+            if ledger_path(folder).exists() and not holder(folder):
+                shutil.rmtree(folder)
 
 
 def _port_if_free(host: str, port: int) -> int:
