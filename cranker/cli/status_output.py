@@ -4,6 +4,7 @@ import textwrap
 import time
 
 from cranker.cli.printing import columns, sol
+from cranker.model.leaders import UNKNOWN_CLIENT
 from cranker.model.reasons import TURNING
 from cranker.model.status import EndpointStatus, Status
 from cranker.model.words import plural
@@ -25,9 +26,10 @@ def _warning(status: Status) -> str:
 def _leaders(status: Status) -> str:
     if not (status.clients and (worst := status.clients[0]).cost_lamports):
         return ""
+    client = "an unknown client" if worst.name == UNKNOWN_CLIENT else inert(worst.name)
     return (
-        f"Leaders that run {inert(worst.name)} cost most: {sol(worst.cost_lamports)} SOL less than "
-        f"others' in the last hour.\n  {plural(worst.windows, 'window')}, "
+        f"Leaders that run {client} cost most: they earned {sol(worst.cost_lamports)} SOL less "
+        f"than others in the last hour.\n  {plural(worst.windows, 'window')}, "
         f"{plural(worst.landed_turns, 'turn')} landed of {worst.forecast_turns:,} forecast."
     )
 

@@ -2,8 +2,6 @@
 
 from enum import StrEnum
 
-from cranker.model.constants import ADVISED_FUNDS
-
 TURNING = "turning"  # the status of a run that no reason holds back
 
 
@@ -49,7 +47,7 @@ MEANING = {
     Reason.OUTBID: "rivals outbid or outrun any price that its reward and CRANKER_MAX_PRICE allow",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
     Reason.STALLED: "nothing that is sent lands: the node loses it, or blocks are full",
-    Reason.WALLET_LOW: f"no wallet can pay a fee and fund a fuse; send one {ADVISED_FUNDS}",
+    Reason.WALLET_LOW: "no wallet can pay a fee and fund a fuse",
     Reason.NO_FUSE: "every fuse is in use, or rests until leaders have dropped what it signed",
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",
     Reason.TOTAL_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS; raise it to go on",

@@ -243,7 +243,7 @@ class Narrator:
                 wallet=wallet,
                 lamports=audit.withdrawn_lamports,
                 payees=list(map(str, audit.payees)),
-                meaning="this daemon did not send it; unless you did, somebody else has the key",
+                meaning="no record of sending it; unless you sent it, somebody else has the key",
             )
         if audit.unexplained_lamports:
             # Anyone can cause a rise, by sending more dust than the audit has calls for.

@@ -13,9 +13,9 @@ from cranker.model.status import Profit
 from cranker.model.words import plural
 
 IF_STOLEN = (
-    "This daemon did not send it. If you did, run `cranker acknowledge`. If not, somebody else has "
-    "the key: stop the daemon, run `cranker wallet withdraw ADDRESS --all` and then the same with "
-    "--empty, and use a new key."
+    "These books have no record of sending it. If you sent it, run `cranker acknowledge`. If not, "
+    "somebody else has the key: stop the daemon, run `cranker wallet withdraw ADDRESS --all` and "
+    "then the same with --empty, and use a new key."
 )
 
 _CHECK = "Run `cranker check`."
@@ -31,7 +31,7 @@ _RUN_CURES = {
     Reason.OUTBID: "Raise CRANKER_MAX_PRICE if it is set, or use a nearer endpoint.",
     Reason.PRICE_FLOOR: "Wait, or raise CRANKER_MAX_PRICE if it is set.",
     Reason.SPONSOR_BUDGET: "Wait, or raise it and run `cranker reload`.",
-    Reason.WALLET_LOW: "`cranker wallet show` lists them.",
+    Reason.WALLET_LOW: f"Send one {ADVISED_FUNDS}; `cranker wallet show` lists them.",
     Reason.BACKED_OFF: "Wait; `cranker report --by run` and the log's turn_failed lines say more.",
     Reason.TOO_COSTLY: "Let it be rehearsed: see CRANKER_REHEARSAL and CRANKER_REHEARSAL_MEMORY.",
 }
@@ -54,9 +54,14 @@ def verdict(
     runs, halt = snapshot.runs, snapshot.halt
     if halt is Reason.PAUSED:
         return False, "Paused: nothing is sent. Run `cranker resume` to go on."
-    left_out = " ".join(f"{account} {fault}." for account, fault in (unfit or {}).items())
-    if left_out and halt is Reason.WALLET_LOW:
+    unfit = unfit or {}
+    left_out = " ".join(f"{account} {fault}." for account, fault in unfit.items())
+    # Money sent to a wallet that is left out could never be spent.
+    low = next((w for w, view in snapshot.wallets.items() if view.low and w not in unfit), None)
+    if left_out and not low and halt is Reason.WALLET_LOW:
         return False, f"Not sending: {left_out} No other wallet can pay a fee; use a new key."
+    if halt is Reason.WALLET_LOW:
+        return False, f"Not sending: {MEANING[halt]}. Send {low or 'one'} {ADVISED_FUNDS}."
     if halt is Reason.STANDBY and not why_unready:
         return True, f"Standing by: {MEANING[halt]}. This one takes over if work is left undone."
     if halt and halt is not Reason.STANDBY:
@@ -77,7 +82,7 @@ def verdict(
         return False, f"Endpoint {sick.label} is down ({sick.problem}). {_CHECK}"
     if left_out:
         return False, f"Left out: {left_out} Send it nothing, and use a new key."
-    if low := next((wallet for wallet, view in snapshot.wallets.items() if view.low), None):
+    if low:
         return False, f"Wallet {low} cannot pay a fee. Send it {ADVISED_FUNDS}."
     if little_space:
         return False, f"Running out of space: {little_space}."

@@ -10,4 +10,5 @@ def test_the_warnings_and_the_manual_advise_one_amount(rig):
     low, halted = rig.logs
     assert low["balance_lamports"] == 891_880
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
-    assert all(ADVISED_FUNDS in text for text in (low["meaning"], halted["meaning"], manual))
+    assert all(ADVISED_FUNDS in text for text in (low["meaning"], manual))
+    assert "SOL" not in halted["meaning"]  # it cannot know whether a program owns the wallet

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 from prometheus_client import CollectorRegistry
+from solders.pubkey import Pubkey
 
 from cranker.model.actions import Book, RunChanged, WindowClosed
 from cranker.model.events import HeadsRead, Winner, WinnersSampled
@@ -11,6 +12,7 @@ from cranker.model.records import Outcome, Route, RunKey
 from cranker.model.snapshot import Snapshot, WalletView
 from cranker.model.status import ClientStatus, Profit, RivalStatus
 from cranker.telemetry.clients import MOST_CLIENTS, Clients
+from cranker.telemetry.health import Health
 from cranker.telemetry.rivalry import Rivalry
 from cranker.telemetry.verdict import verdict, with_withdrawal, withdrawal_in_words
 from tests.ledger.samples import address
@@ -107,8 +109,8 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
         ({"halt": Reason.HOURLY_LOSS_LIMIT}, 0, False, "cranker reload"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, f"{BIG} cannot pay"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, "Send it 0.1 SOL"),
-        ({"halt": Reason.WALLET_LOW}, 0, False, "send one 0.1 SOL"),
-        ({"runs": {Reason.WALLET_LOW: 1}}, 0, False, "send one 0.1 SOL"),
+        ({"halt": Reason.WALLET_LOW}, 0, False, "Send one 0.1 SOL"),
+        ({"runs": {Reason.WALLET_LOW: 1}}, 0, False, "Send one 0.1 SOL"),
         ({"halt": Reason.UNSETTLED}, 0, False, "free it as they end"),
         ({"runs": {Reason.UNSETTLED: 1}}, 0, True, "waiting for earlier transactions"),
         ({}, -1_000_000, False, "Losing money"),
@@ -117,6 +119,22 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
 def test_the_first_line_says_what_to_do(changes, profit, ok, words):
     said = verdict(replace(CALM, **changes), [], [], Profit(profit, profit), dry_run=False)
     assert said[0] is ok and words in said[1]
+
+
+@pytest.mark.parametrize(
+    ("unfit", "advice"),
+    [
+        ([BIG], f"Send {SMALL} 0.1 SOL."),
+        ([Pubkey.new_unique()], f"Send {BIG} 0.1 SOL."),  # a fuse
+        ([BIG, SMALL], "use a new key."),
+    ],
+)
+def test_money_is_asked_for_only_where_it_could_be_spent(unfit, advice):
+    wallets = dict.fromkeys((BIG, SMALL), WalletView(0, low=True))
+    halted = replace(CALM, halt=Reason.WALLET_LOW, wallets=wallets)
+    faults = dict.fromkeys(unfit, "is owned by a program")
+    assert verdict(halted, [], [], Profit(0, 0), dry_run=False, unfit=faults)[1].endswith(advice)
+    assert "SOL" not in " ".join(Health().why_unready(0, halted, []))
 
 
 def test_a_withdrawal_comes_first_and_buries_no_other_fault():
