@@ -56,7 +56,7 @@ class Engine:
         self._scheduler = Scheduler(leaders, purse, floor, backoffs, starter, turner, actions)
         self._deployed_slot: int | None = None
         self._ledger_writable = True
-        self._stopping = self._standby = self.paused = False
+        self._stopping = self._calls_spent = self._standby = self.paused = False
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
         self._review_at = self.wake_at = -inf
@@ -173,6 +173,8 @@ class Engine:
                 purse.learn_rent(lamports)
             case events.LedgerChanged(writable):
                 self._ledger_writable, self._review_at = writable, -inf
+            case events.CallBudgetChanged(spent):
+                self._calls_spent, self._review_at = spent, -inf
             case events.Stopping():
                 self._stopping = True
         return None
@@ -199,6 +201,7 @@ class Engine:
             Reason.UNPAID: self._purse.unpaid.halted(now),
             Reason.PAUSED: self.paused and not dry_run,
             Reason.STANDBY: self._standby,
+            Reason.CALL_BUDGET: self._calls_spent,
             Reason.WALLET_LOW: self._purse.wallets.all_low and not dry_run,
         }
         return next((reason for reason, holds in faults.items() if holds), None)

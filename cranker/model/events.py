@@ -212,6 +212,10 @@ class LedgerChanged(Struct, frozen=True):
     reason: str
 
 
+class CallBudgetChanged(Struct, frozen=True):
+    spent: bool
+
+
 class Stopping(Struct, frozen=True):
     """The daemon is shutting down."""
 
@@ -237,6 +241,7 @@ Event = (
     | Audited
     | ReserveQuoted
     | LedgerChanged
+    | CallBudgetChanged
     | Stopping
 )
 

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     SPONSOR_BUDGET = "sponsor_budget"
     UNSETTLED = "unsettled"
     UNPAID = "unpaid"
+    CALL_BUDGET = "call_budget"
     LEDGER = "ledger"
     PAUSED = "paused"
     STANDBY = "standby"
@@ -54,6 +55,10 @@ MEANING = {
     Reason.SPONSOR_BUDGET: "another fee could exceed CRANKER_SPONSOR_BUDGET_PER_HOUR",
     Reason.UNSETTLED: "transactions that have yet to end fill a limit, and free it as they end",
     Reason.UNPAID: "several openers' runs paid no reward, so one turn is tried now and then",
+    Reason.CALL_BUDGET: (
+        "calls and downloads that earned nothing have used up CRANKER_CALL_BUDGET_PER_HOUR; "
+        "it tries again in a few minutes"
+    ),
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
     Reason.STANDBY: "another daemon is turning with this key",

@@ -106,7 +106,9 @@ class Parts:
         meter = self.meter = CallMeter(self.ledger, lambda: self.settings.call_cost)
         stack.callback(meter.write)
         stack.callback(self.activity.write)
-        budget = self.budget = CallBudget(lambda: self._policy.call_budget_per_hour, len(self.keys))
+        budget = self.budget = CallBudget(
+            lambda: self._policy.call_budget_per_hour, len(self.keys), emit
+        )
         node = self.node = Node(
             settings.rpc_access,
             request_rate=settings.rpc_rate,
@@ -288,7 +290,8 @@ class Parts:
 
     def called(self, call: CallMade) -> None:
         self.telemetry.called(call)
-        self.budget.called()
+        if not self.settings.dry_run:  # which earns nothing by design, so only its bytes count
+            self.budget.called()
         self.profit.called(self.meter.count(call.method), self.driver.now())
 
     def _streamed(self, count_bytes: int) -> None:

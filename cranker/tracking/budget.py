@@ -10,6 +10,7 @@ from solders.pubkey import Pubkey
 from cranker.clock import monotonic
 from cranker.curta import RunHead
 from cranker.model.constants import BYTES_A_CALL, HOUR_S
+from cranker.model.events import CallBudgetChanged, Emit
 
 log = structlog.get_logger()
 
@@ -20,7 +21,7 @@ _LOW = (
 
 _IDLE_CALLS, _IDLE_CALLS_A_WALLET = 300, 100  # in an hour, which the budget comes on top of
 _CALLS_A_TURN = 20  # that a won turn pays for: more than it takes, and less than its least profit
-_LOW_SHARE, _RECOVERED_SHARE = 0.5, 0.9
+_RESUMING_SHARE, _LOW_SHARE, _RECOVERED_SHARE = 0.05, 0.5, 0.9
 _LEAST_LOW_S = 600.0
 _MAX_OPENERS = 1_024
 
@@ -28,7 +29,8 @@ _MAX_OPENERS = 1_024
 class CallBudget:
     """A bucket that holds an hour's calls. Bytes count as calls, and won turns put calls back."""
 
-    def __init__(self, calls_per_hour: Callable[[], int], wallets: int) -> None:
+    def __init__(self, calls_per_hour: Callable[[], int], wallets: int, emit: Emit) -> None:
+        self._emit, self._is_spent = emit, False
         self.downloaded_bytes = {"http": 0, "websocket": 0}  # since the start
         self._calls_per_hour = calls_per_hour
         self._idle_calls = _IDLE_CALLS + _IDLE_CALLS_A_WALLET * wallets
@@ -84,3 +86,6 @@ class CallBudget:
         elif now - self._low_since > _LEAST_LOW_S and left > _RECOVERED_SHARE * budget:
             self._low_since = inf
             log.info("call_budget_recovered")
+        if (is_spent := left < _RESUMING_SHARE * budget * self._is_spent) != self._is_spent:
+            self._is_spent = is_spent
+            self._emit(CallBudgetChanged(is_spent))

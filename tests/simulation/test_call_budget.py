@@ -80,3 +80,16 @@ async def test_waking_before_the_network_does_makes_few_calls(scene, net):
     daemon.process.wake()
     await asyncio.sleep(1)
     assert await daemon.metric("cranker_rpc_errors_total") < 100
+
+
+async def test_work_that_never_pays_stops_when_the_budget_is_spent_and_resumes(scene, net):
+    await net.set_faults(drop_sends=1.0)
+    await scene.open_endless()
+    daemon = await scene.start(call_budget_per_hour=1_000)
+    await daemon.until(lambda: daemon.events("sending_halted"), 600)
+    await scene.halts("call_budget")
+    await asyncio.sleep(600)
+    assert await spent_calls(scene) < 1_000 + 1_400 * 1_200 / 3_600
+    await net.clear_faults()
+    await daemon.until(scene.won, 600)
+    await scene.wins(50)

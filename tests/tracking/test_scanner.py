@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 
 def everything():
-    return Admission(CallBudget(lambda: 10_000, wallets=1), lambda *_: True)
+    return Admission(CallBudget(lambda: 10_000, 1, lambda _: None), lambda *_: True)
 
 
 async def test_a_scan_for_what_was_missed_is_repeated_until_the_node_has_caught_up(localnet):
