@@ -75,7 +75,6 @@ BUNDLE_ADVANTAGE = 1.1  # bundles pay tips, so they must land clearly more
 
 # Prices
 SHAPED_PACKS = 32  # that a line's one shape is made for; a larger one later ends the line
-ROOMY_PACKS = 8  # in a row with room for the transfer, that are worth a line of their own
 STAGED_RESTART_SLOTS = 0.2  # of profit that a new ladder costs at a window's boundary
 RPC_RESTART_SLOTS = 0.5  # the same by RPC
 RIVAL_RESTART_SLOTS = 1.0  # more, since a restart may let a rival back in

@@ -1,7 +1,6 @@
 """What a run's next turns would request and bid, or why they are not worth sending."""
 
 from collections.abc import Mapping
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -30,14 +29,10 @@ def appraise(course: Course, turn: int, purse: Purse, shares: Mapping[int, float
         return _END_REASONS[plan.end]
     if plan.footprint is None or not (coming := course.packs_from(turn)[: tuning.SHAPED_PACKS]):
         return Reason.PLANNING
-    # With no room for the transfer, the fuse keeps the rewards until they are collected. A gap
-    # then costs more, so a stretch that does have room gets a line of its own.
-    roomy = list(takewhile(packing.has_room_for_transfer, coming))
-    passes_on = len(roomy) >= min(len(coming), tuning.ROOMY_PACKS)
-    shape = packing.shape_for(
-        roomy if passes_on else coming, plan.footprint, run.head.account_bytes
-    )
-    shape = replace(shape, transfers=int(policy.fuses and passes_on))
+    shape = packing.shape_for(coming, plan.footprint, run.head.account_bytes)
+    # With no room for the transfer, the fuse keeps the rewards until they are collected.
+    passes_on = policy.fuses and all(map(packing.has_room_for_transfer, coming))
+    shape = replace(shape, transfers=int(passes_on))
     if (fee_lamports := purse.fees.last(shape)) is None:
         return Reason.PLANNING
     rival = _above_rivals(run, side_by_side=course.bundled or not plan.rehearsed)

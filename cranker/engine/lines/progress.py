@@ -1,6 +1,5 @@
 """What a slot's read of the heads says of each line, and through them of the leader."""
 
-from collections import deque
 from collections.abc import Sequence
 
 from cranker.engine import tuning
@@ -16,15 +15,12 @@ from cranker.model.records import Route
 
 Judged = tuple[Course, Line, Reading]
 
-_BATCH_TRANSACTIONS = 3  # for which Agave reserves room at once
-
 
 class Progress:
     def __init__(
         self, leaders: Leaders, floor: Floor, errands: Errands, actions: list[Action]
     ) -> None:
         self.slot = 0
-        self._full_slots: deque[int] = deque(maxlen=tuning.MEASURED_SLOTS)
         self._leaders, self._floor, self._errands, self._actions = leaders, floor, errands, actions
 
     def read(self, courses: Sequence[Course], slot: int, now: float) -> list[Judged] | None:
@@ -56,10 +52,8 @@ class Progress:
         return judged
 
     def gaps(self, missed: Sequence[tuple[Flight, int]]) -> None:
-        """In a full slot, it is the leader that lets a small turn's room go to the wrong one."""
         for flight, slot in missed:
-            if slot not in self._full_slots:
-                self._count_fate(flight, slot, gap=True)
+            self._count_fate(flight, slot, gap=True)
 
     def _note_work(self, courses: Sequence[Course], slot: int, slots: int) -> None:
         leaders, working = self._leaders, [course for course in courses if course.admitted]
@@ -86,9 +80,6 @@ class Progress:
             leaders.record.count(slot, dropped_slots=dropped, gap_slots=gap)
         for flight in reading.passed:
             self._count_fate(flight, slot, gap=False)
-        room_units = leaders.capacity.account_units - sum(each.units for each in reading.passed)
-        if room_units < _BATCH_TRANSACTIONS * line.ladder.bid.terms.shape.compute_limit:
-            self._full_slots.append(slot)
 
     def _count_fate(self, flight: Flight, slot: int, *, gap: bool) -> None:
         if way := flight.given_for(slot):

@@ -17,7 +17,7 @@ from cranker.engine.prices.ladder import Bid, Ladder, best_rungs, ladder_for
 from cranker.engine.runs.backoffs import Backoffs
 from cranker.engine.windows.copies import Stakes
 from cranker.engine.windows.leaders import Leaders
-from cranker.engine.windows.rule import Lead, window_of
+from cranker.engine.windows.rule import window_of
 from cranker.model import packing
 from cranker.model.actions import Draft
 from cranker.model.constants import MAX_BUNDLE_TRANSACTIONS, WINDOW_SLOTS
@@ -43,7 +43,7 @@ class Starter:
         if course.bundled:
             ladder = ladder_for(bid, min(len(course.packs), self._bundle_size(course, bid)))
             return self._open(course, Bundle, ladder, run.head.turns, run.slot + 1, 1, now)
-        turn, opens_slot = run.head.turns, self._opening_slot(course, bid, now)
+        turn, opens_slot = run.head.turns, self._leaders.first_useful_slot(now)
         if taken_turns := run.turns_spoken_for(self._per_slot(course, bid)):
             turn, opens_slot = turn + taken_turns, run.slot + 1
             run.rivals.filled_slots()
@@ -99,24 +99,6 @@ class Starter:
     def _bundle_size(self, course: Course, bid: Bid) -> int:
         most = MAX_BUNDLE_TRANSACTIONS if self._purse.policy.fuses else 1
         return min(most, self._per_slot(course, bid))
-
-    def _start_gap_chance(self, course: Course, bid: Bid, lead: Lead) -> float:
-        """That a line breaks before it has a backlog at this leader."""
-        stakes = self.stakes(course, bid, lead.window, route := lead.routes[0])
-        copies = self._leaders.pace(route, lead.window, stakes).exposed_copies
-        return float(1 - (1 - self._leaders.gap_chance(route, copies)) ** stakes.per_slot)
-
-    def _opening_slot(self, course: Course, bid: Bid, now: float) -> int:
-        """At once, unless a likely break would cost the next window more than this one gives."""
-        slot = self._leaders.first_useful_slot(now)
-        next_window = window_of(slot) + WINDOW_SLOTS
-        lead = self._leaders.lead(slot)
-        chance = 0 if lead.fed else self._start_gap_chance(course, bid, lead)
-        risky = chance * WINDOW_SLOTS > (1 - chance) * (next_window - slot)
-        deep = len(course.packs) > 1 and not course.run.contested
-        return (
-            next_window if risky and deep and next_window in self._leaders.private_slots() else slot
-        )
 
     def _rungs(self, course: Course, bid: Bid, turn: int, opens_slot: int, now: float) -> int:
         if course.one_at_a_time:

@@ -107,9 +107,6 @@ class Leaders:
         spacing_s = max(spacing_s, exposed_copies * self.outlets.interval_s(route, window))
         return Pace(max(least, copies), max(least, exposed_copies), spacing_s)
 
-    def gap_chance(self, route: Route, exposed_copies: int) -> float:
-        return self._losses[route, True].chance ** exposed_copies
-
     def count_fate(self, slot: int, route: Route, copies: int, *, exposed: bool, gap: bool) -> None:
         """A gap at a leader that is fed is more likely a matter of timing than of loss."""
         if self.record.client(slot) not in self._advice.fed_clients:
