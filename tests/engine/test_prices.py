@@ -129,12 +129,9 @@ def test_a_ladder_is_longer_where_a_restart_is_dearer(reward, price, restart_tur
     assert best_rungs(Bid(Terms(reward, FULL, 5_000), price, 10_000), restart_turns) == rungs
 
 
-@pytest.mark.parametrize(
-    ("price", "rungs", "replaced", "top"),
-    [(0, 1, -1, 0), (0, 20, -1, 38), (0, 20, 38, 40), (0, 20, 10, 38), (9_900, 200, -1, 10_000)],
-)
-def test_a_ladder_outranks_the_line_that_it_replaces_up_to_the_ceiling(price, rungs, replaced, top):
-    assert ladder_for(Bid(FULL_TURN, price, 10_000), rungs, replaced).top_microlamports == top
+@pytest.mark.parametrize(("price", "rungs", "top"), [(0, 1, 0), (0, 20, 38), (9_900, 200, 10_000)])
+def test_a_ladder_rises_from_the_bid_up_to_the_ceiling(price, rungs, top):
+    assert ladder_for(Bid(FULL_TURN, price, 10_000), rungs).top_microlamports == top
 
 
 @pytest.mark.parametrize(

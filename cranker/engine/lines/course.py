@@ -39,7 +39,6 @@ class Course:
         self.slot_turns = 0  # that one slot could take
         self.line: Line | None = None
         self.successor: Line | None = None  # staged, and so far known to later leaders alone
-        self.replaced_microlamports = -1  # the price at the head, of a line that leaders still hold
         self._fuses = fuses
         self._reaches: dict[Line, int] = {}  # the turn at which each must end, at the latest
         self._unexplained_slot = -1
@@ -136,7 +135,7 @@ class Course:
         if self.line:
             self.successor = line
         else:
-            self.line, self.replaced_microlamports = line, -1
+            self.line = line
 
     def judge(self, account_units: int, *, crowded: bool) -> list[tuple[Line, Reading]]:
         """Take the run's latest read. A successor is judged once the run has come to it."""
@@ -151,8 +150,6 @@ class Course:
                 self._close(line)
             if reading.verdict in (Verdict.GAP, Verdict.BEATEN) and not line.landed:
                 self._unexplained_slot = run.slot
-            if reading.verdict is Verdict.DROPPED and reading.first:
-                self.replaced_microlamports = reading.first.order.price_microlamports
         if reached and reached is self.successor:
             self.line, self.successor = reached, None
         return readings
@@ -164,8 +161,6 @@ class Course:
 
     def abandon(self) -> None:
         """Stop counting on what is in flight. It may still land, and is still followed."""
-        if self.line and self.line.flights:
-            self.replaced_microlamports = self.line.flights[0].order.price_microlamports
         for line in list(self.lines):
             self._close(line)
 

@@ -48,7 +48,7 @@ class Starter:
             turn, opens_slot = turn + taken_turns, run.slot + 1
             run.rivals.filled_slots()
         rungs = self._rungs(course, bid, turn, opens_slot, now)
-        ladder = ladder_for(bid, rungs, course.replaced_microlamports)
+        ladder = ladder_for(bid, rungs)
         return self._open(
             course, Line, ladder, turn, opens_slot, self.failures(course, ladder, now), now
         )

@@ -115,10 +115,6 @@ def best_rungs(bid: Bid, restart_turns: float) -> int:
     return max(1, isqrt(int(2 * restart_turns * bid.worth_lamports * 1_000_000 / rung)))
 
 
-def ladder_for(bid: Bid, rungs: int, above_microlamports: int = -1) -> Ladder:
-    """`above_microlamports` is the price of a line that this one replaces, and must outrank."""
-    rung = bid.terms.rung_microlamports
-    top = bid.price_microlamports + rung * (rungs - 1)
-    if above_microlamports >= 0:
-        top = max(top, above_microlamports + rung)
+def ladder_for(bid: Bid, rungs: int) -> Ladder:
+    top = bid.price_microlamports + bid.terms.rung_microlamports * (rungs - 1)
     return Ladder(bid, min(bid.ceiling_microlamports, top))
