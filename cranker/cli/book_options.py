@@ -103,13 +103,13 @@ def period_or_exit(since: str | None, until: str | None, zone: tzinfo = UTC) -> 
 
 
 def parse_moment(text: str, now: float, zone: tzinfo = UTC) -> float:
-    """Unix seconds, from an age or an ISO month, date or time."""
+    """Unix seconds, from an age or an ISO year, month, date or time."""
     text = text.strip()
     if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.replace("H", "h")):
         return max(0.0, now - float(age[1]) * _UNIT_S[age[2]])
-    is_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
+    is_coarse = re.fullmatch(r"2[0-9]{3}|[0-9]{4}-[0-9]{2}", text)
     try:
-        moment = datetime.fromisoformat(f"{text}-01" if is_month else text.upper())
+        moment = datetime.fromisoformat(f"{text}-01-01"[:10] if is_coarse else text.upper())
         unix_s = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
     except ValueError:
         raise ValueError(

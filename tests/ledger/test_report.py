@@ -170,6 +170,8 @@ async def test_one_run_is_reported_with_a_warning_for_days_that_no_longer_tell(t
         (" 7d ", 7 * DAY),
         ("1.5H", 1.5 * HOUR),
         ("90m", 1.5 * HOUR),
+        ("2026", 12 * HOUR),
+        ("2026-01", 12 * HOUR),
         ("2026-01-01", 12 * HOUR),
         ("2026-01-01 11:00", HOUR),
         ("2026-01-01T11:00:00Z", HOUR),
