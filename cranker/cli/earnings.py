@@ -19,11 +19,11 @@ from cranker.ledger.earnings import Share
 from cranker.ledger.reports import Grouping, read_report
 from cranker.ledger.totals import Totals
 from cranker.model.constants import HOUR_S
-from cranker.model.reasons import TURNING
 
 _HOURS_SHOWN = 6  # if no period is given
 _RIVALS_SHOWN = 3
 _STOPPED = "stopped"
+_NO_RECORD = "The books have no record of these hours."
 _MEANS = ("price_microlamports", "reward_lamports", "cost_lamports")
 
 Row = Mapping[str, Any]
@@ -47,7 +47,7 @@ def print_shares(source: Path, by: Grouping, period: Period, form: str) -> None:
         counts = (of.windows, of.forecast_turns, of.landed_turns, of.rival_turns)
         figures = map(_number, (*counts, of.mean_price_microlamports))
         table.append((name, *figures, sol(of.profit_lamports)))
-    typer.echo(columns(table, "<>>>>>>"))
+    typer.echo(columns(table, "<>>>>>>") if ranked else _NO_RECORD)
 
 
 def print_why(source: Path, period: Period, form: str) -> None:
@@ -63,17 +63,18 @@ def print_why(source: Path, period: Period, form: str) -> None:
         for hour in range(start, int(min(now, period.until or now)), HOUR_S):
             spans.setdefault((hour, HOUR_S), earnings.Span())
         hours, days = (
-            read_report(source, by=by, since=first).groups for by in (Grouping.HOUR, Grouping.DAY)
+            read_report(source, by=by, since=first) for by in (Grouping.HOUR, Grouping.DAY)
         )
         for (start, seconds), span in sorted(spans.items()):
             label = iso(start)[:16] + "Z" if seconds == HOUR_S else iso(start)[:10]
-            books = (hours if seconds == HOUR_S else days).get(label, Totals())
-            rows.append(_explained(label, span, books, min(seconds, now - start)))
+            books = (hours if seconds == HOUR_S else days).groups.get(label, Totals())
+            length_s = min(start + seconds, now) - max(start, hours.began_at or start)
+            rows.append(_explained(label, span, books, length_s))
     if form != "table":
         names = list(_explained("", earnings.Span(), Totals(), 0))
         _print_data({}, "hours", names, rows, form)
         return
-    typer.echo(_why_table(rows) if rows else "The books have no record of these hours.")
+    typer.echo(_why_table(rows) if rows else _NO_RECORD)
 
 
 def _turns(share: Share) -> dict[str, int | None]:
@@ -121,8 +122,8 @@ def _why_table(rows: Sequence[Row]) -> str:
             named = ", ".join(f"{name} ({turns:,})" for name, turns in rivals)
             notes.append(f"{row['hour']}  turns went to {named}")
     units = (
-        f"Turns are on offer only while the daemon is {TURNING}. Price is the mean in "
-        "micro-lamports a compute unit;\nreward and cost are the means in lamports a turn won."
+        "Turns are on offer on runs that the daemon turned or tried to. Price is the mean in "
+        "micro-lamports\na compute unit; reward and cost are the means in lamports a turn won."
     )
     return "\n\n".join(filter(None, [columns(table, "<>>>>>>>><"), "\n".join(notes), units]))
 

@@ -219,7 +219,7 @@ class Engine:
             self._halt = halt
             self._actions.append(HaltChanged(halt))
         self._runs.review(halt, sponsor_halt, now)
-        self._leaders.close_windows(now)
+        self._leaders.close_windows(now, stopping=self._stopping)
         if not self._runs.active:
             self._floor.idle()
 

@@ -67,7 +67,8 @@ LOSS_MEMORY = 0.999  # for each slot of work
 
 # The record
 RECORD_WINDOWS = 256  # a verdict on a leader, client or route is tried again after these
-CLOSING_SLOTS = 4  # after a window, by when its statuses are in
+CLOSING_SLOTS = 4  # after a window, by when its reads are in
+REPORTING_SLOTS = 32  # and its statuses, even from a slow node
 FEED_WINDOWS, FEED_SHARE = 6, 1 / 3  # feeding in vain costs 8%, and failing to feed 70%
 DOUBT_WINDOWS = 4  # served by RPC too, after one that swallowed direct sends; doubled for each more
 ROUTE_WINDOWS = 3  # on which a route is judged against bundles; one leader may be full

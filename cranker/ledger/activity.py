@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from cranker.ledger.ledger import Ledger
-from cranker.ledger.rollup import RIVAL, STATE, WINDOW_SUMS, add_tally, add_windows
+from cranker.ledger.rollup import RIVAL, STATE, TAKEN, WINDOW_SUMS, add_tally, add_windows
 from cranker.model.actions import Action, HaltChanged, WindowClosed
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Event, WinnersSampled
@@ -38,8 +38,10 @@ def state_of(snapshot: Snapshot) -> str:
 
 
 class Activity:
-    def __init__(self, ledger: Ledger, snapshot: Callable[[], Snapshot]) -> None:
-        self._ledger, self._snapshot = ledger, snapshot
+    def __init__(
+        self, ledger: Ledger, snapshot: Callable[[], Snapshot], newly_taken: Callable[[], int]
+    ) -> None:
+        self._ledger, self._snapshot, self._newly_taken = ledger, snapshot, newly_taken
         self._state, self._since = IDLE, ledger.clock()
         self._windows: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
         self._tallies: Counter[tuple[int, str, str]] = Counter()
@@ -73,6 +75,8 @@ class Activity:
     def write(self) -> None:
         """What the ledger has no room for now is kept for the next write."""
         self._enter(state_of(self._snapshot()))
+        if turns := self._newly_taken():
+            self._tallies[self._hour(), TAKEN, ""] += turns
         if self._ledger.offer(partial(_add, self._windows, self._tallies)):
             self._windows, self._tallies = defaultdict(Counter), Counter()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from math import inf
 
-from cranker.ledger.rollup import RIVAL, STATE, WINDOW_SUMS
+from cranker.ledger.rollup import RIVAL, STATE, TAKEN, WINDOW_SUMS
 
 _OVERLAPS = "start + seconds > ? AND start < ?"
 
@@ -64,8 +64,11 @@ def spans(
         found[start, seconds].share = Share(*map(int, sums))
     for row in db.execute(f"SELECT * FROM tallies WHERE {_OVERLAPS}", _period(since, until)):
         span = found[row["start"], row["seconds"]]
-        tally = {STATE: span.state_ms, RIVAL: span.sampled_turns}[row["kind"]]
-        tally[row["name"]] += int(row["amount"])
+        if row["kind"] == TAKEN:  # windows miss those taken while we do not send
+            span.share.rival_turns = max(span.share.rival_turns, int(row["amount"]))
+        else:
+            tally = {STATE: span.state_ms, RIVAL: span.sampled_turns}[row["kind"]]
+            tally[row["name"]] += int(row["amount"])
     return dict(sorted(found.items()))
 
 

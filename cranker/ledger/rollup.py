@@ -16,7 +16,8 @@ _CALL_MINUTES_KEPT_S = 2 * DAY_S
 ROLLED_SLOT = "rolled_slot"  # the highest slot among the rows that were rolled up
 LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots are skipped
 
-STATE, RIVAL = "state", "rival"  # kinds of tally: milliseconds spent, and turns sampled
+# Kinds of tally: milliseconds spent, a rival's sampled turns, and all the turns that rivals took.
+STATE, RIVAL, TAKEN = "state", "rival", "taken"
 WINDOW_SUMS = ("windows", "forecast", "landed", "rivals", "missed", "prices", "profit")
 
 # A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing;

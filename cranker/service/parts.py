@@ -90,7 +90,9 @@ class Parts:
         self.standby = Standby(Random(first_nonce).uniform(*PATIENCE_S))
         ledger.configure(settings.archive_days, settings.monthly_cost)
         self.space = Space(place.folder)
-        self.activity = Activity(ledger, self.snapshot)
+        self.activity = Activity(
+            ledger, self.snapshot, lambda: self.rivalry.newly_taken(driver.now())
+        )
         self.engine = Engine(settings.policy(), addresses, ledger.recovered, first_nonce)
 
     async def open(self, stack: AsyncExitStack) -> None:

@@ -58,6 +58,7 @@ class _Race:
     first_turn: int | None = None  # from which turns are counted
     judged_turn: int = 0  # up to which they have been
     read_slot: int = 0
+    untold_turns: int = 0  # others', since `newly_taken` last asked
     # Unjudged: when a head was read, its turns, and the slots since the read before.
     heads: deque[tuple[float, int, range]] = field(default_factory=deque)
     wins: set[int] = field(default_factory=set)  # ours, among those
@@ -85,8 +86,14 @@ class _Race:
             if now - at < _WINDOW_S and (theirs := turns - self.judged_turn - len(ours)):
                 tally = self.tally(now)
                 tally.theirs += theirs
+                self.untold_turns += theirs
                 tally.credit(theirs, slots, self.winners)
             self.judged_turn, self.wins = turns, self.wins - ours
+
+    def tell(self, now: float) -> int:
+        self.judge(now)
+        turns, self.untold_turns = self.untold_turns, 0
+        return turns
 
     def book(self, booking: Booking, now: float) -> None:
         order, tally = booking.signed.order, self.tally(now)
@@ -96,7 +103,9 @@ class _Race:
             tally.ours += order.turn_count
             if self.first_turn is not None:
                 won = range(max(order.first_turn, self.first_turn), order.end_turn)
-                tally.theirs -= sum(turn < self.judged_turn for turn in won)
+                misjudged = sum(turn < self.judged_turn for turn in won)
+                tally.theirs -= misjudged
+                self.untold_turns -= misjudged
                 self.wins.update(turn for turn in won if turn >= self.judged_turn)
 
 
@@ -121,6 +130,10 @@ class Rivalry:
     def since(self, now: float) -> float:
         """Where the period that `rivals` covers begins."""
         return max(self._began_at, now - _WINDOW_S)
+
+    def newly_taken(self, now: float) -> int:
+        """Rivals' turns since the last call, less earlier ones that have proved to be ours."""
+        return sum(race.tell(now) for race in self._races.values())
 
     def rivals(self, now: float) -> list[RivalStatus]:
         turns: Counter[Pubkey | None] = Counter()

@@ -86,7 +86,7 @@ def test_where_direct_sends_are_swallowed_they_go_by_rpc_too():
 def test_the_record_counts_what_the_chain_did_in_each_window():
     world, ours = start("mainnet", 1)
     world.open_run(length=600)
-    world.play(70)
+    world.play(100)
     for window in ours.windows:
         slots = range(window.first_slot, window.first_slot + 4)
         assert window.landed_turns == sum(world.turns_by_slot[slot].total() for slot in slots)

@@ -56,13 +56,13 @@ async def folder(tmp_path, clock):
         activity.write()
 
     async with open_ledger(tmp_path, clock) as ledger:
-        activity = Activity(ledger, lambda: state)
+        activity = Activity(ledger, lambda: state, lambda: 0)
         activity.saw(window("A", "agave", 100, 60, 60, 0))
         activity.saw(window("B", "=cmd\x1b", 400, 40, 30, 0))
         await enter(ledger, booked(1, at=clock.now, turn_count=2))
         spend(activity, HOUR)
     async with open_ledger(tmp_path, clock) as ledger:
-        activity = Activity(ledger, lambda: state)
+        activity = Activity(ledger, lambda: state, lambda: 0)
         activity.saw(window("A", "agave", 1_000, 60, 20, 60))
         activity.saw(WinnersSampled(RUN, (Winner(RIVAL, 1, 2, 0), Winner(OTHER_RIVAL, 1, 1, 0))))
         spend(activity, 600)

@@ -26,6 +26,25 @@ async def test_the_costliest_client_is_named_and_the_metrics_agree(scene):
     assert f"Leaders that run {clients[0]['name']} cost most" in await succeeded(daemon, "status")
 
 
+@pytest.mark.localnet(profile="mainnet", seed=1, client_delay_s=0.25)
+@pytest.mark.parametrize("price", [2_000, 30_000])
+async def test_an_hour_is_explained_as_the_chain_had_it_even_by_a_slow_node(scene, net, price):
+    await asyncio.sleep(600)
+    daemon = await scene.start()
+    await daemon.ready()
+    rival = await net.add_rival("pipelining", price=price)
+    run = await scene.open_endless()
+    await asyncio.sleep(20)
+    await net.cancel_run(run)
+    await asyncio.sleep(40)
+    hours = json.loads(await succeeded(daemon, "report", "--why", "--json"))["hours"]
+    assert sum(hour["our_turns"] for hour in hours) == await scene.won()
+    theirs = (await net.books(rival)).turns_won
+    # It had up to three slots of 14 turns before the daemon heard of the run.
+    assert theirs - 3 * 14 <= sum(hour["rival_turns"] for hour in hours) <= theirs
+    assert sum(hour["seconds"].get("stopped", 0) for hour in hours) < 70  # it had no books before
+
+
 async def test_an_idle_shard_says_whose_the_runs_are(scene, net):
     await net.open_run()
     daemon = await scene.start(shard="7/5000")

@@ -124,9 +124,11 @@ class Leaders:
         for losses in self._losses.values():
             losses.review()
 
-    def close_windows(self, now: float) -> None:
-        for entry in self.record.close(self.clock.slot_at(now)):
+    def close_windows(self, now: float, *, stopping: bool) -> None:
+        slot = self.clock.slot_at(now)
+        for entry in self.record.final(slot, stopping=stopping):
             if entry.forecast_turns or entry.landed_turns:
                 self._actions.append(report(entry))
+        for entry in self.record.close(slot):
             if entry.route is Route.DIRECT and entry.swallowed:
                 self._actions.append(DoubtLeader(entry.first_slot))

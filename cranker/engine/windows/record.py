@@ -100,6 +100,7 @@ class Record:
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
         self._open: set[int] = set()
+        self._unreported: set[int] = set()
 
     @property
     def entries(self) -> list[Entry]:
@@ -114,6 +115,7 @@ class Record:
         if first_slot not in self._entries:
             self._entries[first_slot] = Entry(first_slot, window.leader, window.client, route, fed)
             self._open.add(first_slot)
+            self._unreported.add(first_slot)
             if len(self._entries) > tuning.RECORD_WINDOWS:
                 del self._entries[next(iter(self._entries))]
 
@@ -127,8 +129,15 @@ class Record:
 
     def close(self, slot: int) -> list[Entry]:
         """The windows that are now over, each once."""
-        over = {s for s in self._open if s + WINDOW_SLOTS + tuning.CLOSING_SLOTS <= slot}
-        self._open -= over
+        return self._take(self._open, slot - tuning.CLOSING_SLOTS)
+
+    def final(self, slot: int, *, stopping: bool) -> list[Entry]:
+        """The windows of which no more will be heard, each once."""
+        return self._take(self._unreported, slot - (0 if stopping else tuning.REPORTING_SLOTS))
+
+    def _take(self, first_slots: set[int], ended_by: int) -> list[Entry]:
+        over = {s for s in first_slots if s + WINDOW_SLOTS <= ended_by}
+        first_slots -= over
         return [self._entries[s] for s in sorted(over) if s in self._entries]
 
 
