@@ -49,7 +49,7 @@ STAGING_SLOTS = 2.5  # before a window, its new ladder is sent: late, but in tim
 FILLING_SLOTS = 0.6  # in which a leader runs what waited for the slot
 LATE_SLOTS = 0.6  # by which a send may be later than its distance explains
 USEFUL_SLOTS = 0.25  # a new line counts on the slot in progress if it has this much of it
-FEED_MARGIN_S = 0.02  # too late costs part of a slot, but too early costs all of it
+FEED_MARGIN_S = 0.005  # too late costs part of a slot, but too early costs all of it
 BURST_S = 0.025  # of a route's rate, that goes out at one wake
 DIRECT_SPACING_S = 0.004  # between turns that a leader runs as they arrive; above a link's jitter
 DIRECT_CREDIT_S = 0.05  # of a leader's rate that may be saved up, since it counts by the 100 ms
@@ -78,7 +78,7 @@ BUNDLE_ADVANTAGE = 1.1  # bundles pay tips, so they must land clearly more
 SHAPED_PACKS = 32  # that a line's one shape is made for; a larger one later ends the line
 STAGED_RESTART_SLOTS = 0.2  # of profit that a new ladder costs at a window's boundary
 RPC_RESTART_SLOTS = 0.5  # the same by RPC
-RIVAL_RESTART_SLOTS = 1.0  # more, since a restart may let a rival back in
+RIVAL_RESTART_SLOTS = 1.0  # more by RPC, since a restart may let a rival back in
 SPONSORED_CEILING_MICROLAMPORTS = 10_000
 BIDS_PER_LIMIT = 100  # however rich the reward, one fee stays a small part of the hour's limit
 

@@ -19,6 +19,8 @@ from cranker.engine.windows.leaders import Pace
 from cranker.engine.windows.rule import Grant, window_of
 from cranker.model.records import Order, Route
 
+_TIMER_SLACK_S = 0.001  # timers fire about this late, which must not add up
+
 
 class Verdict(Enum):
     ADVANCED = auto()
@@ -157,8 +159,9 @@ class Line:
                 return orders, spaced_until
             exposed = flight.order.first_turn < grant.queued_turn
             if exposed:
+                since = max(spaced_until, now - _TIMER_SLACK_S) if spaced_until > -inf else now
                 for first_slot in grant.reaches:
-                    self._spaced_until[grant.route, first_slot] = now + pace.spacing_s
+                    self._spaced_until[grant.route, first_slot] = since + pace.spacing_s
             orders += self._note(flight, grant, pace.exposed_copies if exposed else 1, now)
         return orders, inf
 

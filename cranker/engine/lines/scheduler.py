@@ -59,7 +59,7 @@ class Scheduler:
         """Of the best run that has a line."""
         lead = self._leaders.leads(now)[0]
         ways = ((c, c.line, lead.routes[-1], lead.window) for c in self.courses if c.line)
-        return next((self._turner.pace(*way) for way in ways), None)
+        return next((self._turner.pace(*way, now) for way in ways), None)
 
     def react(self, judged: Sequence[Judged], now: float) -> None:
         """Give up a line that waits at too low a price, or on a route that we have left."""

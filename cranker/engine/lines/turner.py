@@ -74,7 +74,7 @@ class Turner:
             return inf
         wake_at = rule.next_release_at(leads, leaders.clock, now)
         shares = [(line, g) for line in course.lines for g in self._grants(course, line, now)]
-        paces = [self.pace(course, line, g.route, g.window) for line, g in shares]
+        paces = [self.pace(course, line, g.route, g.window, now) for line, g in shares]
         held_lanes = set()  # a leader that still lacks an earlier turn must not get a later one
         for first_copies in (True, False):
             for (line, grant), pace in zip(shares, paces, strict=True):
@@ -101,9 +101,9 @@ class Turner:
             return list(grants)
         return [grant for grant in grants if grant.lane >= opens_slot]
 
-    def pace(self, course: Course, line: Line, route: Route, window: Window) -> Pace:
+    def pace(self, course: Course, line: Line, route: Route, window: Window, now: float) -> Pace:
         stakes = self._starter.stakes(course, line.ladder.bid, window, route)
-        return self._leaders.pace(route, window, stakes)
+        return self._leaders.pace(route, window, stakes, now)
 
     def _end_of(self, course: Course, line: Line) -> Handover:
         """A line also ends where the fee or the route has changed."""

@@ -16,7 +16,9 @@ class SlotClock:
     def __init__(self) -> None:
         self.slot_s = tuning.FIRST_SLOT_S
         self.round_trip_s = 0.0  # to the node
+        self.error_s = 0.0  # by which a slot has lately been longer than was foreseen
         self._slot, self._began_at = 0, -inf
+        self._errors_s: deque[float] = deque(maxlen=tuning.MEASURED_SLOTS)
         self._lengths_s = [self.slot_s] * WINDOW_SLOTS
         self._samples_s = [deque[float](maxlen=tuning.MEASURED_SLOTS) for _ in self._lengths_s]
         self._round_trips_s: deque[float] = deque(maxlen=tuning.MEASURED_SLOTS)
@@ -52,6 +54,9 @@ class SlotClock:
 
     def _measure(self, slot: int, length_s: float) -> None:
         length_s = min(_LONGEST_SLOT_S, max(_SHORTEST_SLOT_S, length_s))
+        if slot == self._slot + 1 and self._samples_s[place := self._slot % WINDOW_SLOTS]:
+            self._errors_s.append(max(0.0, length_s - self._lengths_s[place]))
+            self.error_s = sorted(self._errors_s)[len(self._errors_s) * 7 // 8]
         for each in range(max(self._slot, slot - WINDOW_SLOTS), slot):
             self._samples_s[each % WINDOW_SLOTS].append(length_s)
         usual_s = [median(samples) if samples else None for samples in self._samples_s]

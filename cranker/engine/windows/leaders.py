@@ -87,13 +87,14 @@ class Leaders:
         hoped = min(1, units / self.capacity.proven_units)
         return (hoped if bundled is None else bundled) > single * tuning.BUNDLE_ADVANTAGE
 
-    def pace(self, route: Route, window: Window, stakes: Stakes) -> Pace:
+    def pace(self, route: Route, window: Window, stakes: Stakes, now: float) -> Pace:
         copies = best_copies(self._losses[route, False].chance, stakes)
         exposed_copies = best_copies(self._losses[route, True].chance, stakes)
         if route is Route.DIRECT:
-            # A fed slot has no time to spare for copies, and its leader sorts each batch.
-            exposed_copies = 1 if self.lead(window.first_slot).fed else exposed_copies
             copies = max(copies, tuning.LEAST_DIRECT_COPIES)
+            if self.lead(window.first_slot).fed:  # a fed slot has no time to spare for copies
+                exposed_copies = 1
+                copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
             return Pace(copies, exposed_copies, exposed_copies * tuning.DIRECT_SPACING_S)
         least = min(
             tuning.RACING_COPIES * stakes.outbidding, int(stakes.sends_per_slot / stakes.per_slot)

@@ -94,7 +94,11 @@ def grants(
 
 def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> float:
     """When the rule will next grant more, if no news comes first."""
-    aheads_s = {0.0, clock.round_trip_s, *(_feed_ahead_s(lead) for lead in leads if lead.fed)}
+    aheads_s = {
+        0.0,
+        clock.round_trip_s,
+        *(_feed_ahead_s(lead, clock) for lead in leads if lead.fed),
+    }
     times = (clock.start_of(clock.slot_at(now + ahead_s) + 1) - ahead_s for ahead_s in aheads_s)
     return min((at for at in times if at > now), default=inf)
 
@@ -105,12 +109,13 @@ def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock,
     if route is not Route.DIRECT:
         slot = clock.slot_at(now + clock.round_trip_s) + tuning.RPC_LEAD_SLOTS
     for fed in (each for each in (first_lead, lead) if each.fed):
-        slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed))))
+        slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed, clock))))
     return slot
 
 
-def _feed_ahead_s(lead: Lead) -> float:
-    return lead.window.one_way_s - tuning.FEED_MARGIN_S
+def _feed_ahead_s(lead: Lead, clock: SlotClock) -> float:
+    """So as to arrive just after the slot has begun."""
+    return way_s(lead.window, Route.DIRECT, clock) - clock.error_s - tuning.FEED_MARGIN_S
 
 
 def _reaches(
