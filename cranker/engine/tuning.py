@@ -94,7 +94,7 @@ FLOOR_MEMORY_SLOTS = 64  # for each leader that turned us away; then a lower pri
 # Rivals
 PIPELINING_TURNS = 3  # a slot; a rival that waits to see each turn cannot reach this
 CONTESTED_SLOTS = 4  # since a rival's last win
-RIVAL_MEMORY_SLOTS = 60  # without its win, after which it is taken to have gone
+RIVAL_MEMORY_SLOTS = 150  # without its win, before a lower price is tried; that can cost ten slots
 RIVAL_MEMORY_GROWTH = 3  # each time that it comes back
 RIVAL_MARGIN_MICROLAMPORTS = 450  # its price may have been sampled at the foot of a ladder
 RACE_SLOTS = 1.25  # of a pipeline's turns, that are stale before ours are ahead of it

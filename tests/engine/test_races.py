@@ -2,6 +2,7 @@
 
 import pytest
 
+from cranker.engine.tuning import RIVAL_MEMORY_SLOTS
 from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
@@ -75,7 +76,7 @@ def test_the_price_comes_down_when_the_rival_has_gone():
     world, _, ours, [rival] = race([(3_000, 18)], slots=30)
     assert min(prices(ours)) > 3_000
     rival.leave()
-    world.play(80)
+    world.play(RIVAL_MEMORY_SLOTS + 30)
     assert max(prices(ours)) <= 450
 
 

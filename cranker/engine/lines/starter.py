@@ -45,7 +45,7 @@ class Starter:
             return self._open(course, Bundle, ladder, run.head.turns, run.slot + 1, 1, now)
         turn, opens_slot = run.head.turns, self._leaders.first_useful_slot(now)
         if taken_turns := run.turns_spoken_for(self._per_slot(course, bid)):
-            turn, opens_slot = turn + taken_turns, run.slot + 1
+            turn, opens_slot = turn + taken_turns * max(1, opens_slot - run.slot), run.slot + 1
             run.rivals.filled_slots()
         rungs = self._rungs(course, bid, turn, opens_slot, now)
         ladder = ladder_for(bid, rungs)

@@ -108,7 +108,7 @@ class Run:
         return lively and self.active_reads < 2
 
     def turns_spoken_for(self, per_slot: int) -> int:
-        """A rival that fills every slot already has the turns of the one in progress."""
+        """A rival that fills every slot has these turns of each that a send cannot get ahead of."""
         last, before = self.history.latest_steps(2)
         steady = self.raced and last == before >= per_slot and not self.history.won_any(last)
         return last if steady and not self.rivals.overshot else 0
