@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cranker.ledger import database
-from cranker.ledger.rollup import SUMS, Retention
+from cranker.ledger.retention.rollup import SUMS, Retention
+from cranker.ledger.storage import database
 from cranker.model.constants import HOUR_S
 from cranker.model.records import Outcome, Route
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import structlog
 
 from cranker import service
-from cranker.chain import pubsub
+from cranker.chain.pubsub import subscriptions as pubsub
 from cranker.cli import main
 
 _serve = service.serve

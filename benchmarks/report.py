@@ -14,8 +14,8 @@ from benchmarks import big_ledger
 from benchmarks.results import Figure, Target, check
 from benchmarks.subject import peak_mb_of
 from benchmarks.trial import Case, Trial
-from cranker.ledger.database import ledger_path
-from cranker.ledger.reports import Grouping
+from cranker.ledger.reports.report import Grouping
+from cranker.ledger.storage.database import ledger_path
 
 _ROWS, _QUICK_ROWS = 2_000_000, 20_000
 _MOST_S, _MOST_MB = 5, 200

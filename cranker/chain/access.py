@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from cranker.chain.secrets import hide, hide_url
+from cranker.chain.keys.secrets import hide, hide_url
 
 
 @dataclass(frozen=True, slots=True, repr=False)

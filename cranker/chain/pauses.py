@@ -10,7 +10,7 @@ from cranker.clock import monotonic
 
 _BEAT_S = 0.25
 _SHORTEST_PAUSE_S = 1.0
-_WAKING_S = 0.5  # connections that died meanwhile are found out only by using them
+_RESUME_GRACE_S = 0.5  # connections that died meanwhile are found out only by using them
 
 
 class Pauses:
@@ -35,7 +35,7 @@ class Pauses:
 
     def may_have_spoilt(self, began_at: float) -> bool:
         """Whether a pause could explain the failure of what began then."""
-        return began_at < self.resumed_at + _WAKING_S
+        return began_at < self.resumed_at + _RESUME_GRACE_S
 
     def _beat(self) -> None:
         self._beat_at = max(self.resumed_at, monotonic())
@@ -43,7 +43,7 @@ class Pauses:
 
 
 @asynccontextmanager
-async def waking_timeout(seconds: float) -> AsyncIterator[None]:
+async def timeout_excusing_pauses(seconds: float) -> AsyncIterator[None]:
     """Like asyncio.timeout, but a deadline that passed during a pause is set again."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle

@@ -26,7 +26,7 @@ def pause_s(failures: int) -> float:
     return backoff_s(failures, _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
 
 
-async def patiently(
+async def with_retries(
     call: Callable[[], Awaitable[T]],
     *,
     attempts: int | None = 6,

@@ -10,9 +10,9 @@ import typer
 
 from cranker.cli.book_options import StateDir, state_dir_or_exit
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.ledger.backup import back_up
-from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError, explain
+from cranker.ledger.storage.backup import back_up
+from cranker.ledger.storage.database import ledger_path
 
 
 def backup(

@@ -13,9 +13,9 @@ import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.clock import unix_time
-from cranker.ledger.database import books_path, read
 from cranker.ledger.errors import LedgerError, explain
-from cranker.ledger.overlap import overlapping
+from cranker.ledger.reports.overlap import overlapping
+from cranker.ledger.storage.database import books_path, read
 
 T = TypeVar("T")
 

@@ -60,7 +60,7 @@ def check(
 
 
 def _print(topic: Topic) -> None:
-    from cranker.chain.secrets import scrub
+    from cranker.chain.keys.secrets import scrub
     from cranker.telemetry.text import inert
 
     typer.secho(inert(scrub(topic.title)), bold=True)

@@ -14,10 +14,10 @@ import typer
 from cranker.cli.book_options import Period, iso, read_or_exit
 from cranker.cli.printing import columns, sol
 from cranker.clock import unix_time
-from cranker.ledger import earnings
-from cranker.ledger.earnings import Share
-from cranker.ledger.reports import Grouping, read_report
-from cranker.ledger.totals import Totals
+from cranker.ledger.reports import earnings
+from cranker.ledger.reports.earnings import Share
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.reports.totals import Totals
 from cranker.model.constants import HOUR_S
 
 _HOURS_SHOWN = 6  # if no period is given

@@ -18,7 +18,7 @@ def fail(message: str, code: int = 1) -> NoReturn:
 
 
 def complain(message: str) -> None:
-    from cranker.chain.secrets import scrub
+    from cranker.chain.keys.secrets import scrub
     from cranker.telemetry.logs import flush_logs
     from cranker.telemetry.text import inert
 

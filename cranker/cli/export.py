@@ -31,9 +31,9 @@ from cranker.cli.book_options import (
 )
 from cranker.cli.printing import sol
 from cranker.cli.valuation import Valuation
-from cranker.ledger import statement
-from cranker.ledger.days import DAY_FIGURES, days
-from cranker.ledger.lines import Line
+from cranker.ledger.reports import statement
+from cranker.ledger.reports.days import DAY_FIGURES, days
+from cranker.ledger.retention.lines import Line
 
 # Every cell is a number, a time, an address or a word of ours. A spreadsheet would run a
 # stranger's text, such as a model's name, as a formula, so none may be added unescaped.

@@ -135,7 +135,7 @@ def _wallets_at(path: Path, flag: str) -> "list[Keypair]":
     """An existing key is funded, never replaced."""
     from solders.keypair import Keypair
 
-    from cranker.chain.wallets import WalletError, load_wallets, write_key
+    from cranker.chain.keys.wallets import WalletError, load_wallets, write_key
 
     try:
         if not path.exists():

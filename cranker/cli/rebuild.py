@@ -13,8 +13,8 @@ import typer
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.rpc.node import Node
 from cranker.cli.book_options import iso, period_or_exit
 from cranker.cli.consent import confirmed
 from cranker.cli.exits import fail, settings_or_exit, wallets_or_exit
@@ -23,12 +23,12 @@ from cranker.cli.wallet import finished
 from cranker.clock import unix_time
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon
-from cranker.ledger import database
 from cranker.ledger.errors import explain
 from cranker.ledger.history import past
 from cranker.ledger.history.catchup import calls_a_second
+from cranker.ledger.storage import database
 from cranker.settings import Settings
-from cranker.treasury.desk import open_desk
+from cranker.treasury.offline import offline_session
 
 _PROGRESS_S = 5.0
 
@@ -103,8 +103,8 @@ async def _survey(
 
 
 async def _rebuild_here(settings: Settings, wallets: Sequence[Keypair], since: float) -> None:
-    async with open_desk(settings, wallets) as desk, asyncio.TaskGroup() as group:
-        catch_up, accounts = desk.auditor.catch_up, _accounts(wallets)
+    async with offline_session(settings, wallets) as session, asyncio.TaskGroup() as group:
+        catch_up, accounts = session.auditor.catch_up, _accounts(wallets)
         await catch_up.fetch_past(accounts, since)
         fetching = group.create_task(catch_up.run(accounts, lambda: None))
         while not await catch_up.done(_PROGRESS_S):

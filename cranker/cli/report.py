@@ -26,11 +26,11 @@ from cranker.cli.earnings import print_shares, print_why
 from cranker.cli.exits import BAD_SETTING, fail
 from cranker.cli.printing import column_layout, columns, sol
 from cranker.clock import unix_time
-from cranker.ledger.database import ledger_path
-from cranker.ledger.earnings import fixed_cost_lamports
 from cranker.ledger.errors import LedgerError
-from cranker.ledger.reports import Grouping, Report, RunFilter, read_report
-from cranker.ledger.totals import Totals
+from cranker.ledger.reports.earnings import fixed_cost_lamports
+from cranker.ledger.reports.report import Grouping, Report, RunFilter, read_report
+from cranker.ledger.reports.totals import Totals
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Outcome
 
 _PIECES_A_WRITE = 1_000

@@ -8,9 +8,9 @@ import typer
 
 from cranker.cli.book_options import StateDir, state_dir_or_exit
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.ledger import backup
-from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import FolderInUse, LedgerError, explain
+from cranker.ledger.storage import backup
+from cranker.ledger.storage.database import ledger_path
 
 
 def restore(

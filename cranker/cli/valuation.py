@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from cranker.cli.exits import BAD_SETTING, fail
-from cranker.ledger.prices import MAX_BYTES, PriceError, read_prices
+from cranker.ledger.reports.prices import MAX_BYTES, PriceError, read_prices
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.words import plural
 

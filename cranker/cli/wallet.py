@@ -77,7 +77,7 @@ def new(
     Examples:
       cranker wallet new wallet.json
     """
-    from cranker.chain.wallets import WalletError, write_key
+    from cranker.chain.keys.wallets import WalletError, write_key
 
     key = Keypair()
     try:
@@ -199,19 +199,19 @@ def sweep() -> None:
       CRANKER_KEYPAIR=old.json cranker wallet sweep
     """
     from cranker.treasury import sweep as sweeping
-    from cranker.treasury.desk import open_desk
+    from cranker.treasury.offline import offline_session
 
     settings = settings_or_exit()
     wallets = wallets_or_exit(settings)
     _refuse_dry_run(settings.dry_run, "a sweep")
 
-    async def at_desk() -> list[sweeping.Swept]:
-        async with open_desk(settings, wallets) as desk:
-            return await sweeping.sweep(desk, _waiting)
+    async def in_session() -> list[sweeping.Swept]:
+        async with offline_session(settings, wallets) as session:
+            return await sweeping.sweep(session, _waiting)
 
     rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
     stuck = []
-    for each in finished(at_desk()):
+    for each in finished(in_session()):
         stuck += [f"The fuse {fuse} {fault}, and was left." for fuse, fault in each.stuck.items()]
         amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
         rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import structlog
 
-from cranker.chain.secrets import scrub
+from cranker.chain.keys.secrets import scrub
 from cranker.control import protocol
 from cranker.control.protocol import Refused, Reply, Request
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.curta import DecodeError, Run, RunHead, decode_run
 from cranker.inspection import reads
 from cranker.inspection.remaining import turns_left

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import ChainError, QuotaSpent, RateLimited
-from cranker.chain.retries import patiently
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.bundles import BundleEngine
 from cranker.inspection import reads
 from cranker.inspection.endpoints import check_endpoints
 from cranker.inspection.findings import Finding, Grade, Topic
@@ -44,7 +44,7 @@ async def check_all(
 
 async def _tip_accounts(engine: BundleEngine) -> Finding:
     try:
-        accounts = await patiently(
+        accounts = await with_retries(
             engine.tip_accounts,
             attempts=_BUNDLE_TRIES,
             longest_s=_LONGEST_WAIT_S,

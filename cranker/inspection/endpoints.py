@@ -12,11 +12,11 @@ from solders.transaction import Transaction
 
 from cranker import curta
 from cranker.chain.access import Access
-from cranker.chain.endpoint import LAGGING_SLOTS
 from cranker.chain.errors import ChainError, RpcError
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
-from cranker.chain.secrets import endpoint_labels
+from cranker.chain.keys.secrets import endpoint_labels
+from cranker.chain.pubsub.subscriptions import Subscriptions
+from cranker.chain.rpc.endpoint import LAGGING_SLOTS
+from cranker.chain.rpc.node import Node
 from cranker.clock import monotonic
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade, Topic

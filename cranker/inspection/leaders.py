@@ -7,10 +7,10 @@ from statistics import median
 
 from solders.keypair import Keypair
 
-from cranker.chain import quic
 from cranker.chain.errors import ChainError, Unavailable
-from cranker.chain.leaders import TpuAddress
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
+from cranker.chain.tpu import quic
+from cranker.chain.tpu.leaders import TpuAddress
 from cranker.clock import monotonic
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.constants import WINDOW_SLOTS

@@ -3,8 +3,8 @@
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
-from cranker.chain.wallets import read_wallets
+from cranker.chain.keys.wallets import read_wallets
+from cranker.chain.rpc.node import Node
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.settings import Settings

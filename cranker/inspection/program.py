@@ -4,7 +4,7 @@ from solders.pubkey import Pubkey
 
 from cranker import curta
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.inspection import reads
 from cranker.inspection.findings import UNANSWERED, Finding, Grade, Topic
 from cranker.inspection.rehearsal import check_rehearsal

@@ -6,7 +6,7 @@ from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from cranker import curta
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.model.fees import LARGEST
 from cranker.model.records import Shape
 from cranker.sending.messages import quote_message

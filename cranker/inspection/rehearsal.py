@@ -5,7 +5,7 @@ import asyncio
 from solders.pubkey import Pubkey
 
 from cranker import curta
-from cranker.chain.node import MAX_ADDRESSES, Node
+from cranker.chain.rpc.node import MAX_ADDRESSES, Node
 from cranker.inspection import reads
 from cranker.inspection.findings import Finding, Grade
 from cranker.inspection.remaining import turns_left

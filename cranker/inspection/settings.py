@@ -4,7 +4,7 @@ from pathlib import Path
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.wallets import WalletError, read_wallets, staked_identity
+from cranker.chain.keys.wallets import WalletError, read_wallets, staked_identity
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.model.words import plural
 from cranker.settings import Review

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.curta import DecodeError, RunHead
 from cranker.curta.search import Choice, Guesser, Trail
 from cranker.inspection import reads
 from cranker.model.packing import MAX_PACK_TURNS, pack_at, shape_for
 from cranker.model.records import Footprint, PlannedTurn, RunKey, Shape
-from cranker.rehearsal.downloads import Downloads, Survey, Unsettled
-from cranker.rehearsal.probing import search
-from cranker.rehearsal.simulator import NoPayer, Simulator
+from cranker.rehearsal.node.downloads import Downloads, Survey, Unsettled
+from cranker.rehearsal.node.probing import search
+from cranker.rehearsal.node.simulator import NoPayer, Simulator
 from cranker.rehearsal.trials import Trial
 from cranker.settings import Settings
 

@@ -11,8 +11,9 @@ from solders.hash import Hash
 from solders.pubkey import Pubkey
 
 from cranker.inspection.findings import Finding, Grade, Topic
-from cranker.ledger import database, entries
 from cranker.ledger.errors import LedgerError, explain
+from cranker.ledger.journal import entries
+from cranker.ledger.storage import database
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,10 @@
 
 from solders.pubkey import Pubkey
 
+from cranker.chain.accounts import payer_fault
 from cranker.chain.errors import ChainError
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
-from cranker.chain.payers import payer_fault
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.rpc.node import Node
 from cranker.inspection import reads
 from cranker.inspection.findings import UNANSWERED, Finding, Grade, Topic
 from cranker.model.constants import ADVISED_FUNDS, LAMPORTS_PER_SOL

@@ -11,12 +11,13 @@ from typing import Self, TypeVar
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 
-from cranker.chain.pauses import waking_timeout
+from cranker.chain.pauses import timeout_excusing_pauses
 from cranker.clock import unix_time
-from cranker.ledger import backoffs, downtime, entries, rollup
 from cranker.ledger.errors import LedgerError, OthersLedger
-from cranker.ledger.rollup import Retention
-from cranker.ledger.writer import Work, Writer
+from cranker.ledger.journal import backoffs, downtime, entries
+from cranker.ledger.retention import rollup
+from cranker.ledger.retention.rollup import Retention
+from cranker.ledger.storage.writer import Work, Writer
 from cranker.model.events import LedgerChanged
 from cranker.model.records import Backoff, Booking, Recovered, Signed
 
@@ -127,7 +128,7 @@ class Ledger:
     async def transact(self, work: Work[T]) -> T:
         """Run `work` on the writer's connection, all of it or none, after all earlier calls."""
         try:
-            async with waking_timeout(WRITE_DEADLINE_S):
+            async with timeout_excusing_pauses(WRITE_DEADLINE_S):
                 return await asyncio.wrap_future(self._writer.submit(work))
         except TimeoutError:
             reason = (

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.curta import DecodeError, RunHead
 from cranker.model.records import Footprint, RunKey
-from cranker.rehearsal.downloads import Downloads, Survey, Unsettled
-from cranker.rehearsal.loading import CannotRehearse, Loader
-from cranker.rehearsal.pool import Pool
-from cranker.rehearsal.process import WorkerDied
-from cranker.rehearsal.rehearsal import Closed, Rehearsal
-from cranker.rehearsal.simulator import NoPayer, Simulator
+from cranker.rehearsal.node.downloads import Downloads, Survey, Unsettled
+from cranker.rehearsal.node.simulator import NoPayer, Simulator
 from cranker.rehearsal.trials import Trial
+from cranker.rehearsal.workers.loading import CannotRehearse, Loader
+from cranker.rehearsal.workers.pool import Pool
+from cranker.rehearsal.workers.process import WorkerDied
+from cranker.rehearsal.workers.rehearsal import Closed, Rehearsal
 
 _TRIES = 5
 

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.model.actions import WantPlan
 from cranker.model.events import Planned, RehearsalChanged
 from cranker.model.records import RunKey
-from cranker.rehearsal.downloads import Downloads
-from cranker.rehearsal.job import Job
-from cranker.rehearsal.loading import Loader
-from cranker.rehearsal.pool import Pool
-from cranker.rehearsal.shared import Shared
-from cranker.rehearsal.simulator import Simulator
+from cranker.rehearsal.jobs.job import Job
+from cranker.rehearsal.jobs.shared import Shared
+from cranker.rehearsal.jobs.trust import Fault, Trust
+from cranker.rehearsal.node.downloads import Downloads
+from cranker.rehearsal.node.simulator import Simulator
 from cranker.rehearsal.trials import Subject
-from cranker.rehearsal.trust import Fault, Trust
+from cranker.rehearsal.workers.loading import Loader
+from cranker.rehearsal.workers.pool import Pool
 
 
 class Planner:

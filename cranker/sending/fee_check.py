@@ -12,8 +12,8 @@ from solders.pubkey import Pubkey
 from solders.transaction import Transaction
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
-from cranker.chain.waking import Alarm
+from cranker.chain.rpc.node import Node
+from cranker.chain.wakeup import Wakeup
 from cranker.model.actions import Action, Book, RunChanged
 from cranker.model.events import Event
 from cranker.model.fees import LARGEST
@@ -29,19 +29,19 @@ _PAUSE_S = 30.0  # bounds the calls, however many runs stall
 class FeeCheck:
     def __init__(self, node: Node, program_id: Pubkey, payer: Callable[[], Pubkey]) -> None:
         self._node, self._program_id, self._payer = node, program_id, payer
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self.trouble: str | None = None
 
     def saw(self, fact: Event | Action) -> None:
         match fact:
             case RunChanged(reason=Reason.STALLED):
-                self._alarm.ring()
+                self._wakeup.notify()
             case Book(Booking(signed, Outcome.WON)) if signed.order.turn_count:
                 self.trouble = None
 
     async def run(self) -> None:
         while True:
-            await self._alarm.wait()
+            await self._wakeup.wait()
             try:
                 await self.compare()
             except ChainError as error:

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import MAX_SIGNATURES, Node
 from cranker.chain.replies import Status
+from cranker.chain.rpc.node import MAX_SIGNATURES, Node
 from cranker.chain.streaks import Streak
-from cranker.chain.waking import Alarm
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.events import Emit, Lapsed, StatusesRead
 from cranker.model.records import Signed
@@ -66,15 +66,15 @@ class Follower:
             s.order.nonce: _Pending(s, None, -inf, -inf, s.blockhash_slot) for s in unsettled
         }
         self._recent_signatures: dict[Signature, None] = {}
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self._round_ended = asyncio.Condition()
         self._tip: Tip | None = None
         self._warned_unconfirmed = False
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def follow(self, signed: Signed, wire: bytes) -> None:
         if not self._resolving:
-            self._alarm.ring()
+            self._wakeup.notify()
         now = monotonic()
         self._pending[signed.order.nonce] = _Pending(signed, wire, now, now, signed.blockhash_slot)
         self._recent_signatures[signed.signature] = None
@@ -95,7 +95,7 @@ class Follower:
     def nudge(self) -> None:
         """The heads have been read. Statuses read after them can be judged against them."""
         if self._resolving:
-            self._alarm.ring()
+            self._wakeup.notify()
 
     def found(self, signature: Signature, status: Status) -> None:
         """History holds this transaction, whatever the node says of its status."""
@@ -134,7 +134,7 @@ class Follower:
 
         async with self._round_ended:
             if not self._resolving and any(map(in_doubt, awaited)):
-                self._alarm.ring()
+                self._wakeup.notify()
             while awaited := list(filter(in_doubt, awaited)):
                 for pending in awaited:
                     pending.dormant = False
@@ -149,7 +149,7 @@ class Follower:
     async def _keep_polling(self) -> None:
         while True:
             poll_s = _POLL_S if self._resolving else _POSITION_POLL_S
-            await self._alarm.wait(poll_s if self._pending else None)
+            await self._wakeup.wait(poll_s if self._pending else None)
             await self._round(self._poll(), self.streak)
 
     async def _keep_reviewing(self) -> None:
@@ -201,7 +201,7 @@ class Follower:
         if denied and self._lookups.distrust_recent():
             for pending in self._pending.values():
                 pending.dormant = False
-            self._alarm.ring()
+            self._wakeup.notify()
         self._report(pendings, lookup)
         for pending in filter(self._unseen, pendings):
             signed = pending.signed

@@ -1,6 +1,6 @@
 """What a transaction's status means for its order."""
 
-from cranker.chain.budget import BUDGET_INSTRUCTIONS
+from cranker.chain.compute_budget import BUDGET_INSTRUCTIONS
 from cranker.chain.replies import Failure, Status
 from cranker.curta import error_name
 from cranker.model.events import Landing

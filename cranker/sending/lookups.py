@@ -8,8 +8,8 @@ import structlog
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, RpcError
-from cranker.chain.node import Node
 from cranker.chain.replies import Status
+from cranker.chain.rpc.node import Node
 from cranker.chain.streaks import Streak
 from cranker.clock import monotonic
 from cranker.rpc.fate import Search, Tip

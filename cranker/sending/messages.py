@@ -6,7 +6,7 @@ from solders.message import Message
 from solders.pubkey import Pubkey
 from solders.system_program import transfer
 
-from cranker.chain.budget import budget_instructions
+from cranker.chain.compute_budget import budget_instructions
 from cranker.curta import settle_instruction, turn_instruction
 from cranker.model.actions import Draft
 from cranker.model.records import NO_RUN, Shape

@@ -6,10 +6,10 @@ import structlog
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError, RpcError
-from cranker.chain.node import Node
 from cranker.chain.replies import Blockhash
+from cranker.chain.rpc.node import Node
 from cranker.chain.streaks import Streak
-from cranker.chain.waking import Alarm
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.events import Emit, FeeQuoted
 from cranker.model.records import Shape
@@ -43,13 +43,13 @@ class Quoter:
         self._next_epoch_slot: int | None = None
         self._ask_again_slot = 0
         self._shapes: dict[Shape, None] = {}  # the engine asks again for any that it still needs
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self.busy = False  # whether a send may soon need the blockhash
         self.streak = Streak("asking for fees")
 
     def quote(self, shape: Shape) -> None:
         self._shapes[shape] = None
-        self._alarm.ring()
+        self._wakeup.notify()
 
     async def blockhash(self, max_age_slots: int = _USABLE_SLOTS) -> Blockhash:
         age_s = monotonic() - self._fetched_at
@@ -60,7 +60,7 @@ class Quoter:
 
     async def run(self) -> None:
         while True:
-            await self._alarm.wait()
+            await self._wakeup.wait()
             shapes, self._shapes = self._shapes, {}
             try:
                 await self._quote_all(shapes)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import WrongCluster
-from cranker.chain.node import Node
-from cranker.chain.retries import patiently
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.curta import config_address
 from cranker.ledger.ledger import Ledger
 from cranker.settings import NOT_A_PROGRAM, SettingsError
@@ -19,7 +19,7 @@ async def bind(
 ) -> None:
     """Wait for a node, then make sure of the cluster and the program before anything else."""
     try:
-        read = await patiently(
+        read = await with_retries(
             lambda: node.accounts([program_id, config_address(program_id)], length=0),
             attempts=None,
             first_s=0.5,

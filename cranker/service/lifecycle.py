@@ -13,12 +13,12 @@ from cranker.ledger.ledger import Ledger
 from cranker.model.events import Stopping
 from cranker.model.status import StatusRequest
 from cranker.service.binding import bind
+from cranker.service.notices import send_notices, vet_notify_urls
 from cranker.service.parts import Parts
 from cranker.service.place import place_for
 from cranker.service.routing import act, observe
 from cranker.service.status import status_of
 from cranker.service.steering import Steering
-from cranker.service.telling import tell, vet_notify_urls
 from cranker.settings import Settings
 
 log = structlog.get_logger()
@@ -86,7 +86,7 @@ async def _run(parts: Parts, stop: asyncio.Event, hangup: asyncio.Event) -> None
                 steering.reload_at(hangup),
                 steering.follow_pause_file(),
                 parts.telemetry.run(settings.metrics_host, parts.place.metrics_port),
-                tell(parts),
+                send_notices(parts),
                 work(),
                 parts.driver.run(parts.engine, partial(act, parts), partial(observe, parts)),
             )

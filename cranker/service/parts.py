@@ -10,24 +10,24 @@ from random import Random
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.bundles import BundleEngine
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
-from cranker.chain.pulse import Pulse
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.pubsub.stalls import StallDetector
+from cranker.chain.pubsub.subscriptions import Subscriptions
 from cranker.chain.replies import CallMade
+from cranker.chain.rpc.bundles import BundleEngine
+from cranker.chain.rpc.node import Node
 from cranker.control.protocol import Refused
 from cranker.control.server import ControlServer
 from cranker.curta import RunHead
 from cranker.driver import Driver, Observer
 from cranker.engine.engine import Engine
-from cranker.ledger.activity import Activity
-from cranker.ledger.audit import Auditor
-from cranker.ledger.calls import CallMeter
+from cranker.ledger.audit.auditor import Auditor
+from cranker.ledger.audit.reconciler import Reconciler
+from cranker.ledger.journal.activity import Activity
+from cranker.ledger.journal.calls import CallMeter
 from cranker.ledger.ledger import Ledger, LedgerError
-from cranker.ledger.recent import RecentProfit, RecentWithdrawals
-from cranker.ledger.reconciler import Reconciler
-from cranker.ledger.space import Space
+from cranker.ledger.reports.recent import RecentProfit, RecentWithdrawals
+from cranker.ledger.retention.space import Space
 from cranker.model import actions
 from cranker.model.events import Event, Tick
 from cranker.model.records import Booking, Signed
@@ -56,8 +56,8 @@ from cranker.tracking.budget import CallBudget
 from cranker.tracking.market import Market
 from cranker.tracking.scanner import Scanner
 from cranker.tracking.tracker import Tracker
-from cranker.treasury.cashier import Cashier
-from cranker.treasury.teller import Teller
+from cranker.treasury.payouts import Payouts
+from cranker.treasury.transfer_sender import TransferSender
 from cranker.treasury.withdrawals import Slip
 
 _LEAST_FEE_LAMPORTS = 5_000
@@ -131,7 +131,7 @@ class Parts:
             believes=node.believes,
             received=self._streamed,
         )
-        self._pulse = Pulse(node, self.subscriptions)
+        self._stalls = StallDetector(node, self.subscriptions)
         self.telemetry = Telemetry(
             self.snapshot, node, self.subscriptions, dry_run=settings.dry_run
         )
@@ -216,16 +216,16 @@ class Parts:
             emit=partial(takeover.emit_audit, self),
             payers_read=self.payers.see,
         )
-        self.cashier = Cashier(
+        self.payouts = Payouts(
             node,
-            Teller(node, self.ledger, self.follower, self._book),
+            TransferSender(node, self.ledger, self.follower, self._book),
             self.keys,
             settings=lambda: self.settings,
             halted=lambda: self.snapshot().halt is not None,
             audit_soon=self.reconciler.hurry,
         )
         self.control.add("rebuild", float, self._rebuild)
-        self.control.add("withdraw", Slip, self.cashier.withdraw)
+        self.control.add("withdraw", Slip, self.payouts.withdraw)
 
     async def adopt(self, new: Settings) -> None:
         """Put reloaded settings in force: all of them, or after a ChainError none."""
@@ -262,7 +262,7 @@ class Parts:
         async with asyncio.TaskGroup() as group:
             for part in (
                 self.subscriptions,
-                self._pulse,
+                self._stalls,
                 self.scanner,
                 self.tracker,
                 self.market,
@@ -272,7 +272,7 @@ class Parts:
                 self.direct,
                 self.sender,
                 self.follower,
-                self.cashier,
+                self.payouts,
                 self.meter,
                 self.reconciler,
                 self.activity,

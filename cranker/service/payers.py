@@ -6,7 +6,7 @@ import structlog
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
-from cranker.chain.payers import payer_fault
+from cranker.chain.accounts import payer_fault
 from cranker.chain.replies import Account
 from cranker.model.events import Audited, Event, HeadsRead
 

@@ -13,8 +13,8 @@ from types import NoneType
 from cranker.control.client import ask
 from cranker.control.folder import DRY_RUN_PREFIX, dry_runs, holder
 from cranker.control.protocol import ControlError
-from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import explain
+from cranker.ledger.storage.database import ledger_path
 from cranker.settings import Settings
 
 

@@ -67,7 +67,7 @@ def observe(parts: "Parts", fact: Event | actions.Action) -> None:
     parts.activity.saw(fact)
     parts.withdrawals.saw(fact, parts.driver.now())
     parts.rivalry.saw(fact, parts.driver.now())
-    parts.cashier.saw(fact)
+    parts.payouts.saw(fact)
     parts.fee_check.saw(fact)
     for observer in parts.observers:
         observer(fact)

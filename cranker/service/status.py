@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from itertools import islice
 
-from cranker.chain.secrets import scrub
+from cranker.chain.keys.secrets import scrub
 from cranker.clock import unix_time
-from cranker.ledger.rollup import DAY_S
+from cranker.ledger.retention.rollup import DAY_S
 from cranker.model.constants import HOUR_S
 from cranker.model.reasons import MEANING, SLOWDOWN_MEANING, TURNING, Reason
 from cranker.model.records import Route

@@ -9,8 +9,8 @@ import structlog
 from cranker.chain.errors import ChainError
 from cranker.control.folder import Pause, PauseFile
 from cranker.control.protocol import Refused
+from cranker.service.notices import vet_notify_urls
 from cranker.service.parts import Parts
-from cranker.service.telling import vet_notify_urls
 from cranker.settings import Settings, SettingsError, reloading, settings_from
 from cranker.settings.fresh import Fresh, Reloaded, read_afresh
 

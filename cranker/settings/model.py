@@ -11,16 +11,16 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.chain.access import Access, websocket_url
-from cranker.chain.rates import paced_interval_s
+from cranker.chain.keys.wallets import WalletError, load_wallets, staked_identity
 from cranker.chain.replies import CallMade
-from cranker.chain.wallets import WalletError, load_wallets, staked_identity
+from cranker.chain.rpc.rates import paced_interval_s
 from cranker.model.constants import LAMPORTS_PER_SOL
 from cranker.model.policy import Policy, Selection, Shard
 from cranker.settings import values
 from cranker.settings.proxies import proxy_for
 
 if TYPE_CHECKING:
-    from cranker.chain.bundles import BundleEngine
+    from cranker.chain.rpc.bundles import BundleEngine
 
 PREFIX = "CRANKER_"
 
@@ -231,7 +231,7 @@ class Settings(BaseSettings):
     def bundle_engine(
         self, observe: Callable[[CallMade], None] | None = None
     ) -> "BundleEngine | None":
-        from cranker.chain.bundles import BundleEngine  # aiohttp would slow `cranker status`
+        from cranker.chain.rpc.bundles import BundleEngine  # aiohttp would slow `cranker status`
 
         if self.bundle_url is None:
             return None

@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 from pydantic import ValidationError
 
-from cranker.chain.secrets import hide, hide_url
+from cranker.chain.keys.secrets import hide, hide_url
 from cranker.settings import values
 from cranker.settings.env_file import read_env_file
 from cranker.settings.mistakes import is_meant_for_us, nearest

@@ -19,7 +19,7 @@ import structlog
 from solders.keypair import Keypair
 from structlog.typing import EventDict, Processor
 
-from cranker.chain.secrets import HIDDEN, scrub
+from cranker.chain.keys.secrets import HIDDEN, scrub
 from cranker.telemetry.text import inert
 
 MAX_QUEUED_LINES = 2_000

@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.keys.secrets import scrub
+from cranker.chain.pubsub.subscriptions import Subscriptions
 from cranker.chain.replies import CallMade
-from cranker.chain.secrets import scrub
+from cranker.chain.rpc.node import Node
 from cranker.chain.streaks import Streak
 from cranker.clock import monotonic, unix_time
 from cranker.model.actions import Action, WindowClosed

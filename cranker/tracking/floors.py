@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from cranker.chain.blocks import Included
+from cranker.chain.rpc.blocks import Included
 from cranker.model.constants import MAX_COMPUTE_UNITS
 
 # No call gives the block limit. No cluster's is below this, and fuller blocks show a higher one.

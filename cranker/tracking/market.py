@@ -12,10 +12,10 @@ from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 
 from cranker.chain.errors import ChainError, RpcError
-from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction
-from cranker.chain.retries import patiently
-from cranker.chain.waking import Alarm
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.curta import DecodeError, Turn, decode_instruction
 from cranker.model.events import Emit, FloorSampled, Winner, WinnersSampled
@@ -73,24 +73,24 @@ class Market:
         self._is_ours, self._emit = is_ours, emit
         self._runs: dict[RunKey, None] = {}
         self._slots: dict[int, None] = {}
-        self._winners_alarm, self._floor_alarm = Alarm(), Alarm()
+        self._winners_wakeup, self._floor_wakeup = Wakeup(), Wakeup()
         self._floors = Floors()
         self._blocks_paid_until = -math.inf
 
     def sample_winners(self, run: RunKey) -> None:
         if len(self._runs) < _MAX_WAITING:
             self._runs[run] = None
-            self._winners_alarm.ring()
+            self._winners_wakeup.notify()
 
     def sample_floor(self, slot: int = 0) -> None:
         """Always answered. With no slot, no block is read."""
         self._slots[slot] = None
-        self._floor_alarm.ring()
+        self._floor_wakeup.notify()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_serve(self._runs, self._winners_alarm, self._sample_winners))
-            tasks.create_task(_serve(self._slots, self._floor_alarm, self._sample_floor))
+            tasks.create_task(_serve(self._runs, self._winners_wakeup, self._sample_winners))
+            tasks.create_task(_serve(self._slots, self._floor_wakeup, self._sample_floor))
 
     async def _sample_floor(self) -> None:
         *older, slot = self._slots
@@ -119,7 +119,7 @@ class Market:
                 with suppress(RpcError):
                     while await self._node.confirmed_slot() < slot:  # noqa: ASYNC110
                         await asyncio.sleep(_BLOCK_RETRY_S)
-                block = await patiently(
+                block = await with_retries(
                     lambda: self._node.block(slot),
                     attempts=3,
                     first_s=_BLOCK_RETRY_S,
@@ -150,10 +150,10 @@ class Market:
         self._emit(WinnersSampled(run, tuple(winners)))
 
 
-async def _serve(waiting: Sized, alarm: Alarm, sample: Callable[[], Awaitable[None]]) -> None:
+async def _serve(waiting: Sized, wakeup: Wakeup, sample: Callable[[], Awaitable[None]]) -> None:
     while True:
         if not waiting:
-            await alarm.wait()
+            await wakeup.wait()
             continue
         try:
             await sample()

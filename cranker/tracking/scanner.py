@@ -8,11 +8,11 @@ from math import inf
 from solders.pubkey import Pubkey
 
 from cranker import curta
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
 from cranker.chain.replies import Account
-from cranker.chain.retries import patiently
-from cranker.chain.waking import Alarm
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.constants import BYTES_A_CALL
 from cranker.model.events import Emit, RunNoticed, Scanned
@@ -64,7 +64,7 @@ class Scanner:
         self._finished_too = finished_too
         self._admission, self._budget = admission, admission.budget
         self._scan_calls = 1.0  # with its bytes
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self._idle_since = monotonic()  # infinite while a run is watched
         self._interrupted = False
         self._announced_slot = 0
@@ -80,7 +80,7 @@ class Scanner:
 
     async def run(self) -> None:
         while True:
-            await patiently(
+            await with_retries(
                 self._catch_up,
                 attempts=None,
                 first_s=_LEAST_GAP_S,
@@ -154,7 +154,7 @@ class Scanner:
             left_s = scanned_at + self._interval_s(scanned_at) - monotonic()
             if left_s <= 0:
                 return
-            if await self._alarm.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):
+            if await self._wakeup.wait(min(left_s, _UNSUBSCRIBED_INTERVAL_S)):
                 if not self._interrupted:  # the run's own notification may follow its model's
                     await asyncio.sleep(_NOTIFICATIONS_APART_S)
                 if self._missed_runs:
@@ -168,12 +168,12 @@ class Scanner:
 
     def _resumed(self) -> None:
         self._interrupted = True
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def _run_opened(self, slot: int, address: Pubkey, account: Account) -> None:
         if head := head_of(account, self._program_id):
             self._unseen_runs[head.model] -= 1
-            self._alarm.ring()
+            self._wakeup.notify()
             if self._admission.noticed(address, head):
                 self._emit(RunNoticed(slot, {address: head}))
         # Older nodes send the whole account, which anyone can make ten megabytes.
@@ -189,4 +189,4 @@ class Scanner:
         self._runs_opened[address] = opened
         if len(self._runs_opened) > _MAX_MODELS:
             del self._runs_opened[next(iter(self._runs_opened))]
-        self._alarm.ring()
+        self._wakeup.notify()

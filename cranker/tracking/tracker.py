@@ -5,13 +5,12 @@ from contextlib import suppress
 
 from solders.pubkey import Pubkey
 
+from cranker.chain.accounts import PayersRead, deployed_slot, program_data_address
 from cranker.chain.errors import BadReply, ChainError
-from cranker.chain.node import Node
-from cranker.chain.payers import PayersRead
-from cranker.chain.programs import deployed_slot, program_data_address
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
+from cranker.chain.rpc.node import Node
 from cranker.chain.streaks import Streak
-from cranker.chain.waking import Alarm
+from cranker.chain.wakeup import Wakeup
 from cranker.curta import RUN_HEAD_BYTES, RunState
 from cranker.model.events import Emit, HeadsRead, ProgramSeen
 from cranker.tracking.heads import head_of
@@ -43,7 +42,7 @@ class Tracker:
         # Runs whose end may yet be undone by a fork, and the slot in which each was seen to end.
         self._ended_slots: dict[Pubkey, int] = {}
         self.streak = Streak("reading run heads")
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self._notified = False
         self._slot = 0
         self._deployed_slot: int | None = None
@@ -51,7 +50,7 @@ class Tracker:
 
     def watch(self, addresses: frozenset[Pubkey], payers: frozenset[Pubkey]) -> None:
         if addresses - self._addresses:  # a run is not planned until its whole head has been read
-            self._alarm.ring()
+            self._wakeup.notify()
         self._addresses, self._payers = addresses, payers
 
     @property
@@ -61,7 +60,7 @@ class Tracker:
     async def run(self) -> None:
         wait_slots = 1.0
         while True:
-            await self._alarm.wait(wait_slots * self._slot_s() if self._busy else None)
+            await self._wakeup.wait(wait_slots * self._slot_s() if self._busy else None)
             if not self._busy:
                 continue
             notified, self._notified, before = self._notified, False, self._slot
@@ -81,7 +80,7 @@ class Tracker:
     def _slot_began(self, _slot: int) -> None:
         if self._busy:
             self._notified = True
-            self._alarm.ring()
+            self._wakeup.notify()
 
     async def _read(self) -> None:
         addresses, payers = list(self._addresses | self._ended_slots.keys()), list(self._payers)

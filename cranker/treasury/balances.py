@@ -7,9 +7,9 @@ from typing import NamedTuple
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
-from cranker.chain.retries import patiently
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.settings import Settings
 
 _TRIES = 3
@@ -29,7 +29,7 @@ async def read_holdings(settings: Settings, wallets: Sequence[Keypair]) -> list[
             read = partial(
                 node.accounts, addresses, length=0, commitment="confirmed", one_slot=True
             )
-            accounts = (await patiently(read, attempts=_TRIES)).value
+            accounts = (await with_retries(read, attempts=_TRIES)).value
             balance, *fuses = (account.lamports if account else 0 for account in accounts)
             holdings.append(Holding(wallet.pubkey(), balance, sum(fuses)))
     return holdings

@@ -9,18 +9,18 @@ from solders.keypair import Keypair
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
-from cranker.chain.retries import patiently
-from cranker.ledger import withdrawals
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.ledger.errors import FolderInUse
-from cranker.ledger.withdrawals import Unbooked
+from cranker.ledger.journal import withdrawals
+from cranker.ledger.journal.withdrawals import Unbooked
 from cranker.model.records import Outcome
 from cranker.rpc.fate import Life, absent_by, outlived
 from cranker.sending.lookups import Lookups
 from cranker.settings import Settings
-from cranker.treasury.desk import open_desk
+from cranker.treasury.offline import offline_session
 from cranker.treasury.pending import Pending
-from cranker.treasury.teller import until
+from cranker.treasury.transfer_sender import until
 
 
 async def landed(
@@ -40,8 +40,8 @@ async def landed(
                     # A daemon may have yet to read the request, or the ledger be a restored one.
                     return outlived(life, await lookups.tip()) and booked() is Unbooked.ABSENT
                 if booked() is Unbooked.JOURNALLED:
-                    async with open_desk(settings, wallets) as desk:
-                        await desk.settle_withdrawals()
+                    async with offline_session(settings, wallets) as session:
+                        await session.settle_withdrawals()
             return isinstance(booked(), Outcome)
 
         await until(ended)
@@ -50,8 +50,8 @@ async def landed(
         if status := await lookups.recorded(signature):
             return status.failure is None
         # These books may be older than it is, so their silence proves nothing.
-        tip = await patiently(lookups.tip)
-        lookup = await patiently(partial(lookups.deep, [signature], life.slot + 1, tip.slot))
+        tip = await with_retries(lookups.tip)
+        lookup = await with_retries(partial(lookups.deep, [signature], life.slot + 1, tip.slot))
         if status := lookup.statuses[0]:
             return status.failure is None
         proved = absent_by(life, lookup.search, life.slot) >= tip.slot

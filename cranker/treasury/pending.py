@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 from solders.pubkey import Pubkey
 
-from cranker.chain.node import Node
 from cranker.chain.replies import Account
-from cranker.chain.retries import patiently
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.model.records import Outcome
 from cranker.rpc.fate import LIFE_BLOCKS, Fate, by_balances
 from cranker.treasury.transfers import TreasuryError
@@ -45,7 +45,7 @@ class Pending:
             found = await node.accounts(addresses, length=0, commitment="confirmed", min_slot=slot)
             return found.value
 
-        return self.moved(*(each.lamports if each else 0 for each in await patiently(read)))
+        return self.moved(*(each.lamports if each else 0 for each in await with_retries(read)))
 
     async def landed(self, node: Node, outcome: Outcome, path: Path) -> bool:
         """Whether it paid, given how it was booked. Raises if that is not known."""

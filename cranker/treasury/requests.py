@@ -11,23 +11,23 @@ from threading import Thread
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from cranker.chain.accounts import payer_fault
 from cranker.chain.errors import ChainError
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
-from cranker.chain.payers import payer_fault
-from cranker.chain.retries import patiently
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon, NoSocket, Refused
-from cranker.ledger.anchors import BOOKING_OVERLAP_S
-from cranker.ledger.database import refuse_if_in_use
-from cranker.ledger.withdrawals import Unbooked, booked_as
+from cranker.ledger.audit.anchors import BOOKING_OVERLAP_S
+from cranker.ledger.journal.withdrawals import Unbooked, booked_as
+from cranker.ledger.storage.database import refuse_if_in_use
 from cranker.model.records import Outcome
 from cranker.settings import Settings
 from cranker.treasury import pending, withdrawals
-from cranker.treasury.desk import open_desk
+from cranker.treasury.offline import offline_session
 from cranker.treasury.pending import NOT_FOUND, Pending, did_land
 from cranker.treasury.sweep import sweep
-from cranker.treasury.teller import DEADLINE_S, UnderWay
+from cranker.treasury.transfer_sender import DEADLINE_S, UnderWay
 from cranker.treasury.transfers import FUSES_PER_SWEEP, TreasuryError, transfer_message
 from cranker.treasury.withdrawals import Quote, Slip
 
@@ -56,7 +56,7 @@ async def preview(settings: Settings, request: Request) -> list[tuple[Quote, int
         quotes = [await _quote(node, key, request) for key in request.wallets]
         if request.empty:
             pairs = zip(request.wallets, quotes, strict=True)
-            quotes = [await patiently(partial(_with_fuses, node, *pair)) for pair in pairs]
+            quotes = [await with_retries(partial(_with_fuses, node, *pair)) for pair in pairs]
     return [(terms, request.amount(terms)) for terms in quotes]
 
 
@@ -87,22 +87,22 @@ async def withdraw(
             async with _node(settings) as node:
                 await _each(settings, node, request, partial(_through_daemon, settings), sent)
             return
-    async with open_desk(settings, request.wallets) as desk:
-        for landed in await desk.settle_withdrawals():
+    async with offline_session(settings, request.wallets) as session:
+        for landed in await session.settle_withdrawals():
             if request.lamports:
                 raise did_land(landed.withdrawn_lamports, landed.signed.signature)
         if request.empty:
-            await sweep(desk, waiting)
+            await sweep(session, waiting)
 
         async def send(slip: Slip) -> Outcome:
-            booking = await desk.teller.withdraw(slip)
+            booking = await session.transfer_sender.withdraw(slip)
             if booking.outcome is Outcome.UNKNOWN:
                 await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
             with suppress(ChainError):  # a failure here would hide that the money has gone
-                await desk.audit()
-            return desk.bookings[booking.signed.order.nonce].outcome
+                await session.audit()
+            return session.bookings[booking.signed.order.nonce].outcome
 
-        await _each(settings, desk.node, request, send, sent, desk.slot)
+        await _each(settings, session.node, request, send, sent, session.slot)
 
 
 async def _each(
@@ -163,7 +163,7 @@ async def _through_daemon(settings: Settings, slip: Slip) -> Outcome:
 
 
 async def _quote(node: Node, key: Keypair, request: Request, min_slot: int | None = None) -> Quote:
-    return await patiently(lambda: withdrawals.quote(node, key, request.payee, min_slot))
+    return await with_retries(lambda: withdrawals.quote(node, key, request.payee, min_slot))
 
 
 def _node(settings: Settings) -> Node:

@@ -8,7 +8,7 @@ from solders.message import Message
 from solders.pubkey import Pubkey
 from solders.system_program import transfer
 
-from cranker.chain.budget import BUDGET_INSTRUCTIONS, budget_instructions
+from cranker.chain.compute_budget import BUDGET_INSTRUCTIONS, budget_instructions
 from cranker.model.records import NO_RUN, Order, Route
 
 FUSES_PER_SWEEP = 8  # in one transaction: each signs, and a ninth would pass 1,232 bytes

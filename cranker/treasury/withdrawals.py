@@ -12,10 +12,10 @@ from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM
 from solders.transaction import Transaction
 
-from cranker.chain.fuses import FUSES_PER_WALLET, fuse_keys
-from cranker.chain.node import Node
-from cranker.chain.payers import payer_fault
+from cranker.chain.accounts import payer_fault
+from cranker.chain.keys.fuses import FUSES_PER_WALLET, fuse_keys
 from cranker.chain.replies import Account, Blockhash
+from cranker.chain.rpc.node import Node
 from cranker.treasury.transfers import FUSES_PER_SWEEP, TreasuryError, transfer_message
 
 _SWEEP_SIGNATURES = FUSES_PER_WALLET + ceil(FUSES_PER_WALLET / FUSES_PER_SWEEP)

@@ -9,7 +9,9 @@ import selectors
 
 import pytest
 
-from cranker.chain import bundles, caps, endpoint, failover, node, pauses, pool, pubsub, vetting
+from cranker.chain import pauses
+from cranker.chain.pubsub import subscriptions as pubsub
+from cranker.chain.rpc import bundles, caps, endpoint, failover, node, pool, vetting
 
 LONGEST_STEP_S = 0.02
 WORKING_STEP_S = 1e-5

@@ -2,8 +2,8 @@ import pytest
 from aiohttp import web
 from solders.pubkey import Pubkey
 
-from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import BadReply, RateLimited, RpcError, Unavailable
+from cranker.chain.rpc.bundles import BundleEngine
 from tests.support.scripted_node import ScriptedNode, error_reply
 
 

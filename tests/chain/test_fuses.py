@@ -3,7 +3,7 @@ import hmac
 
 from solders.keypair import Keypair
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 
 SEED = bytes(range(32))
 

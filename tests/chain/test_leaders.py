@@ -6,8 +6,8 @@ import pytest
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import BadReply
-from cranker.chain.leaders import TpuAddress, may_dial, parse_contacts, parse_schedule
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
+from cranker.chain.tpu.leaders import TpuAddress, may_dial, parse_contacts, parse_schedule
 from cranker.sending.routes import directory as directories
 from cranker.sending.routes.directory import NO_ADDRESS, NO_SCHEDULE, Directory
 from tests.support.scripted_node import ScriptedNode, error_reply

@@ -18,9 +18,9 @@ from cranker.chain.errors import (
     Unavailable,
     WrongCluster,
 )
-from cranker.chain.failover import BULK
-from cranker.chain.node import Node
-from cranker.chain.transport import MAX_REPLY_BYTES
+from cranker.chain.rpc.failover import BULK
+from cranker.chain.rpc.node import Node
+from cranker.chain.rpc.transport import MAX_REPLY_BYTES
 from tests.support.scripted_node import (
     GENESIS,
     URL_SECRETS,
@@ -305,7 +305,7 @@ async def test_the_largest_account_can_be_downloaded(alone, first):
 
 
 async def test_a_download_that_hangs_is_asked_for_again_but_not_soon(alone, first, monkeypatch):
-    monkeypatch.setattr("cranker.chain.node.BULK", replace(BULK, patience_s=0.05, repeat_s=0.5))
+    monkeypatch.setattr("cranker.chain.rpc.node.BULK", replace(BULK, patience_s=0.05, repeat_s=0.5))
     clock, asked_at = asyncio.get_running_loop().time, []
 
     def hangs_once(params):
@@ -326,7 +326,7 @@ async def test_a_download_that_hangs_does_not_outwait_an_endpoint_that_has_recov
     alone, first, monkeypatch, failure
 ):
     urgency = replace(BULK, patience_s=0.05, repeat_s=0.1, deadline_s=20)
-    monkeypatch.setattr("cranker.chain.node.BULK", urgency)
+    monkeypatch.setattr("cranker.chain.rpc.node.BULK", urgency)
     clock, asked_at = asyncio.get_running_loop().time, []
 
     def hangs_then_fails_then_answers(params):

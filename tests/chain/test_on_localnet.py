@@ -3,9 +3,9 @@ from solders.pubkey import Pubkey
 from solders.system_program import transfer
 from solders.transaction import Transaction
 
-from cranker.chain.budget import budget_instructions
-from cranker.chain.node import Node
-from cranker.chain.programs import ELF_OFFSET, deployed_slot, program_data_address
+from cranker.chain.accounts import ELF_OFFSET, deployed_slot, program_data_address
+from cranker.chain.compute_budget import budget_instructions
+from cranker.chain.rpc.node import Node
 from tests.support.waiting import until
 
 

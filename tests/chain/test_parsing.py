@@ -16,12 +16,12 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
-from cranker.chain import parsing
-from cranker.chain.budget import budget_instructions
+from cranker.chain.accounts import deployed_slot
+from cranker.chain.compute_budget import budget_instructions
 from cranker.chain.errors import BadReply, ChainError, RateLimited
-from cranker.chain.programs import deployed_slot
-from cranker.chain.refusals import MAX_RETRY_AFTER_S, result_of
 from cranker.chain.replies import Failure
+from cranker.chain.rpc import parsing
+from cranker.chain.rpc.refusals import MAX_RETRY_AFTER_S, result_of
 from tests.support.scripted_node import account_json, in_context
 
 PAYER = Keypair.from_seed(bytes(32))

@@ -11,6 +11,6 @@ async def test_a_deadline_that_passed_during_a_pause_is_set_again(monkeypatch):
     readings = [0.0, 60.0, 60.0, 60.001]
     monkeypatch.setattr(pauses, "monotonic", lambda: readings.pop(0))
     with pytest.raises(TimeoutError):
-        async with pauses.waking_timeout(0.001):
+        async with pauses.timeout_excusing_pauses(0.001):
             await asyncio.Event().wait()
     assert not readings

@@ -8,7 +8,7 @@ from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 
 from cranker.chain.access import websocket_url
-from cranker.chain.pubsub import MAX_FRAME_BYTES, Subscriptions
+from cranker.chain.pubsub.subscriptions import MAX_FRAME_BYTES, Subscriptions
 from tests.support.scripted_node import account_json, in_context
 from tests.support.waiting import until
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from cranker.chain.rates import Allowance
+from cranker.chain.rpc.rates import Allowance
 
 SEND, READ, SCAN = "sendTransaction", "getMultipleAccounts", "getProgramAccounts"
 

@@ -15,7 +15,7 @@ from cranker.chain.errors import (
     TooManyKeys,
     Unavailable,
 )
-from cranker.chain.refusals import result_of
+from cranker.chain.rpc.refusals import result_of
 
 
 def error(code, message):

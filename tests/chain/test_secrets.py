@@ -1,7 +1,7 @@
 import pytest
 from solders.keypair import Keypair
 
-from cranker.chain.secrets import endpoint_labels, hide_keypair, hide_url, scrub
+from cranker.chain.keys.secrets import endpoint_labels, hide_keypair, hide_url, scrub
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.chain.errors import Behind, RpcError, WrongCluster
-from cranker.chain.node import Node
-from cranker.chain.slots import STILL_S, Motion, SlotClock
+from cranker.chain.rpc.node import Node
+from cranker.chain.rpc.slots import STILL_S, Motion, SlotClock
 from tests.support.scripted_node import ScriptedNode, account_json, error_reply, in_context
 from tests.support.waiting import until
 

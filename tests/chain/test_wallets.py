@@ -6,7 +6,7 @@ import pytest
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain.wallets import MAX_WALLETS, WalletError, load_wallets, read_wallets
+from cranker.chain.keys.wallets import MAX_WALLETS, WalletError, load_wallets, read_wallets
 
 
 def key(number):

@@ -21,9 +21,9 @@ from cranker.inspection.rehearsal import judge
 from cranker.inspection.settings import check_settings
 from cranker.inspection.state import check_state
 from cranker.inspection.wallets import check_wallets
-from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
 from cranker.ledger.ledger import Ledger
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Footprint
 from cranker.rehearsal.compare import Comparison
 from cranker.rehearsal.trials import Trial

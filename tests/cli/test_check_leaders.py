@@ -3,7 +3,7 @@ import re
 import pytest
 from solders.keypair import Keypair
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.inspection.findings import Grade
 from cranker.inspection.leaders import check_leaders
 from cranker.settings import settings_from

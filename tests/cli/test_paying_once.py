@@ -6,7 +6,7 @@ import signal
 import pytest
 from solders.keypair import Keypair
 
-from cranker.ledger.reports import read_report
+from cranker.ledger.reports.report import read_report
 from tests.support.commands import refusal, started, succeeded
 from tests.support.waiting import until
 

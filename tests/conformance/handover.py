@@ -10,8 +10,8 @@ from solders.keypair import Keypair
 from solders.transaction import Transaction
 
 from cranker import curta
-from cranker.chain import quic
-from cranker.chain.leaders import parse_contacts
+from cranker.chain.tpu import quic
+from cranker.chain.tpu.leaders import parse_contacts
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.oracle import upcoming_turns
 from tests.conformance.fuses import payment

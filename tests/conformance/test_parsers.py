@@ -12,12 +12,12 @@ from solders.transaction import Transaction
 from websockets.asyncio.server import serve
 
 from cranker import curta
-from cranker.chain import programs
+from cranker.chain import accounts as programs
 from cranker.chain.errors import Behind, RpcError
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
-from cranker.chain.refusals import result_of as classified
+from cranker.chain.pubsub.subscriptions import Subscriptions
 from cranker.chain.replies import Failure
+from cranker.chain.rpc.node import Node
+from cranker.chain.rpc.refusals import result_of as classified
 from cranker.localnet.standin.program import PROGRAM_ID
 from tests.conformance.record import NEW_RUNS, recorded
 from tests.conformance.scene import COMPUTE_LIMIT, FEE, MODEL, NOWHERE, WALLET

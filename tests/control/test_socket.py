@@ -12,7 +12,7 @@ import pytest
 from cranker.control.client import ask
 from cranker.control.protocol import SOCKET_NAME, ControlError, NoDaemon, Refused
 from cranker.control.server import ControlServer
-from cranker.ledger.database import locked
+from cranker.ledger.storage.database import locked
 from tests.support.waiting import until
 
 

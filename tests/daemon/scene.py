@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.curta import RunState
-from cranker.ledger.reports import read_report
+from cranker.ledger.reports.report import read_report
 from cranker.localnet.handle import SOL
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import PROMPT, turns_for

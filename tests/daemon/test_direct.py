@@ -2,7 +2,7 @@
 
 import pytest
 
-from cranker.ledger.reports import Grouping, read_report
+from cranker.ledger.reports.report import Grouping, read_report
 
 pytestmark = pytest.mark.localnet(leaders_rotate=True, takes_quic=True, slot_s=0.12)
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from cranker.chain.fuses import FUSES_PER_WALLET
+from cranker.chain.keys.fuses import FUSES_PER_WALLET
 from cranker.engine.engine import Engine
 from cranker.model import actions, events
 from cranker.model.policy import Policy

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from cranker.chain.fuses import FUSES_PER_WALLET
+from cranker.chain.keys.fuses import FUSES_PER_WALLET
 from cranker.model.events import Audited, ReserveQuoted
 from cranker.model.policy import Selection
 from cranker.model.reasons import Reason

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.ledger import rollup
-from cranker.ledger.audit import Auditor
-from cranker.ledger.downtime import Boot
+from cranker.ledger.audit.auditor import Auditor
+from cranker.ledger.journal.downtime import Boot
 from cranker.ledger.ledger import Ledger
+from cranker.ledger.retention import rollup
 from cranker.model.policy import Policy
 from cranker.model.records import Booking, Order, Outcome, Route, RunKey, Signed
 

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from cranker.chain.errors import BadReply, RpcError, Unavailable
 from cranker.chain.replies import Failure
-from cranker.ledger.audit import MAX_REFUSED_CHECKS
-from cranker.ledger.inquiry import MAX_CALLS
+from cranker.ledger.audit.auditor import MAX_REFUSED_CHECKS
+from cranker.ledger.audit.history_search import MAX_CALLS
 from cranker.ledger.ledger import LedgerError
-from cranker.ledger.reports import read_report
+from cranker.ledger.reports.report import read_report
 from cranker.model.events import Audited
 from cranker.model.records import Correction, Outcome
 from tests.ledger.history import START, History

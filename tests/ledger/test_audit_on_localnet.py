@@ -2,9 +2,9 @@ import asyncio
 
 from msgspec.structs import replace
 
-from cranker.chain.node import Node
-from cranker.ledger.reconciler import Reconciler
-from cranker.ledger.reports import read_report
+from cranker.chain.rpc.node import Node
+from cranker.ledger.audit.reconciler import Reconciler
+from cranker.ledger.reports.report import read_report
 from cranker.model.events import Audited
 from cranker.model.records import Outcome
 from tests.ledger.samples import auditor_of, booked, enter, open_ledger

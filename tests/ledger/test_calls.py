@@ -1,8 +1,8 @@
 import json
 
-from cranker.ledger.calls import CallMeter
-from cranker.ledger.reports import Grouping, read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.journal.calls import CallMeter
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.retention.rollup import Retention
 from tests.ledger.samples import (
     DAY,
     HOUR,

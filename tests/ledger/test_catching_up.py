@@ -10,10 +10,10 @@ import pytest
 
 from cranker.chain.errors import Unavailable
 from cranker.chain.replies import AtSlot
-from cranker.ledger import entries
 from cranker.ledger.history import catchup, closing, gaps
-from cranker.ledger.reports import read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.journal import entries
+from cranker.ledger.reports.report import read_report
+from cranker.ledger.retention.rollup import Retention
 from tests.ledger.history import START, History
 from tests.ledger.samples import (
     COLD,

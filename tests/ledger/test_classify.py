@@ -3,12 +3,12 @@
 import pytest
 from solders.system_program import transfer
 
-from cranker.chain.budget import budget_instructions
+from cranker.chain.compute_budget import budget_instructions
 from cranker.chain.replies import Failure, LandedInstruction, LandedTransaction
 from cranker.curta import fund_instruction, settle_instruction, turn_instruction
-from cranker.ledger.entries import Transfer
 from cranker.ledger.history.classify import classify
-from cranker.ledger.moves import moves
+from cranker.ledger.journal.entries import Transfer
+from cranker.ledger.journal.moves import moves
 from cranker.model.records import NO_RUN, Outcome, Payout, Route
 from tests.ledger.samples import COLD, MODEL, NOON, PROGRAM, RUN, WALLET, address, signature
 

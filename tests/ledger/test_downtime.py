@@ -1,6 +1,6 @@
 import pytest
 
-from cranker.ledger.downtime import Boot
+from cranker.ledger.journal.downtime import Boot
 from cranker.model.records import Backoff, Outcome
 from tests.ledger.samples import BOOT, DAY, HOUR, NOON, RUN, Clock, booked, enter, open_ledger
 

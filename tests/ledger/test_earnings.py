@@ -8,8 +8,8 @@ import pytest
 
 from cranker.cli.report import report
 from cranker.clock import CLOCK
-from cranker.ledger.activity import Activity
-from cranker.ledger.rollup import Retention
+from cranker.ledger.journal.activity import Activity
+from cranker.ledger.retention.rollup import Retention
 from cranker.model.actions import HaltChanged, WindowClosed
 from cranker.model.events import Winner, WinnersSampled
 from cranker.model.reasons import Reason

@@ -12,9 +12,9 @@ from cranker.cli.backup import backup
 from cranker.cli.book_options import iso
 from cranker.cli.export import export
 from cranker.cli.report import report
-from cranker.ledger.database import ledger_path
-from cranker.ledger.reports import Grouping, read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.retention.rollup import Retention
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import NO_RUN, Outcome, Payout
 from tests.ledger.history import START, History
 from tests.ledger.samples import (

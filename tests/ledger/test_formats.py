@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 from solders.hash import Hash
 
-from cranker.ledger import database, schema, statement
-from cranker.ledger.database import ledger_path
 from cranker.ledger.history import past
 from cranker.ledger.ledger import LedgerError
-from cranker.ledger.reports import Grouping, read_report
+from cranker.ledger.reports import statement
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.storage import database, schema
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Backoff, LossHistory, Outcome, Recovered, Route, RunKey
 from tests.ledger.samples import (
     DAY,

@@ -4,10 +4,10 @@ import pytest
 
 from cranker.chain.errors import RpcError
 from cranker.chain.replies import Failure
-from cranker.ledger import entries
-from cranker.ledger.audit import LEFTOVER_SLOTS
-from cranker.ledger.reports import Grouping, read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.audit.auditor import LEFTOVER_SLOTS
+from cranker.ledger.journal import entries
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.retention.rollup import Retention
 from cranker.model.records import NO_RUN, Backoff, Outcome
 from tests.ledger.history import START, History
 from tests.ledger.samples import (

@@ -9,10 +9,10 @@ import pytest
 from solders.hash import Hash
 
 from cranker.ledger import ledger as ledger_module
-from cranker.ledger import writer
-from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import LedgerError
-from cranker.ledger.reports import Grouping, read_report
+from cranker.ledger.reports.report import Grouping, read_report
+from cranker.ledger.storage import writer
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Outcome, Recovered, Route, RunKey
 from tests.ledger.samples import U64_MAX, address, booked, enter, open_ledger, signed
 from tests.support.waiting import until

@@ -5,7 +5,8 @@ from itertools import accumulate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cranker.ledger import losses, schema
+from cranker.ledger.journal import losses
+from cranker.ledger.storage import schema
 from cranker.model.records import LossHistory, Outcome
 from tests.ledger.samples import DAY, HOUR, NOON, Clock, booked, enter, open_ledger
 

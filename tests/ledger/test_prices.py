@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from cranker.ledger.prices import MAX_BYTES, PriceError, read_prices
+from cranker.ledger.reports.prices import MAX_BYTES, PriceError, read_prices
 
 PRICES = {date(2026, 1, 2): Decimal("1098.7"), date(2026, 1, 13): Decimal("99.05")}
 

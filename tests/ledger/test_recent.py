@@ -1,6 +1,6 @@
-from cranker.ledger.entries import Transfer
 from cranker.ledger.history.findings import Findings
-from cranker.ledger.recent import RecentWithdrawals
+from cranker.ledger.journal.entries import Transfer
+from cranker.ledger.reports.recent import RecentWithdrawals
 from cranker.model.events import Audited
 from cranker.model.records import NO_RUN, Payout
 from tests.ledger.samples import (

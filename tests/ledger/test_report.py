@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from cranker.cli.book_options import parse_moment
 from cranker.cli.report import report
-from cranker.ledger.database import ledger_path
 from cranker.ledger.errors import LedgerError
-from cranker.ledger.reports import read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.reports.report import read_report
+from cranker.ledger.retention.rollup import Retention
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Outcome
 from tests.ledger.samples import (
     DAY,

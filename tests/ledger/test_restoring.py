@@ -7,8 +7,8 @@ import pytest
 
 from cranker.cli.backup import backup
 from cranker.cli.restore import restore
-from cranker.ledger.database import ledger_path
-from cranker.ledger.reports import read_report
+from cranker.ledger.reports.report import read_report
+from cranker.ledger.storage.database import ledger_path
 from tests.ledger.samples import booked, enter, open_ledger
 from tests.ledger.test_export import run
 from tests.ledger.test_formats import contents, format_1  # noqa: F401 (a fixture)

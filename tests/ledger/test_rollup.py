@@ -2,10 +2,12 @@ import random
 
 import pytest
 
-from cranker.ledger import anchors, entries, rollup
-from cranker.ledger.entries import Transfer
-from cranker.ledger.reports import OLDER_RUNS, Grouping, read_report
-from cranker.ledger.rollup import Retention
+from cranker.ledger.audit import anchors
+from cranker.ledger.journal import entries
+from cranker.ledger.journal.entries import Transfer
+from cranker.ledger.reports.report import OLDER_RUNS, Grouping, read_report
+from cranker.ledger.retention import rollup
+from cranker.ledger.retention.rollup import Retention
 from cranker.model.events import Audited
 from cranker.model.records import Outcome, Route, RunKey
 from tests.ledger.samples import (

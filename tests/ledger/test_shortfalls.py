@@ -2,8 +2,8 @@
 
 import pytest
 
-from cranker.ledger import anchors
-from cranker.ledger.shortfalls import Blame, Exposure, blame, shows_another_signer
+from cranker.ledger.audit import anchors
+from cranker.ledger.audit.shortfalls import Blame, Exposure, blame, shows_another_signer
 from cranker.model.records import Outcome
 from tests.ledger.samples import (
     NOON,

@@ -5,10 +5,11 @@ import random
 import pytest
 
 from cranker.cli.export import export
-from cranker.ledger import archive, statement
-from cranker.ledger.lines import Line
-from cranker.ledger.rollup import Retention, add_calls
-from cranker.ledger.space import shortage
+from cranker.ledger.reports import statement
+from cranker.ledger.retention import archive
+from cranker.ledger.retention.lines import Line
+from cranker.ledger.retention.rollup import Retention, add_calls
+from cranker.ledger.retention.space import shortage
 from tests.ledger.history import START
 from tests.ledger.samples import (
     DAY,

@@ -5,8 +5,8 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from cranker.cli.report import report
-from cranker.ledger.rollup import Retention
-from cranker.ledger.totals import Groups, Totals
+from cranker.ledger.reports.totals import Groups, Totals
+from cranker.ledger.retention.rollup import Retention
 from cranker.model.records import Outcome, RunKey
 from tests.ledger.samples import HOUR, NOON, RUN, anchor, booked, enter, open_ledger, roll_up
 

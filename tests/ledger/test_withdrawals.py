@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from cranker.chain.errors import RpcError
-from cranker.ledger import withdrawals
-from cranker.ledger.reports import read_report
+from cranker.ledger.journal import withdrawals
+from cranker.ledger.reports.report import read_report
 from cranker.model.records import LossHistory, Outcome, Payout
 from tests.ledger.history import START, History
 from tests.ledger.samples import WALLET, anchor, auditor_of, booked, enter, open_ledger, signed

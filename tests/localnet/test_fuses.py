@@ -5,7 +5,7 @@ from solders.keypair import Keypair
 from solders.message import Message
 from solders.transaction import VersionedTransaction
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from tests.localnet.client import payment
 
 RENT, REWARD, PRICE = 650_240, 20_000, 1_000

@@ -7,7 +7,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
 from cranker.localnet.intake import ConnectionBucket
 from cranker.localnet.leader import Offer
 from cranker.localnet.links import Links, Schedule

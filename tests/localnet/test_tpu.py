@@ -10,10 +10,10 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from solders.keypair import Keypair
 
-from cranker.chain import quic
 from cranker.chain.errors import Unavailable
-from cranker.chain.leaders import TpuAddress
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
+from cranker.chain.tpu import quic
+from cranker.chain.tpu.leaders import TpuAddress
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.population import Leader
 from cranker.localnet.tpu import Port

@@ -216,7 +216,7 @@ def workers(parent=None):
     found = []
     for child in psutil.Process(parent).children():
         try:
-            if "cranker.rehearsal.worker" in child.cmdline():
+            if "cranker.rehearsal.svm.worker" in child.cmdline():
                 found.append(child)
         except psutil.Error:
             continue

@@ -4,7 +4,7 @@ import pytest
 from solders.hash import Hash
 
 from cranker.localnet.standin.models import standin_model
-from cranker.rehearsal.cache import WeightsCache
+from cranker.rehearsal.svm.cache import WeightsCache
 
 
 @pytest.mark.parametrize(

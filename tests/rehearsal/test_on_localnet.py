@@ -2,7 +2,7 @@
 
 import pytest
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.oracle import upcoming_sections
 from cranker.model.actions import Doubt, WantPlan

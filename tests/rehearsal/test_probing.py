@@ -10,7 +10,7 @@ from cranker.curta.search import Guesser, Trail
 from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import rehearser
+from cranker.rehearsal.jobs import rehearser
 from cranker.rehearsal.trials import Calibration
 from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until

@@ -17,8 +17,9 @@ from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.localnet.standin.runs import turn_cost
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import downloads, stage
 from cranker.rehearsal.compare import CannotCompare, compare_next_turn
+from cranker.rehearsal.node import downloads
+from cranker.rehearsal.svm import stage
 from tests.rehearsal.chain import MIB
 
 QUICK = standin_model("quick")

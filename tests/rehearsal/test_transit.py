@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from cranker.rehearsal.downloads import Downloads
-from cranker.rehearsal.messages import RunCopy
-from cranker.rehearsal.rehearsal import Rehearsal
+from cranker.rehearsal.node.downloads import Downloads
+from cranker.rehearsal.workers.messages import RunCopy
+from cranker.rehearsal.workers.rehearsal import Rehearsal
 from tests.engine.makers import address, head
 
 SMALL, MIDDLING, HUGE = 600_000, 3_000_000, 10_000_000

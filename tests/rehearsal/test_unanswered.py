@@ -8,7 +8,7 @@ from cranker.chain import retries
 from cranker.chain.errors import RpcError, Unavailable
 from cranker.localnet.standin.program import PROGRAM_DATA_ADDRESS, PROGRAM_ID
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import job, plan
+from cranker.rehearsal.jobs import job, plan
 
 
 @pytest.fixture(autouse=True)

@@ -9,14 +9,14 @@ import psutil
 from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
-from cranker.rehearsal import pool, rehearsal
+from cranker.rehearsal.workers import pool, rehearsal
 from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until
 
 DAEMON = """
 import asyncio
-from cranker.rehearsal.messages import CloseStage
-from cranker.rehearsal.process import Worker
+from cranker.rehearsal.workers.messages import CloseStage
+from cranker.rehearsal.workers.process import Worker
 
 async def main():
     worker = Worker(print)

@@ -12,8 +12,8 @@ from solders.keypair import Keypair
 from structlog.testing import capture_logs
 
 from cranker.chain.errors import Unavailable
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
+from cranker.chain.rpc.node import Node
 from cranker.localnet.links import Schedule
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.peer import Peer

@@ -1,8 +1,8 @@
 import pytest
 
-from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import RpcError
-from cranker.chain.node import Node
+from cranker.chain.rpc.bundles import BundleEngine
+from cranker.chain.rpc.node import Node
 from cranker.sending.routes.bundle import BundleRoute
 from cranker.sending.routes.rpc import RpcRoute
 from tests.support.scripted_node import ScriptedNode, error_reply

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cranker.ledger.database import ledger_path
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.constants import LOCK_NAME
 from cranker.service.place import place_for
 

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from cranker.chain import endpoint, node, pubsub, shapes, transport, wallets
+from cranker.chain.keys import wallets
+from cranker.chain.pubsub import subscriptions as pubsub
+from cranker.chain.rpc import endpoint, node, shapes, transport
 from cranker.settings import Settings, env_file, settings_from, values
 from cranker.settings.model import VARIABLES
 from cranker.telemetry import logs

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.chain import secrets
+from cranker.chain.keys import secrets
 from cranker.cli.exits import settings_or_exit, wallets_or_exit
 from cranker.model.policy import Policy, Selection, Shard
 from cranker.settings import (

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import contextmanager, suppress
 
 from cranker.chain.errors import ChainError
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.control.protocol import Refused
 from cranker.localnet.faults import ClusterFaults, EndpointFaults
 from cranker.localnet.rivals import KINDS

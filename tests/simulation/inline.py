@@ -11,8 +11,9 @@ from types import SimpleNamespace
 from solders.signature import Signature
 
 from cranker.clock import CLOCK, monotonic
-from cranker.ledger.writer import Writer
-from cranker.rehearsal import messages, worker
+from cranker.ledger.storage.writer import Writer
+from cranker.rehearsal.svm import worker
+from cranker.rehearsal.workers import messages
 from tests.simulation.loop import PROCESS
 
 _TRIAL_S = 0.002  # a worker reads the clock once for each turn that it tries

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections import Counter, deque
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.localnet.books import TIP_ACCOUNTS
 from cranker.model.constants import HOUR_S
 

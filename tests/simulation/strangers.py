@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.curta import RunState
 from cranker.localnet.books import turn_calls
 from cranker.localnet.stage import LocalnetError, RunOrder, run_head

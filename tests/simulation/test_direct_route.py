@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
+from cranker.chain.rpc.node import Node
 from cranker.localnet.links import Schedule
 from cranker.sending.routes.direct import DirectRoute
 

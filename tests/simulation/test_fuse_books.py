@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.engine.tuning import UNPAID_OPENERS
-from cranker.ledger import database
-from cranker.ledger.rows import read_signed
+from cranker.ledger.storage import database
+from cranker.ledger.storage.rows import read_signed
 from cranker.model.records import NO_RUN
 from tests.daemon.scene import SINGLE, two_turns_a_slot, worst_fall
 from tests.ledger.test_formats import FORMAT_1, contents

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 from solders.keypair import Keypair
 
-from cranker.chain.fuses import fuse_keys
-from cranker.ledger import database, entries
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.ledger.journal import entries
+from cranker.ledger.storage import database
 from cranker.localnet.handle import SOL
 from cranker.model.actions import Deliver
 from cranker.model.status import Status, StatusRequest

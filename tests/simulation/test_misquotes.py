@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.model.actions import Book
 from cranker.model.records import Outcome
 from cranker.sending.fee_check import FeeCheck

@@ -9,8 +9,8 @@ import pytest
 
 from cranker.clock import unix_time
 from cranker.engine.tuning import UNPAID_OPENERS
-from cranker.ledger.database import ledger_path
 from cranker.ledger.ledger import Ledger
+from cranker.ledger.storage.database import ledger_path
 from cranker.model.records import Outcome
 from tests.daemon.scene import two_turns_a_slot, worst_fall
 from tests.ledger.samples import booked, enter

@@ -6,7 +6,7 @@ import pytest
 from solders.account import Account
 from solders.pubkey import Pubkey
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.localnet.handle import SOL
 from tests.daemon.scene import two_turns_a_slot
 from tests.support.commands import refusal, succeeded

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from solders.keypair import Keypair
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.localnet.handle import SOL
 from tests.simulation.daemon import Command
 from tests.support.waiting import until

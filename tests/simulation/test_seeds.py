@@ -54,7 +54,7 @@ def test_the_referee_measures_a_loss_from_the_peak(results, passed):
 async def test_the_referee_sees_a_send_that_the_journal_lacks_and_each_fee(scene, net, monkeypatch):
     failures = []
     monkeypatch.setattr(asyncio.get_running_loop(), "fail", failures.append)
-    monkeypatch.setattr("cranker.ledger.entries.journal", lambda *_: None)
+    monkeypatch.setattr("cranker.ledger.journal.entries.journal", lambda *_: None)
     await scene.open_endless()
     daemon = await scene.start()
     await scene.wins(10)

@@ -7,7 +7,7 @@ import pytest
 from solders.account import Account
 from solders.pubkey import Pubkey
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from tests.support.commands import succeeded
 
 

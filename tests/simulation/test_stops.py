@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from tests.daemon.scene import SINGLE, two_turns_a_slot
 
 CACHE_SLOTS = 150

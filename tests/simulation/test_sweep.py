@@ -7,9 +7,9 @@ from solders.account import Account
 from solders.system_program import transfer
 from solders.transaction import Transaction
 
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.node import Node
-from cranker.ledger.database import locked
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.rpc.node import Node
+from cranker.ledger.storage.database import locked
 from cranker.localnet.handle import SOL
 from tests.ledger.samples import address
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ import stat
 import pytest
 from solders.keypair import Keypair
 
-from cranker.chain.fuses import fuse_keys
-from cranker.chain.wallets import read_wallets
+from cranker.chain.keys.fuses import fuse_keys
+from cranker.chain.keys.wallets import read_wallets
 from cranker.cli.printing import sol
 from tests.support.commands import refusal, succeeded
 

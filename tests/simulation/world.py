@@ -99,7 +99,7 @@ class World(Localnet):
             patch("cranker.telemetry.logs._writer", lambda _: self._log),
             patch("aiohttp.connector.monotonic", monotonic),
             patch("cranker.ledger.ledger.Writer", inline.InlineWriter),
-            patch("cranker.rehearsal.process.spawn_worker", inline.spawn_worker),
+            patch("cranker.rehearsal.workers.process.spawn_worker", inline.spawn_worker),
         ):
             stack.enter_context(replacement)
 

@@ -22,7 +22,7 @@ from importlib import import_module
 import cranker
 from tests.support import forks
 
-_RUN_AS_MAIN = ("cranker.__main__", "cranker.localnet.process", "cranker.rehearsal.worker")
+_RUN_AS_MAIN = ("cranker.__main__", "cranker.localnet.process", "cranker.rehearsal.svm.worker")
 _MOST_REQUEST_BYTES = 2**17
 
 
@@ -105,7 +105,7 @@ if __name__ == "__main__":
     for found in pkgutil.walk_packages(cranker.__path__, "cranker."):
         if found.name not in _RUN_AS_MAIN:
             import_module(found.name)
-    cranker.rehearsal.process.spawn_worker = forks.fork_worker
+    cranker.rehearsal.workers.process.spawn_worker = forks.fork_worker
     assert threading.active_count() == 1, "an import started a thread, which a fork would lose"
     gc.freeze()
     _run(**_serve())

@@ -102,7 +102,7 @@ async def fork_worker():
     ours, theirs = socket.socketpair()
     with theirs, Path(os.devnull).open("w") as nowhere:  # noqa: ASYNC230
         streams = {"stdin": theirs.fileno(), "stdout": theirs.fileno(), "stderr": nowhere.fileno()}
-        worker = await fork("cranker.rehearsal.worker", env={}, cwd=Path.cwd(), **streams)
+        worker = await fork("cranker.rehearsal.svm.worker", env={}, cwd=Path.cwd(), **streams)
     worker.stdout, worker.stdin = await asyncio.open_connection(sock=ours)
     return worker
 

@@ -15,7 +15,7 @@ from cranker.telemetry.text import inert
 PRELUDE = """
 import asyncio, logging, sys, threading, warnings, structlog
 from solders.keypair import Keypair
-from cranker.chain.secrets import hide_keypair, hide_url
+from cranker.chain.keys.secrets import hide_keypair, hide_url
 from cranker.telemetry.logs import configure_logs
 URL = "https://user-name:pass-word@rpc.example/path-token?key=query-token"
 KEY = Keypair.from_seed(bytes(range(32)))

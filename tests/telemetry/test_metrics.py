@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import generate_latest
 
-import cranker.chain.node
+import cranker.chain.rpc.node
 from cranker.chain.replies import CallMade
 from cranker.model.actions import Book, RunChanged
 from cranker.model.events import Audited, Landing, Planned, RehearsalChanged, StatusesRead
@@ -137,7 +137,7 @@ def test_calls_are_counted_by_endpoint_and_method(rig):
 
 
 def test_every_method_of_the_node_has_a_series_from_the_start():
-    folder = Path(cranker.chain.node.__file__).parent
+    folder = Path(cranker.chain.rpc.node.__file__).parent
     source = "".join(path.read_text() for path in folder.glob("*.py") if path.stem != "bundles")
     spelt_out = re.findall(r'"((?:get|send|simulate)[A-Z]\w+)"', source)
     typed = [f"get{name}" for name in re.findall(r"\bGet([A-Z]\w+)\(", source)]

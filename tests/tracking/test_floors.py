@@ -9,9 +9,9 @@ from solders.instruction import AccountMeta, Instruction
 from solders.message import Message
 from solders.pubkey import Pubkey
 
-from cranker.chain.blocks import Included, parse_block, rank_of
 from cranker.chain.errors import BadReply, RpcError
-from cranker.chain.node import Node
+from cranker.chain.rpc.blocks import Included, parse_block, rank_of
+from cranker.chain.rpc.node import Node
 from cranker.localnet.faults import SPOILT_BLOCKS
 from cranker.localnet.links import Schedule
 from cranker.tracking.floors import Floors

@@ -5,8 +5,8 @@ import pytest
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import Unavailable
-from cranker.chain.node import Node
-from cranker.chain.pubsub import Subscriptions
+from cranker.chain.pubsub.subscriptions import Subscriptions
+from cranker.chain.rpc.node import Node
 from cranker.model.events import Scanned
 from cranker.tracking.admission import Admission
 from cranker.tracking.budget import CallBudget

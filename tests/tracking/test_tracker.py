@@ -1,6 +1,6 @@
 import asyncio
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.model.events import HeadsRead
 from cranker.tracking.tracker import Tracker
 from tests.support.waiting import until

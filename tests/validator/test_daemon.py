@@ -7,7 +7,7 @@ from solders.compute_budget import set_compute_unit_limit, set_compute_unit_pric
 from solders.transaction import Transaction
 
 from cranker import curta
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.curta import ProgramError, RunState
 from cranker.localnet.standin import runs
 from cranker.localnet.standin.models import REFERENCE_REWARD, standin_model

@@ -1,6 +1,6 @@
 """The direct route, before real validators."""
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.localnet.standin.models import REFERENCE_REWARD
 from tests.support.daemon import Daemon
 from tests.validator.test_daemon import complete

@@ -3,7 +3,7 @@ import asyncio
 from solders.compute_budget import set_compute_unit_limit
 
 from cranker import curta
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import WantPlan
 from cranker.model.events import Planned

@@ -2,7 +2,7 @@
 
 from solders.keypair import Keypair
 
-from cranker.chain.fuses import fuse_keys
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.curta import RunState
 from tests.support.commands import succeeded
 from tests.support.daemon import Daemon

@@ -19,7 +19,7 @@ from cranker.cli.demo.view import View
 from cranker.clock import monotonic
 from cranker.curta.client import Client
 from cranker.driver import Observer
-from cranker.ledger.reports import read_report
+from cranker.ledger.reports.report import read_report
 from cranker.localnet.handle import SOL, Localnet
 from cranker.service import serve
 from cranker.settings import Settings, settings_from

@@ -15,17 +15,17 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, Unavailable
-from cranker.chain.node import Node
 from cranker.chain.replies import SignatureInfo
-from cranker.chain.retries import patiently, pause_s
+from cranker.chain.retries import pause_s, with_retries
+from cranker.chain.rpc.node import Node
 from cranker.chain.streaks import Streak
-from cranker.chain.waking import Alarm
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
-from cranker.ledger.entries import Transfer
 from cranker.ledger.history import closing, gaps, past
 from cranker.ledger.history.findings import Findings
 from cranker.ledger.history.gaps import Gap
 from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader, pages
+from cranker.ledger.journal.entries import Transfer
 from cranker.ledger.ledger import Ledger, LedgerError
 from cranker.model.records import Booking
 from cranker.model.status import HistoryStatus
@@ -55,7 +55,7 @@ class CatchUp:
         self.revision = 0  # rises whenever the loss limits must be worked out anew
         self._findings: defaultdict[Pubkey, list[Findings]] = defaultdict(list)
         self._streak = Streak("catching up from history")
-        self._alarm, self._sifted, self._done = Alarm(), asyncio.Event(), asyncio.Event()
+        self._wakeup, self._sifted, self._done = Wakeup(), asyncio.Event(), asyncio.Event()
         self._fuses: Mapping[Pubkey, Sequence[Pubkey]] = {}
         self._listed_at = self._called_at = -inf
 
@@ -63,7 +63,7 @@ class CatchUp:
         self.revision += 1
         self._sifted.clear()
         self._done.clear()
-        self._alarm.ring()
+        self._wakeup.notify()
 
     async def fetch_past(self, wallets: Iterable[Pubkey], since: float) -> None:
         for wallet in wallets:
@@ -108,7 +108,7 @@ class CatchUp:
                 audit_soon()
             if not busy:
                 waiting = self.status.catching_up or reported != self.revision
-                await self._alarm.wait(1.0 if waiting else None)
+                await self._wakeup.wait(1.0 if waiting else None)
 
     async def _step(self) -> bool:
         """False if there is nothing to fetch just now."""
@@ -222,7 +222,7 @@ class CatchUp:
             return await call()
 
         try:
-            return await patiently(paced, attempts=_ATTEMPTS)
+            return await with_retries(paced, attempts=_ATTEMPTS)
         except Unavailable:
             raise
         except ChainError:

@@ -8,11 +8,11 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.system_program import ID as SYSTEM_PROGRAM_ID
 
-from cranker.chain.budget import BUDGET_INSTRUCTIONS
+from cranker.chain.compute_budget import BUDGET_INSTRUCTIONS
 from cranker.chain.replies import LandedTransaction
 from cranker.curta import DecodeError, Settle, Turn, decode_instruction
-from cranker.ledger.entries import Transfer
-from cranker.ledger.moves import as_landed, is_no_op
+from cranker.ledger.journal.entries import Transfer
+from cranker.ledger.journal.moves import as_landed, is_no_op
 from cranker.model.fees import price_for
 from cranker.model.records import NO_RUN, Booking, Order, Outcome, Payout, Route, RunKey, Signed
 

@@ -2,10 +2,12 @@
 
 import sqlite3
 
-from cranker.ledger import balances, entries, losses, rollup
+from cranker.ledger.audit import balances
 from cranker.ledger.history import gaps
 from cranker.ledger.history.classify import UNRECORDED
 from cranker.ledger.history.gaps import Gap
+from cranker.ledger.journal import entries, losses
+from cranker.ledger.retention import rollup
 
 MOST_GAPS = 4_000  # a standby opens one every few seconds, so this is some hours of backlog
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
-from cranker.ledger import entries
-from cranker.ledger.entries import Transfer
+from cranker.ledger.journal import entries
+from cranker.ledger.journal.entries import Transfer
 from cranker.model.events import Audited
 from cranker.model.records import Booking
 

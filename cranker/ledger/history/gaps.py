@@ -13,7 +13,7 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.chain.replies import SignatureInfo
-from cranker.ledger.rows import fit, marks
+from cranker.ledger.storage.rows import fit, marks
 
 
 @dataclass(frozen=True, slots=True)

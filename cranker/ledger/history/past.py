@@ -11,9 +11,9 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError, Unavailable
-from cranker.chain.node import Node
 from cranker.chain.replies import SignatureInfo
-from cranker.chain.retries import patiently
+from cranker.chain.retries import with_retries
+from cranker.chain.rpc.node import Node
 from cranker.ledger.history import gaps
 from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader, pages
 from cranker.model.records import Booking
@@ -125,7 +125,7 @@ class Count:
         async def page(account: Pubkey, before: Signature | None) -> list[SignatureInfo]:
             self.calls += 1
             call = partial(node.signatures_for, account, limit=PAGE_SIGNATURES, before=before)
-            return await patiently(call)
+            return await with_retries(call)
 
         for account in accounts if since < until else ():
             counted = 0

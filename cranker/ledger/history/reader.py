@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.chain.node import Node
 from cranker.chain.replies import LandedTransaction, SignatureInfo
+from cranker.chain.rpc.node import Node
 from cranker.curta import RUN_HEAD_BYTES, DecodeError, decode_run_head
-from cranker.ledger.entries import Transfer
 from cranker.ledger.history.classify import UNRECORDED, classify
+from cranker.ledger.journal.entries import Transfer
 from cranker.ledger.ledger import Ledger
-from cranker.ledger.rows import fit
+from cranker.ledger.storage.rows import fit
 from cranker.model.policy import Policy
 from cranker.model.records import NO_RUN, Booking, RunKey
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from solders.pubkey import Pubkey
 
-from cranker.chain.bundles import BundleEngine
 from cranker.chain.errors import RpcError, Unavailable
-from cranker.chain.refusals import INVALID_PARAMS
+from cranker.chain.rpc.bundles import BundleEngine
+from cranker.chain.rpc.refusals import INVALID_PARAMS
 
 
 class BundleRoute:

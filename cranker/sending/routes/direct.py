@@ -9,11 +9,11 @@ from itertools import count
 import structlog
 from solders.keypair import Keypair
 
-from cranker.chain import quic
 from cranker.chain.errors import Unavailable
-from cranker.chain.leaders import TpuAddress
-from cranker.chain.node import Node
-from cranker.chain.waking import Alarm
+from cranker.chain.rpc.node import Node
+from cranker.chain.tpu import quic
+from cranker.chain.tpu.leaders import TpuAddress
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.leaders import Window
@@ -52,7 +52,7 @@ class DirectRoute:
         self._numbers = count(1)
         self._live: set[int] = set()  # the connections that listeners last heard of
         self._listeners: list[Callable[[], None]] = []
-        self._alarm = Alarm()
+        self._wakeup = Wakeup()
         self._fell_back_at: dict[str, float] = {}  # by cause
         self.handshakes: Counter[str] = Counter()  # "ok" or "failed"
 
@@ -60,15 +60,15 @@ class DirectRoute:
         """Whether there is anything to turn, and whether it may go by this route."""
         lingers_until = min(self._wanted_until, monotonic() + _LINGER_S)
         self._wanted_until, self._dials = math.inf if wanted else lingers_until, dial
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def switch(self, rpc_urls: Sequence[str]) -> None:
         self._directory.switch(rpc_urls)
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def slot_began(self, slot: int) -> None:
         self._clock.began(slot, monotonic(), self._slot_s())
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def on_change(self, callback: Callable[[], None]) -> None:
         """Call this when a connection comes or goes, or the schedule or the addresses arrive."""
@@ -103,7 +103,7 @@ class DirectRoute:
     def doubt(self, first_slot: int) -> None:
         """That window's leader took direct sends and landed none, so its address may be stale."""
         self._directory.doubt(first_slot)
-        self._alarm.ring()
+        self._wakeup.notify()
 
     @property
     def interval_s(self) -> float:
@@ -133,7 +133,7 @@ class DirectRoute:
                 tasks.create_task(self._directory.run(self._changed, self._fall_back))
                 while True:
                     self._tend(tasks)
-                    await self._alarm.wait(min(1.0, self._slot_s()) if self._busy else None)
+                    await self._wakeup.wait(min(1.0, self._slot_s()) if self._busy else None)
         finally:
             for peer in self._peers.values():
                 peer.close()
@@ -208,7 +208,7 @@ class DirectRoute:
     async def _dial(self, slot: int, address: TpuAddress, peer: Peer) -> None:
         try:
             connection = await quic.connect(
-                address, self._configuration, staked=self._is_staked, ended=self._alarm.ring
+                address, self._configuration, staked=self._is_staked, ended=self._wakeup.notify
             )
         except Unavailable as error:
             self.handshakes["failed"] += 1
@@ -218,10 +218,10 @@ class DirectRoute:
         else:
             self.handshakes["ok"] += 1
             peer.connected(connection, next(self._numbers), monotonic())
-        self._alarm.ring()
+        self._wakeup.notify()
 
     def _changed(self) -> None:
-        self._alarm.ring()
+        self._wakeup.notify()
         for listener in self._listeners:
             listener()
 

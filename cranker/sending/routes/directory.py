@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError, RpcError
-from cranker.chain.leaders import Contact, Schedule, TpuAddress, may_dial
-from cranker.chain.node import Node
-from cranker.chain.refusals import METHOD_NOT_FOUND
-from cranker.chain.waking import Alarm
+from cranker.chain.rpc.node import Node
+from cranker.chain.rpc.refusals import METHOD_NOT_FOUND
+from cranker.chain.tpu.leaders import Contact, Schedule, TpuAddress, may_dial
+from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 from cranker.model.constants import WINDOW_SLOTS
@@ -35,7 +35,7 @@ class _Errand:
     """One kind of fetch, which grows rarer while it fails or brings nothing that helps."""
 
     def __init__(self) -> None:
-        self.alarm = Alarm()
+        self.wakeup = Wakeup()
         self._tried_at = -math.inf
         self._fruitless = 0
 
@@ -102,7 +102,7 @@ class Directory:
         if self.leader(slot) not in self._contacts:
             self.doubt(slot)
         for errand in self._errands:
-            errand.alarm.ring()
+            errand.wakeup.notify()
 
     async def refresh(self, slot: int) -> None:
         """Fetch the schedule and the contacts now. Raises ChainError."""
@@ -116,7 +116,7 @@ class Directory:
         async def keep(
             errand: _Errand, is_due: Callable[[_Errand], bool], fetch: Callable[[], Awaitable[bool]]
         ) -> None:
-            while await errand.alarm.wait():
+            while await errand.wakeup.wait():
                 if not is_due(errand):
                     continue
                 try:

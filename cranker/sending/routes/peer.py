@@ -2,7 +2,7 @@
 
 import math
 
-from cranker.chain.quic import Connection
+from cranker.chain.tpu.quic import Connection
 from cranker.model.backoff import backoff_s
 
 # Agave lets a sender complete 8 handshakes at first and 8 more a minute, saved up to 80.

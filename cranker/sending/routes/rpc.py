@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cranker.chain.node import Node
+from cranker.chain.rpc.node import Node
 
 
 class RpcRoute:

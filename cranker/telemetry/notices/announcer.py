@@ -11,7 +11,7 @@ from typing import Protocol
 import msgspec
 import structlog
 
-from cranker.chain.secrets import scrub
+from cranker.chain.keys.secrets import scrub
 from cranker.clock import unix_time
 from cranker.telemetry.notices import delivery
 from cranker.telemetry.notices.alarms import Alarms, Trouble

@@ -1,0 +1,1 @@
+"""The wallets' and fuses' keys, and keeping secrets out of what we print."""

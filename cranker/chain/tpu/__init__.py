@@ -1,0 +1,1 @@
+"""Leaders' transaction ports: where they are, and QUIC connections to them."""

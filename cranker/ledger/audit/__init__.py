@@ -1,0 +1,1 @@
+"""Checks the books against the balances on chain."""

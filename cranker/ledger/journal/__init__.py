@@ -1,0 +1,1 @@
+"""What the daemon records as it works, and recovers at a start."""

@@ -1,0 +1,1 @@
+"""The SQLite file: its format, its one writer, and copies of it."""

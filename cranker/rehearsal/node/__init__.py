@@ -1,0 +1,1 @@
+"""What planning asks of the node: copies of accounts, and simulations."""
