@@ -71,3 +71,15 @@ async def test_set_limits_are_kept_to(scene, net):
 
     await scene.close_books()
     assert await scene.count("rate_limited") == 0
+
+
+async def test_another_daemons_tipped_funding_is_no_withdrawal(scene, net):
+    watcher = await scene.start(allow_openers=net.program_id)  # so that it turns nothing
+    await watcher.ready()
+    other = await scene.start(bundle_url=net.bundle_url)
+    await scene.completes(await net.open_run(SINGLE))
+    await scene.close_books(other)
+    await asyncio.sleep(130)
+    _, books = await scene.close_books(watcher)
+    assert books.tips_lamports
+    assert not watcher.events("wallet_withdrawal")

@@ -13,7 +13,7 @@ from cranker.chain.replies import LandedTransaction
 from cranker.curta import DecodeError, Settle, Turn, decode_instruction
 from cranker.ledger.journal.entries import Transfer
 from cranker.ledger.journal.moves import as_landed, is_no_op
-from cranker.model.fees import price_for
+from cranker.model.fees import MIN_TIP_LAMPORTS, price_for
 from cranker.model.records import NO_RUN, Booking, Order, Outcome, Payout, Route, RunKey, Signed
 
 # Stands for a run, model or opener that neither the chain nor the books can name any longer.
@@ -93,7 +93,9 @@ def _order(
         if to in accounts and to != sender
     )
     payout = None
-    if leaving and not turns:
+    # A move between the wallet and its fuses may carry the least tip, to go as a bundle.
+    tipped_move = inside and [each.lamports for each in leaving] == [MIN_TIP_LAMPORTS]
+    if leaving and not (turns or tipped_move):
         # Another tool's payment is no cost of turning, so its fee stays with its amount.
         ours = payer == wallet and content.budget_instructions == BUDGET_INSTRUCTIONS
         if not ours or len(leaving) > 1 or inside or content.runs:
