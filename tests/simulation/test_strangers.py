@@ -107,6 +107,14 @@ async def test_turning_goes_on_when_rent_rises(scene, net):
     await finish(scene, honest)
 
 
+@pytest.mark.localnet(epoch_slots=128)
+async def test_probing_goes_on_when_rent_rises(scene, net):
+    await scene.start(rehearsal="off")
+    await scene.completes(await net.open_run(max_tokens=1))
+    await net.change_rent(6_960)
+    await scene.completes(await net.open_run(max_tokens=1))
+
+
 @pytest.mark.localnet(account_limit=10_500_000)
 async def test_a_gift_to_a_fuse_that_is_then_spent_is_no_loss(scene, net):
     bait, _ = await strangers.open_bait(net)

@@ -52,8 +52,10 @@ class Simulator:
         self, survey: Survey, run: RunKey, head: RunHead, slot: int, sections: Choice
     ) -> Trial:
         """Simulate the turn at a head, which was read at this slot."""
-        if self._deposit_lamports is None:
-            self._deposit_lamports = await with_retries(partial(self._node.rent_exempt_lamports, 0))
+        deposit = self._deposit_lamports
+        if deposit is None:
+            deposit = await with_retries(partial(self._node.rent_exempt_lamports, 0))
+            self._deposit_lamports = deposit
         for payer in self._payers(head.opener, survey.model.publisher):
             transaction = trial_transaction(
                 survey.subject,
@@ -62,7 +64,7 @@ class Simulator:
                 sections,
                 payer=payer,
                 witness=self._witness,
-                deposit_lamports=self._deposit_lamports,
+                deposit_lamports=deposit,
             )
             min_slot = max(slot, survey.usable_slot)
             async with self._calls:
@@ -77,12 +79,13 @@ class Simulator:
             self._simulated_slot = result.slot
             if result.failure is None:
                 held = sum(account.lamports for account in result.accounts if account)
-                paid = held - self._deposit_lamports >= head.turn_reward
+                paid = held - deposit >= head.turn_reward
                 return Trial.succeeded(sections, result.units, paid=paid)
             if not _is_the_payers(result.failure):
                 return Trial.failed(sections, result.failure.name, result.failure.code)
             self._unfunded_at.pop(payer, None)
             self._unfunded_at.use(payer, monotonic)
+        self._deposit_lamports = None  # after a rise in rent, it is what every payer fails on
         raise NoPayer("neither our wallet, the run's opener nor the model's publisher is funded")
 
     async def outdated(self, run: RunKey, head: RunHead, slot: int, trial: Trial) -> bool:
