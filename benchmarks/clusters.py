@@ -20,7 +20,8 @@ from tests.support import real_cluster
 MIXED_TURNS = standin_model("stories15M")
 # Small turns let a slot hold more than the limit, which counts full ones.
 FULL_TURNS = replace(MIXED_TURNS, name="stories15M-full", small_one_in=0)
-LIGHT_TURNS = replace(standin_model("stories15M"), small_one_in=0, light=True)
+# Small accounts too: every validator copies them for each turn, on the cores that we share.
+LIGHT_TURNS = replace(standin_model("sections40"), small_one_in=0, light=True)
 STRETCHED_TURNS = replace(FULL_TURNS, name="stretches", turn_units=1_390_000, stretch_turns=200)
 
 VALIDATOR = "validator"
