@@ -61,7 +61,9 @@ class Errands:
 
     def ended(self, nonce: int, now: float, *, failed: bool = False) -> None:
         if errand := self._errands.pop(nonce, None):
-            wallet, self._tips = errand.order.wallet, errand.due_at < inf
+            wallet = errand.order.wallet
+            # The tip itself may be what failed, as when its account is short of rent.
+            self._tips = errand.due_at < inf and not (failed and errand.order.tip_lamports)
             self._failures[wallet] = self._failures[wallet] + 1 if failed else 0
             rest = rest_s(Reason.BACKED_OFF, self._failures[wallet])
             self._rest_until[wallet] = now + max(rest, self._leaders.clock.slot_s)
