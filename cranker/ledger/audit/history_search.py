@@ -80,7 +80,8 @@ class HistorySearch:
                     for info in self._surprises():
                         if info.signature in self._ours or not self.others_work:
                             await self._fetch(info)
-        for info in list(self._unfetched.values()):
+        # Failures first: they are few, and a status cannot show whether one paid its fee.
+        for info in sorted(self._unfetched.values(), key=lambda info: not info.failed):
             if self._explained or self.others_work:
                 break
             await self._fetch(info)
