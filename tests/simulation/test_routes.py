@@ -83,3 +83,11 @@ async def test_another_daemons_tipped_funding_is_no_withdrawal(scene, net):
     _, books = await scene.close_books(watcher)
     assert books.tips_lamports
     assert not watcher.events("wallet_withdrawal")
+
+
+@pytest.mark.localnet(epoch_slots=128)
+async def test_funding_goes_without_a_tip_when_the_tip_makes_it_fail(scene, net):
+    await net.change_rent(6_960)  # the tip accounts are then short of their rent
+    await scene.start(bundle_url=net.bundle_url)
+    await scene.completes(await net.open_run(SINGLE))
+    assert (await scene.books()).failures["InsufficientFundsForRent"]
