@@ -186,7 +186,9 @@ _GROUP_BY = {
     Grouping.WALLET: ("wallet, NULL", "wallet"),
     Grouping.ROUTE: ("route, NULL", "route"),
 }
-_BEGAN = """SELECT min(at) FROM (SELECT min(start) AS at FROM calls UNION ALL
+_BEGAN = """SELECT min(at) FROM (
+    SELECT coalesce((SELECT value FROM facts WHERE name = 'first_call_at'), min(start)) AS at
+    FROM calls UNION ALL
     SELECT min(booked_at) FROM bookings UNION ALL SELECT min(first_at) FROM days UNION ALL
     SELECT min(first_at) FROM hours WHERE hour = (SELECT min(hour) FROM hours))"""
 _IN_PERIOD = "last_at >= :since AND first_at < :until"

@@ -164,6 +164,8 @@ def _roll_calls(db: sqlite3.Connection, seconds: int, into_seconds: int, before:
         f"SELECT * FROM calls WHERE seconds = ? AND start < ? LIMIT {STEP_ROWS}",
         (seconds, before - before % into_seconds),
     ).fetchall()
+    if due:  # a rolled row starts before its first call did, and fixed costs count from that
+        db.execute("INSERT OR IGNORE INTO facts SELECT 'first_call_at', min(start) FROM calls")
     for row in due:
         add_calls(db, row["start"], into_seconds, row["method"], row["calls"], int(row["cost"]))
         db.execute("DELETE FROM calls WHERE (seconds, start, method) = (?, ?, ?)", row[:3])
