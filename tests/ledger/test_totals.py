@@ -45,6 +45,9 @@ async def test_a_run_is_one_row_over_many_hours_and_the_columns_line_up(tmp_path
             await anchor(ledger, 200)
             await roll_up(ledger, Retention(bookings=0))
     groups = json.loads(printed(tmp_path, "--by", "run", "--json"))["groups"]
-    assert [each["turns_won"] for each in groups] == [0, 4, 1][:runs]
-    lines = printed(tmp_path, "--by", "run").splitlines()
-    assert len(lines) == runs + 2 and len(set(map(len, lines))) == 1
+    assert [each["turns_won"] for each in groups] == [4, 0, 1][:runs]
+    heading, *rows, total = printed(tmp_path, "--by", "run").splitlines()
+    dates_at = heading.index("First")
+    assert len(rows) == runs and len(total) == len(heading[:dates_at].rstrip())
+    for row, group in zip(rows, groups, strict=True):
+        assert row.index(group["first_utc"]) == dates_at

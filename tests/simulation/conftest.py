@@ -1,3 +1,4 @@
+import gc
 from collections import ChainMap
 
 import pytest
@@ -15,6 +16,7 @@ def pytest_asyncio_loop_factories(config, item):
 @pytest.fixture
 async def scene(request, tmp_path):
     """`@pytest.mark.localnet(profile="public", seed=3, slot_s=0.4)` chooses another world."""
+    gc.collect()  # or what an earlier test left could be finalised into this daemon's log
     overrides = [marker.kwargs for marker in request.node.iter_markers("localnet")]
     async with World(**ChainMap(*overrides, PROFILE, {"profile": "today"})) as net:
         scene = SimulatedScene(net, await net.new_wallet(), tmp_path)
