@@ -4,6 +4,7 @@
 class ChainError(Exception):
     """A call brought no usable answer."""
 
+    result = "unavailable"  # how the call is counted
     refusal: "RpcError | None" = None  # of a call that failed everywhere, one endpoint's answer
 
 
@@ -14,9 +15,17 @@ class Unavailable(ChainError):
 class Interrupted(Unavailable):
     """This process was paused during the call, so its failure says nothing of the endpoint."""
 
+    result = "abandoned"
+
+
+class Busy(Unavailable):
+    """The call was not made, since the endpoint is being spared."""
+
 
 class RateLimited(Unavailable):
     """A rate limit, ours or the endpoint's, stands in the way."""
+
+    result = "rate_limited"
 
     def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
         super().__init__(message)
@@ -30,6 +39,8 @@ class QuotaSpent(RateLimited):
 class Behind(Unavailable):
     """The node is not at the slot or the blockhash that the call depends on."""
 
+    result = "behind"
+
 
 class WrongCluster(Unavailable):
     """The endpoint, or every endpoint, belongs to another cluster than the one in use."""
@@ -37,6 +48,8 @@ class WrongCluster(Unavailable):
 
 class RpcError(ChainError):
     """The node answered with a JSON-RPC error. `data` is the error's own data field."""
+
+    result = "error"
 
     def __init__(self, message: str, code: int = 0, data: object = None) -> None:
         super().__init__(message)
@@ -56,6 +69,8 @@ class NoBlock(RpcError):
 
 class BadReply(ChainError):
     """A reply is not what the method returns."""
+
+    result = "bad_reply"
 
 
 class TooLarge(BadReply):

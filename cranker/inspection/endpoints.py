@@ -15,7 +15,7 @@ from cranker.chain.access import Access
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.keys.secrets import endpoint_labels
 from cranker.chain.pubsub.subscriptions import Subscriptions
-from cranker.chain.rpc.endpoint import LAGGING_SLOTS
+from cranker.chain.rpc.health import LAGGING_SLOTS
 from cranker.chain.rpc.node import Node
 from cranker.clock import monotonic
 from cranker.inspection import reads

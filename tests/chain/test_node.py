@@ -1,14 +1,15 @@
 import asyncio
 import traceback
 from contextlib import suppress
-from dataclasses import replace
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 from structlog.testing import capture_logs
 
+from cranker.chain.access import Access
 from cranker.chain.errors import (
     BadReply,
     Behind,
@@ -18,9 +19,8 @@ from cranker.chain.errors import (
     Unavailable,
     WrongCluster,
 )
-from cranker.chain.rpc.failover import BULK
 from cranker.chain.rpc.node import Node
-from cranker.chain.rpc.transport import MAX_REPLY_BYTES
+from cranker.chain.rpc.transport import BULK, MAX_REPLY_BYTES
 from tests.support.scripted_node import (
     GENESIS,
     URL_SECRETS,
@@ -148,6 +148,40 @@ async def test_one_hung_request_to_a_lone_endpoint_is_asked_again(alone, first):
     assert await slot_read(alone) == 100
 
 
+async def test_a_call_that_hangs_while_others_are_answered_leaves_the_endpoint_healthy(pair, first):
+    first.script[READ] = hang
+    read = asyncio.create_task(slot_read(pair))
+    await until(lambda: first.count(READ))
+    await pair.confirmed_slot()
+    assert await read == 101
+    assert all(view.healthy for view in pair.endpoints)
+
+
+async def test_a_crowd_of_reads_keeps_to_the_rate_and_asks_nothing_twice(first):
+    async with Node([first.url], request_rate=20) as node:
+        await slot_read(node)
+        started_at = asyncio.get_running_loop().time()
+        assert await asyncio.gather(*(slot_read(node) for _ in range(45))) == [100] * 45
+        assert asyncio.get_running_loop().time() - started_at >= 2
+    assert first.count(READ) == 46
+
+
+async def test_new_endpoints_are_taken_only_if_one_answers_and_none_is_astray(alone, first, second):
+    await slot_read(alone)
+    both = [Access(first.url), Access(second.url)]
+    second.genesis = OTHER_GENESIS
+    with pytest.raises(WrongCluster, match=second.label):
+        await alone.switch(both, None, None)
+    second.script["*"] = lambda _: web.Response(status=503)
+    with pytest.raises(Unavailable, match=f"^{second.label}: HTTP 503$"):
+        await alone.switch(both[1:], None, None)
+    assert len(alone.endpoints) == 1
+
+    first.once("getGenesisHash", lambda _: too_many(0.1))
+    await alone.switch(both, None, None)
+    assert [view.healthy for view in alone.endpoints] == [True, False]
+
+
 async def test_a_lone_failing_endpoint_is_tried_modestly_and_recovers(alone, first):
     await slot_read(alone)
     first.script["*"] = lambda _: web.Response(status=503)
@@ -226,11 +260,11 @@ async def test_an_endpoint_that_refuses_everything_is_not_healthy(alone, first):
 async def test_the_first_configured_endpoint_names_the_cluster_even_if_slower(first, second):
     second.genesis = OTHER_GENESIS
 
-    async def after_the_second(_):
-        await until(lambda: second.count("getGenesisHash"))
+    async def slowly(_):
+        await asyncio.sleep(2)
         return str(GENESIS)
 
-    first.script["getGenesisHash"] = after_the_second
+    first.script["getGenesisHash"] = slowly
     with capture_logs() as logs:
         async with Node([first.url, second.url]) as node:
             assert await node.genesis_hash() == GENESIS

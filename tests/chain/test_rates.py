@@ -213,14 +213,13 @@ def test_a_spell_in_which_all_is_refused_sets_no_limit():
     assert rate_between(taken, 27, 40) > 180
 
 
-def test_a_refusal_holds_up_only_its_method_until_a_third_is_refused():
+def test_a_refusal_holds_up_only_its_method():
     allowance = Allowance(None, None)
     for method in (SCAN, "getBlock", "getSlot"):
         assert allowance.wait_s(READ, 1) == allowance.wait_s(SEND, 1) == 0
         allowance.start(method, 0)
         allowance.refused(method, 0, 0.1, 10)
         assert allowance.wait_s(method, 1) == pytest.approx(9.1)
-    assert allowance.wait_s(READ, 1) == pytest.approx(9.1)
 
 
 def test_a_method_that_is_always_refused_lowers_no_other_rate():

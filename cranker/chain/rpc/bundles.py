@@ -15,7 +15,6 @@ from cranker.chain.pauses import timeout_excusing_pauses
 from cranker.chain.replies import CallMade
 from cranker.chain.rpc import parsing
 from cranker.chain.rpc.rates import RateLimit, paced_interval_s
-from cranker.chain.rpc.refusals import result_name
 from cranker.chain.rpc.transport import Request, open_session, post
 from cranker.clock import monotonic
 
@@ -90,7 +89,7 @@ class BundleEngine:
             result = "timeout"
             raise Unavailable(f"{self.label}: no answer in time") from None
         except ChainError as error:
-            result = result_name(error)
+            result = error.result
             if isinstance(error, RateLimited):
                 self._limit.refused(started_at, monotonic(), error.retry_after_s)
                 error.retry_after_s = self._limit.wait_s(monotonic())

@@ -9,8 +9,8 @@ import structlog
 
 from cranker.chain.errors import Behind, ChainError, RpcError, TooManyKeys
 from cranker.chain.replies import AtSlot
-from cranker.chain.rpc.refusals import METHOD_NOT_FOUND, NO_HISTORY
 from cranker.clock import monotonic
+from cranker.rpc.refusals import METHOD_NOT_FOUND, NO_HISTORY
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -1,11 +1,11 @@
 """The JSON-RPC client for a Solana cluster, over all its configured endpoints."""
 
-import asyncio
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from msgspec.structs import replace
 from solders.commitment_config import CommitmentLevel
 from solders.hash import Hash
 from solders.message import Message, MessageV0
@@ -24,7 +24,7 @@ from solders.transaction import Transaction, VersionedTransaction
 from solders.transaction_status import UiTransactionEncoding
 
 from cranker.chain.access import Access, as_access
-from cranker.chain.errors import ChainError, RateLimited, Unavailable, WrongCluster
+from cranker.chain.errors import Behind
 from cranker.chain.keys.secrets import endpoint_labels
 from cranker.chain.pauses import Pauses
 from cranker.chain.replies import (
@@ -43,11 +43,13 @@ from cranker.chain.rpc import parsing
 from cranker.chain.rpc.blocks import Included, parse_block
 from cranker.chain.rpc.caps import KeyCap
 from cranker.chain.rpc.endpoint import Endpoint
-from cranker.chain.rpc.failover import BULK, HOT, SLOW, Read, Urgency, await_admission, combined
 from cranker.chain.rpc.pool import Pool
 from cranker.chain.rpc.rates import SEND_METHOD, Allowance
 from cranker.chain.rpc.transport import (
+    BULK,
+    HOT,
     MAX_REPLY_BYTES,
+    SLOW,
     Request,
     memcmp_filters,
     open_session,
@@ -70,7 +72,7 @@ MAX_BULK_REPLY_BYTES = 128 * 2**20
 
 _MAX_LISTING_BYTES = 32 * 2**20
 _RENT_BYTES = 17
-_SEND_TIMEOUT_S = 3.0
+_SEND = replace(HOT, deadline_s=3.0)
 _HOT_READ_BYTES = 128 * 2**10
 # Spelt out, since going through solders' type adds a tenth to the cost of our most frequent call.
 _SEND_OPTIONS = {"encoding": "base64", "skipPreflight": True, "maxRetries": 0}
@@ -94,9 +96,9 @@ class Node:
         genesis: Hash | None = None,
     ) -> None:
         self._accesses = [as_access(url) for url in urls]
-        self._pauses = Pauses()
-        self._allowance = partial(Allowance, request_rate, send_rate)
+        self._rates, self._genesis = (request_rate, send_rate), genesis
         self._observers = observe, received
+        self._pauses = Pauses()
         self._pool = Pool([], genesis, self._pauses)
         self._address_cap = KeyCap("getMultipleAccounts", MAX_ADDRESSES)
         self._signature_cap = KeyCap("getSignatureStatuses", MAX_SIGNATURES)
@@ -104,33 +106,21 @@ class Node:
     async def __aenter__(self) -> Self:
         self._session = open_session()
         self._pauses.__enter__()
-        self._pool = self._new_pool(self._accesses, self._allowance)
+        endpoints = self._new_endpoints(self._accesses, *self._rates)
+        self._pool = Pool(endpoints, self._genesis, self._pauses)
         return self
 
-    def _new_pool(self, accesses: Sequence[Access], allowance: Callable[[], Allowance]) -> Pool:
+    def _new_endpoints(self, accesses: Sequence[Access], *rates: float | None) -> list[Endpoint]:
         labels = endpoint_labels([access.url for access in accesses])
-        endpoints = [
-            Endpoint(access, label, self._session, allowance(), self._pauses, *self._observers)
-            for access, label in zip(accesses, labels, strict=True)
+        return [
+            Endpoint(each, label, self._session, Allowance(*rates), self._pauses, *self._observers)
+            for each, label in zip(accesses, labels, strict=True)
         ]
-        return Pool(endpoints, self._pool.genesis, self._pauses)
 
     async def switch(
         self, accesses: Sequence[Access], request_rate: float | None, send_rate: float | None
     ) -> None:
-        """Use these endpoints from now on, unless none answers or one is on another cluster."""
-        pool = self._new_pool(accesses, partial(Allowance, request_rate, send_rate))
-        try:
-            await await_admission(pool, monotonic() + HOT.deadline_s)
-            if checks := pool.checks_of_strangers():
-                await asyncio.wait(checks, timeout=HOT.deadline_s)
-            if stray := next((each for each in pool.endpoints if each.wrong_cluster), None):
-                raise WrongCluster(f"{stray.label}: {stray.problem}")
-        except BaseException:
-            await pool.close()
-            raise
-        pool.succeed(self._pool)
-        self._pool = pool
+        await self._pool.switch(self._new_endpoints(accesses, request_rate, send_rate))
 
     async def __aexit__(self, *_: object) -> None:
         self._pauses.__exit__()
@@ -144,24 +134,23 @@ class Node:
     @property
     def slot_read(self) -> int:
         """The highest slot that the latest replies have named."""
-        return max((endpoint.motion.slot for endpoint in self._pool.admitted()), default=0)
+        return max((each.health.motion.slot for each in self._pool.admitted()), default=0)
 
     def admits(self, place: int) -> bool:
         """Whether the endpoint at this place in the list is known to be on our cluster."""
-        return self._pool.endpoints[place].admitted
+        return self._pool.endpoints[place].health.admitted
 
     def believes(self, slot: int) -> bool:
         """Whether a notification's slot fits what some endpoint has said. If so, it is noted."""
         now = monotonic()
-        clocks = [e.clock for e in self._pool.admitted() if e.clock.fits(slot, now, now)]
+        clocks = [each.health.clock for each in self._pool.admitted()]
+        clocks = [clock for clock in clocks if clock.fits(slot, now, now)]
         for clock in clocks:
             clock.advance(slot, now)
         return bool(clocks)
 
     async def genesis_hash(self) -> Hash:
-        await await_admission(self._pool, monotonic() + SLOW.deadline_s)
-        assert self._pool.genesis is not None
-        return self._pool.genesis
+        return await self._pool.genesis_hash(SLOW)
 
     async def accounts(
         self,
@@ -189,10 +178,11 @@ class Node:
                 "getMultipleAccounts",
                 [list(map(str, part)), _account_options(commitment, length, offset, min_slot)],
                 partial(parsing.accounts, count=len(part), length=length, offset=offset),
+                HOT if small else BULK,
                 MAX_REPLY_BYTES if small else MAX_BULK_REPLY_BYTES,
                 binding=binding and commitment != "processed",
             )
-            return await self._read(request, HOT if small else BULK, min_slot)
+            return await self._read(request, min_slot)
 
         return await self._address_cap.read(addresses, read, min_slot, one_slot=one_slot)
 
@@ -209,9 +199,9 @@ class Node:
         options |= {"filters": memcmp_filters(filters), "withContext": True}
         parse = partial(parsing.program_accounts, length=length)
         request = Request(
-            "getProgramAccounts", [str(program), options], parse, MAX_BULK_REPLY_BYTES
+            "getProgramAccounts", [str(program), options], parse, BULK, MAX_BULK_REPLY_BYTES
         )
-        return await self._read(request, BULK, min_slot)
+        return await self._read(request, min_slot)
 
     async def latest_blockhash(self, *, binding: bool = True) -> Blockhash:
         """Sign nothing with one that is not `binding`: its cluster has not been checked."""
@@ -249,9 +239,10 @@ class Node:
             "simulateTransaction",
             [_base64(bytes(transaction)), options],
             partial(parsing.simulation, account_count=len(accounts)),
+            SLOW,
             MAX_BULK_REPLY_BYTES if accounts else MAX_REPLY_BYTES,
         )
-        return await self._read(request, SLOW, min_slot)
+        return await self._read(request, min_slot)
 
     async def statuses(
         self,
@@ -267,8 +258,8 @@ class Node:
         ) -> AtSlot[list[Status | None]]:
             body = requests.GetSignatureStatuses(part, RpcSignatureStatusConfig(history))
             parse = partial(parsing.statuses, count=len(part))
-            request = request_for(body, parse, binding=history)
-            return await self._read(request, SLOW if history else HOT, min_slot)
+            request = request_for(body, parse, SLOW if history else HOT, binding=history)
+            return await self._read(request, min_slot)
 
         return await self._signature_cap.read(signatures, read, min_slot)
 
@@ -280,7 +271,7 @@ class Node:
         return await self._read(request_for(requests.GetSlot(_AT_CONFIRMED), parsing.whole))
 
     async def first_available_block(self) -> int:
-        return await self._read(request_for(requests.GetFirstAvailableBlock(), parsing.whole), SLOW)
+        return await self._read(request_for(requests.GetFirstAvailableBlock(), parsing.whole, SLOW))
 
     async def signatures_for(
         self, address: Pubkey, *, limit: int, before: Signature | None = None
@@ -290,7 +281,7 @@ class Node:
             before=before, limit=limit, commitment=CommitmentLevel.Confirmed
         )
         body = requests.GetSignaturesForAddress(address, options)
-        return await self._read(request_for(body, parsing.signature_infos, binding=True), SLOW)
+        return await self._read(request_for(body, parsing.signature_infos, SLOW, binding=True))
 
     async def transaction(self, signature: Signature) -> LandedTransaction | None:
         options = RpcTransactionConfig(
@@ -299,12 +290,12 @@ class Node:
             max_supported_transaction_version=1,
         )
         body = requests.GetTransaction(signature, options)
-        return await self._read(request_for(body, parsing.landed_transaction), SLOW)
+        return await self._read(request_for(body, parsing.landed_transaction, SLOW))
 
     async def recent_price_minimums(self) -> list[tuple[int, int]]:
         """The lowest price in micro-lamports that each recent block took, oldest first."""
-        request = request_for(requests.GetRecentPrioritizationFees([]), parsing.price_minimums)
-        return await self._read(request, SLOW)
+        body = requests.GetRecentPrioritizationFees([])
+        return await self._read(request_for(body, parsing.price_minimums, SLOW))
 
     async def block(self, slot: int) -> Sequence[Included] | None:
         """A confirmed slot's block, which is megabytes on a public cluster."""
@@ -314,75 +305,48 @@ class Node:
             "maxSupportedTransactionVersion": 1,
             "rewards": False,
         }
-        request = Request("getBlock", [slot, options], parse_block, _MAX_LISTING_BYTES, raw=True)
-        return await self._read(request, BULK)
+        request = Request(
+            "getBlock", [slot, options], parse_block, BULK, _MAX_LISTING_BYTES, raw=True
+        )
+        return await self._read(request)
 
     async def slot_leaders(self, first_slot: int, count: int) -> Schedule:
         parse = partial(parse_schedule, first_slot=first_slot)
         return await self._read(
-            request_for(requests.GetSlotLeaders(first_slot, count), parse), SLOW
+            request_for(requests.GetSlotLeaders(first_slot, count), parse, SLOW)
         )
 
     async def contacts(self) -> dict[str, Contact]:
         """What each validator says of itself, by its identity."""
-        request = request_for(requests.GetClusterNodes(), parse_contacts, _MAX_LISTING_BYTES)
-        return await self._read(request, BULK)
+        request = request_for(requests.GetClusterNodes(), parse_contacts, BULK, _MAX_LISTING_BYTES)
+        return await self._read(request)
 
     async def stakes(self) -> dict[str, int]:
         """The lamports staked on each validator, by its identity."""
-        request = Request("getVoteAccounts", [], parse_stakes, _MAX_LISTING_BYTES)
-        return await self._read(request, BULK)
+        request = Request("getVoteAccounts", [], parse_stakes, BULK, _MAX_LISTING_BYTES)
+        return await self._read(request)
 
     @property
     def send_interval_s(self) -> float:
         """The least gap between sends that some endpoint accepts; zero if no limit is known."""
         now = monotonic()
-        endpoints = self._send_targets(now) or self._pool.endpoints
+        endpoints = self._pool.send_targets(SEND_METHOD) or self._pool.endpoints
         return min((endpoint.allowance.send_interval_s(now) for endpoint in endpoints), default=0.0)
 
     async def send(self, wire: bytes) -> None:
-        """Hand a transaction once to every endpoint that has room, and await the first to take it.
+        """Never waits for a rate limit, since a late turn is worse than one that was not sent."""
+        params = [_base64(wire), _SEND_OPTIONS]
+        await self._pool.send(Request(SEND_METHOD, params, parsing.signature, _SEND))
 
-        Never waits for a rate limit, since a late turn is worse than one that was not sent.
-        """
-        await await_admission(self._pool, monotonic() + _SEND_TIMEOUT_S)
-        request = Request(SEND_METHOD, [_base64(wire), _SEND_OPTIONS], parsing.signature)
-        now = monotonic()
-        errors: dict[Endpoint, ChainError] = {}
-        running: dict[asyncio.Task[Signature], Endpoint] = {}
-        for endpoint in self._send_targets(now):
-            if endpoint.allowance.wait_s(SEND_METHOD, now) > 0:
-                problem = endpoint.view().problem or "its rate limit leaves no room"
-                errors[endpoint] = RateLimited(problem)
-            elif endpoint.wait_s(SEND_METHOD, now) > 0:
-                problem = endpoint.view().problem or "it has yet to answer too many earlier sends"
-                errors[endpoint] = Unavailable(problem)
-            else:
-                task = endpoint.start(request, timeout_s=_SEND_TIMEOUT_S, timed=True)
-                self._pool.keep(task)
-                running[task] = endpoint
-        while running:
-            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                endpoint = running.pop(task)
-                try:
-                    task.result()
-                except ChainError as error:
-                    errors[endpoint] = error
-                else:
-                    return
-        raise combined(SEND_METHOD, errors)
+    async def _read(self, request: Request[T], min_slot: int | None = None) -> T:
+        def parse(result: object) -> T:
+            # Some nodes ignore minContextSlot, and some methods have none.
+            value = request.parse(result)
+            if min_slot and isinstance(value, AtSlot | Simulation) and value.slot < min_slot:
+                raise Behind(f"the node is at slot {value.slot}, before {min_slot}")
+            return value
 
-    def _send_targets(self, now: float) -> list[Endpoint]:
-        admitted = self._pool.admitted()
-        healthy = [endpoint for endpoint in admitted if endpoint.healthy]
-        willing = [endpoint for endpoint in healthy if not endpoint.shuns(SEND_METHOD, now)]
-        return willing or admitted
-
-    async def _read(
-        self, request: Request[T], urgency: Urgency = HOT, min_slot: int | None = None
-    ) -> T:
-        return await Read(self._pool, request, urgency, min_slot).result()
+        return await self._pool.read(replace(request, parse=parse))
 
 
 def _account_options(

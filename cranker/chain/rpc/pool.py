@@ -1,174 +1,180 @@
-"""The endpoints as a group: which are on our cluster, which lag, and which have recovered.
+"""The endpoints as a group: which are on our cluster, and which of them a call goes to.
 
 Checks are prompted by calls, never by a timer, so an idle daemon pays for none.
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
-import structlog
-from solders.commitment_config import CommitmentLevel
+from msgspec.structs import replace
 from solders.hash import Hash
-from solders.rpc.config import RpcContextConfig
-from solders.rpc.requests import GetGenesisHash, GetSlot
 
-from cranker.chain.errors import ChainError, Interrupted, RateLimited, RpcError
+from cranker.chain.errors import BadReply, ChainError, RpcError, Unavailable, WrongCluster
 from cranker.chain.pauses import Pauses
+from cranker.chain.replies import AtSlot
 from cranker.chain.rpc import parsing
 from cranker.chain.rpc.endpoint import Endpoint
-from cranker.chain.rpc.slots import SlotClock
-from cranker.chain.rpc.transport import request_for
+from cranker.chain.rpc.failover import Failover, combined
+from cranker.chain.rpc.transport import HOT, Request, Urgency
+from cranker.chain.rpc.vetting import SLOT, vet
 from cranker.clock import monotonic
-from cranker.model.backoff import backoff_s
+from cranker.rpc.refusals import INVALID_PARAMS
 
-GENESIS = request_for(GetGenesisHash(), parsing.hash_value)
-SLOT = request_for(GetSlot(RpcContextConfig(CommitmentLevel.Processed)), parsing.whole)
+T = TypeVar("T")
 
-_PRECEDENCE_S = 2.0  # how long an earlier endpoint may take to name the cluster
+_GENESIS = Request("getGenesisHash", [], parsing.hash_value)
 _GATHER_S, _LONGEST_GATHER_S = 0.01, 1.0
-_SURVEY_S = 20.0
-_FIRST_RECHECK_S, _LONGEST_RECHECK_S = 1.0, 300.0  # of an endpoint on another cluster
-
-log = structlog.get_logger()
+_ASK_FINALIZED_S = 600.0  # not for good: where both work, finalized is many seconds slower
 
 
 class Pool:
     def __init__(self, endpoints: Sequence[Endpoint], genesis: Hash | None, pauses: Pauses) -> None:
-        self.pauses = pauses
-        self.endpoints = endpoints
-        self.genesis = genesis
-        self._checks: dict[Endpoint, asyncio.Task[None]] = {}
-        self._rechecks: dict[Endpoint, asyncio.Task[None]] = {}  # whose request has not left yet
-        self._surveyed_at = dict.fromkeys(endpoints, monotonic())
-        self._refusals: Counter[Endpoint] = Counter()  # in a row, for its cluster
-        self._background: set[asyncio.Task[Any]] = set()
+        self.endpoints, self._genesis, self._pauses = endpoints, genesis, pauses
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._checking: set[Endpoint] = set()
+        self._identifying: dict[Endpoint, asyncio.Task[Hash]] = {}  # whose call has not left yet
+        self._finalized_until: dict[Endpoint, float] = {}
 
     def admitted(self) -> list[Endpoint]:
-        return [endpoint for endpoint in self.endpoints if endpoint.admitted]
-
-    def checks_of_strangers(self) -> list[asyncio.Task[None]]:
-        """Running checks that may yet admit an endpoint."""
-        return [task for endpoint, task in self._checks.items() if not endpoint.admitted]
-
-    def keep(self, task: asyncio.Task[Any]) -> None:
-        """Let a task outlive the call that began it, but not the pool."""
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-
-    def succeed(self, older: "Pool") -> None:
-        """Calls that are under way finish on the older endpoints, or when this pool closes."""
-        older._background.update(self._background)
-        for task in self._background:
-            task.add_done_callback(older._background.discard)
-        self._background = older._background
+        return [endpoint for endpoint in self.endpoints if endpoint.health.admitted]
 
     async def close(self) -> None:
-        tasks = list(self._background)
-        for task in tasks:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def tend(self, now: float) -> None:
-        """Start whichever checks are due."""
-        for endpoint in self.endpoints:
-            if endpoint not in self._checks and self._is_due(endpoint, now):
-                self._checks[endpoint] = task = asyncio.create_task(self._check(endpoint))
-                self.keep(task)
+    async def genesis_hash(self, urgency: Urgency) -> Hash:
+        """Returns once some endpoint is known to be on our cluster."""
+        self._start_checks()
+        if self._genesis is not None and self.admitted():
+            return self._genesis
+        return await self._admit_one(self.endpoints, urgency)
 
-    async def recheck_cluster(self, endpoint: Endpoint) -> None:
-        """Ask for the genesis hash after this moment. The parts of one read share the call."""
-        if endpoint not in self._rechecks:
-            self._rechecks[endpoint] = task = asyncio.create_task(self._recheck(endpoint))
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self.keep(task)
-        await asyncio.shield(self._rechecks[endpoint])
+    async def switch(self, endpoints: Sequence[Endpoint]) -> None:
+        """Use these endpoints from now on, unless none answers or one is on another cluster."""
+        tries = (self._admit_one([each], HOT) for each in endpoints)
+        found = await asyncio.gather(*tries, return_exceptions=True)
+        if stray := next((each for each in found if isinstance(each, WrongCluster)), None):
+            raise stray
+        if not any(each.health.admitted for each in endpoints):
+            raise Unavailable("; ".join(map(str, found)))
+        self.endpoints = endpoints
 
-    async def _recheck(self, endpoint: Endpoint) -> None:
-        wait_s = endpoint.allowance.wait_s(GENESIS.method, monotonic())
+    async def read(self, request: Request[T]) -> T:
+        self._start_checks()
+        failover = Failover(self.endpoints, request, self._pauses)
+        return await failover.first_answer(lambda each: self._spawn(self._read_from(each, request)))
+
+    def send_targets(self, method: str) -> list[Endpoint]:
+        admitted, now = self.admitted(), monotonic()
+        willing = [e for e in admitted if e.health.good and not e.health.shuns(method, now)]
+        return willing or admitted
+
+    async def send(self, request: Request[T]) -> None:
+        """Hand it once to every endpoint that has room, and await the first to take it."""
+        await self.genesis_hash(request.urgency)
+        calls = {e: self._spawn(e.call(request)) for e in self.send_targets(request.method)}
+        for call in asyncio.as_completed(calls.values()):
+            with suppress(ChainError):
+                await call
+                return
+        errors = {each: cast(ChainError, call.exception()) for each, call in calls.items()}
+        raise combined(request.method, errors)
+
+    async def _read_from(self, endpoint: Endpoint, request: Request[T]) -> T:
+        if not endpoint.health.admitted:
+            await self._identify(endpoint)
+        asked_at = monotonic()
+        value = await self._call(endpoint, request)
+        if await vet(endpoint, value, asked_at) or request.binding:
+            # Asked after the reply, so that a URL which changed clusters before it is found out.
+            await self._identify(endpoint)
+        if not endpoint.health.admitted:
+            raise WrongCluster(endpoint.health.problem)
+        if request.commitment == "processed" and isinstance(value, AtSlot):
+            # Only what the others said before we asked shows that this one is behind.
+            others = [each.health.motion for each in self.admitted() if each is not endpoint]
+            known = max((each.slot for each in others if each.moved_at <= asked_at), default=0)
+            endpoint.health.surveyed(monotonic(), max(0, known - value.slot))
+        return value
+
+    async def _call(self, endpoint: Endpoint, request: Request[T]) -> T:
+        """`finalized` stands in for `confirmed` where that is refused."""
+        if request.commitment != "confirmed":
+            return await endpoint.call(request)
+        if monotonic() < self._finalized_until.get(endpoint, -math.inf):
+            return await endpoint.call(request.at_finalized())
+        try:
+            return await endpoint.call(request)
+        except RpcError as error:
+            if type(error) is not RpcError or error.code != INVALID_PARAMS:
+                raise
+        value = await endpoint.ask(request.at_finalized())
+        self._finalized_until[endpoint] = monotonic() + _ASK_FINALIZED_S
+        return value
+
+    async def _admit_one(self, endpoints: Sequence[Endpoint], urgency: Urgency) -> Hash:
+        failover = Failover(endpoints, replace(_GENESIS, urgency=urgency), self._pauses)
+        return await failover.first_answer(lambda each: self._spawn(self._identify(each)))
+
+    async def _identify(self, endpoint: Endpoint) -> Hash:
+        """Admit or expel it by a call made after this moment. The parts of one read share one."""
+        if endpoint not in self._identifying:
+            self._identifying[endpoint] = self._spawn(self._ask_genesis(endpoint))
+        return await asyncio.shield(self._identifying[endpoint])
+
+    async def _ask_genesis(self, endpoint: Endpoint) -> Hash:
+        wait_s = endpoint.wait_s(_GENESIS.method, monotonic())
         await asyncio.sleep(min(max(_GATHER_S, wait_s), _LONGEST_GATHER_S))
-        del self._rechecks[endpoint]
-        self.admit(endpoint, await endpoint.ask(GENESIS))
+        del self._identifying[endpoint]
+        try:
+            genesis = await endpoint.ask(_GENESIS)
+        except (RpcError, BadReply) as error:  # which is no answer to the caller's own method
+            endpoint.health.failed(problem := f"{_GENESIS.method}: {error}", monotonic())
+            raise Unavailable(problem) from None
+        if self._genesis not in (None, genesis):
+            problem = f"on another cluster: genesis {genesis}, not {self._genesis}"
+            endpoint.health.expel(problem, monotonic())
+            raise WrongCluster(problem)
+        self._genesis = genesis
+        endpoint.health.admit()
+        self._start_checks()
+        return genesis
 
-    def saw_slot(self, endpoint: Endpoint, slot: int, asked_at: float) -> None:
-        # Only what the others said before we asked shows that this one is behind.
-        known = [
-            other.slot or 0
-            for other in self.admitted()
-            if other is not endpoint and other.slot_seen_at <= asked_at
-        ]
-        endpoint.lag_slots = max(0, max(known, default=0) - slot)
-        endpoint.slot, endpoint.slot_seen_at = slot, monotonic()
-
-    def _is_due(self, endpoint: Endpoint, now: float) -> bool:
-        if endpoint.wrong_cluster:
-            due = now >= endpoint.rest_until
-        elif not endpoint.admitted:
-            due = now >= endpoint.rest_until or not any(e.healthy for e in self.endpoints)
-        elif len(self.endpoints) == 1:
-            due = False  # the calls themselves try it
-        elif endpoint.failures:
-            due = now >= endpoint.rest_until
-        else:
-            due = now - max(endpoint.slot_seen_at, self._surveyed_at[endpoint]) >= _SURVEY_S
-        return due and endpoint.wait_s(GENESIS.method, now) <= 0
+    def _start_checks(self) -> None:
+        """Until the cluster is known there are none, so that the operator's order decides it."""
+        now = monotonic()
+        for endpoint in self.endpoints if self._genesis is not None else ():
+            # The calls themselves try a lone endpoint.
+            wanted = len(self.endpoints) > 1 or endpoint.health.wrong_cluster
+            due = wanted and endpoint.health.check_due(now) and endpoint not in self._checking
+            if due and endpoint.wait_s(_GENESIS.method, now) <= 0:
+                self._checking.add(endpoint)
+                self._spawn(self._check(endpoint))
 
     async def _check(self, endpoint: Endpoint) -> None:
-        method = GENESIS.method
+        health = endpoint.health
         try:
-            # What answers at a URL after an outage need not be what answered before it.
-            if not endpoint.healthy:
-                endpoint.genesis = await endpoint.ask(GENESIS)
-                await self._choose_cluster(endpoint)
-                self.admit(endpoint, endpoint.genesis)
-            if endpoint.admitted and len(self.endpoints) > 1:
-                method = SLOT.method
-                self._surveyed_at[endpoint] = asked_at = monotonic()
-                await self._survey(endpoint, asked_at)
-        except (RateLimited, Interrupted) as error:
-            endpoint.problem = str(error)
-        except ChainError as error:
-            if isinstance(error, RpcError) and endpoint.healthy:
-                endpoint.failures = 0  # it answers, and only lacks getSlot
-            elif not endpoint.failures or isinstance(error, RpcError):
-                endpoint.failed(f"{method}: {error}", monotonic())
+            with suppress(ChainError):
+                # What answers at a URL after an outage need not be what answered before it.
+                if health.failures or not health.good:
+                    await self._identify(endpoint)
+                health.surveyed(monotonic(), health.lag_slots)  # even if it lacks getSlot
+                await self._read_from(endpoint, SLOT)
         finally:
-            del self._checks[endpoint]
+            self._checking.remove(endpoint)
 
-    async def _survey(self, endpoint: Endpoint, asked_at: float) -> None:
-        slot = await endpoint.ask(SLOT)
-        if not endpoint.clock.fits(slot, asked_at, monotonic()):
-            if endpoint.clock.slot is not None:
-                self.admit(endpoint, await endpoint.ask(GENESIS))
-                slot = await endpoint.ask(SLOT)
-            endpoint.clock.set(slot, monotonic())
-        endpoint.reached(slot, asked_at)
-        self.saw_slot(endpoint, slot, asked_at)
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that may outlive the call that began it, but not the pool."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
 
-    async def _choose_cluster(self, endpoint: Endpoint) -> None:
-        earlier = self.endpoints[: self.endpoints.index(endpoint)]
-        give_up_at = monotonic() + _PRECEDENCE_S
-        while self.genesis is None and monotonic() < give_up_at:
-            running = [self._checks[e] for e in earlier if e in self._checks and not e.failures]
-            if not running:
-                break
-            await asyncio.wait(running, timeout=0.02)
-        if self.genesis is None:
-            self.genesis = next(e.genesis for e in self.endpoints if e.genesis is not None)
-
-    def admit(self, endpoint: Endpoint, genesis: Hash) -> None:
-        """Let the endpoint in, or shut it out, by the genesis hash that it has just named."""
-        endpoint.admitted = genesis == self.genesis
-        if endpoint.admitted:
-            if self._refusals.pop(endpoint, 0):
-                log.info("endpoint_back", endpoint=endpoint.label)
-        else:
-            self._refusals[endpoint] += 1
-            rest_s = backoff_s(self._refusals[endpoint], _FIRST_RECHECK_S, _LONGEST_RECHECK_S)
-            endpoint.problem = f"on another cluster: genesis {genesis}, not {self.genesis}"
-            endpoint.rest_until = monotonic() + rest_s
-            endpoint.clock = SlotClock()
-            if not endpoint.wrong_cluster:
-                log.error("endpoint_refused", endpoint=endpoint.label, problem=endpoint.problem)
-        endpoint.wrong_cluster = not endpoint.admitted
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.remove(task)
+        with suppress(ChainError, asyncio.CancelledError):  # its caller may have gone
+            task.result()

@@ -27,7 +27,6 @@ _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 4.0
 _LEAST_READ_RATE = 3  # what the meanest plans give; a refusal below it is about something else
 _TOGETHER_S = 5.0  # two methods refused within this time share a limit
-_METHODS_TO_PAUSE_ALL = 3  # refused with no read accepted between them
 
 
 def paced_interval_s(rate: float) -> float:
@@ -84,12 +83,9 @@ class RateLimit:
         self._busy_s = 0.0  # spent near the present rate, which alone says anything about it
         self._accepted: deque[tuple[int, int]] = deque(maxlen=6)  # (period, count)
 
-    def pause_s(self, now: float) -> float:
-        return max(0.0, self._paused_until - now)
-
     def wait_s(self, now: float, share: float = 1.0) -> float:
         paced_s = 0.0 if self.rate is None else self._starts.wait_s(self.rate * share, now)
-        return max(self.pause_s(now), paced_s)
+        return max(self._paused_until - now, paced_s)
 
     def started_since(self, moment: float) -> int:
         return self._starts.since(moment)
@@ -179,7 +175,7 @@ class RateLimit:
 class Allowance:
     """An endpoint's limits: one for each method, and one on all requests together.
 
-    A refusal is first taken to concern its method alone.
+    A refusal pauses its method alone.
     """
 
     def __init__(self, request_rate: float | None, send_rate: float | None) -> None:
@@ -189,7 +185,6 @@ class Allowance:
             lambda: RateLimit(None, least=_LEAST_READ_RATE), {SEND_METHOD: self.sends}
         )
         self._reads = Starts()
-        self._refused_reads: set[str] = set()  # since a read was last accepted
         self._first_refused_at: dict[str, float] = {}  # in each method's latest run of refusals
 
     def send_interval_s(self, now: float) -> float:
@@ -216,8 +211,6 @@ class Allowance:
     def accepted(self, method: str, now: float) -> None:
         self.requests.accepted(now)
         self._methods[method].accepted(now)
-        if method != SEND_METHOD:
-            self._refused_reads.clear()
 
     def refused(self, method: str, started_at: float, now: float, retry_after_s: float) -> None:
         own = self._methods[method]
@@ -229,9 +222,6 @@ class Allowance:
             self._first_refused_at[method] = now
             if sum(now - at < _TOGETHER_S for at in self._first_refused_at.values()) > 1:
                 self.requests.note_refusal(started_at, now)
-        self._refused_reads.add(method)
-        if len(self._refused_reads) >= _METHODS_TO_PAUSE_ALL:
-            self.requests.pause(now, retry_after_s)
 
     def pause(self, method: str, now: float, seconds: float) -> None:
         self._methods[method].pause(now, seconds)

@@ -10,7 +10,6 @@ from cranker.chain.errors import (
     BadReply,
     Behind,
     ChainError,
-    Interrupted,
     NoBlock,
     QuotaSpent,
     RateLimited,
@@ -20,9 +19,6 @@ from cranker.chain.errors import (
 )
 from cranker.chain.keys.secrets import scrub
 from cranker.clock import unix_time
-from cranker.rpc.refusals import INVALID_PARAMS as INVALID_PARAMS
-from cranker.rpc.refusals import METHOD_NOT_FOUND as METHOD_NOT_FOUND
-from cranker.rpc.refusals import NO_HISTORY as NO_HISTORY
 from cranker.rpc.refusals import Refusal, classify
 
 MAX_RETRY_AFTER_S = 120.0
@@ -114,19 +110,3 @@ def _seconds_in(retry_after: str | None) -> float:
         except (ValueError, OverflowError):
             return 0.0
     return min(seconds, MAX_RETRY_AFTER_S) if seconds > 0 else 0.0
-
-
-def result_name(error: ChainError) -> str:
-    """The `result` of a CallMade that ended in this error."""
-    match error:
-        case Interrupted():
-            return "abandoned"
-        case RateLimited():
-            return "rate_limited"
-        case Behind():
-            return "behind"
-        case RpcError():
-            return "error"
-        case BadReply():
-            return "bad_reply"
-    return "unavailable"

@@ -22,8 +22,23 @@ class SlotClock:
     def __init__(self) -> None:
         self.slot: int | None = None
         self._slot_at = 0.0
+        self._doubted: int | None = None
+        self._skipped_slots: int | None = None  # the slot less the block height
         self._rate = 0.0
         self._mark: tuple[int, float] | None = None  # from which the rate is being measured
+
+    @property
+    def height(self) -> int | None:
+        return None if self._skipped_slots is None else (self.slot or 0) - self._skipped_slots
+
+    def set_height(self, height: int, slot: int) -> None:
+        self._skipped_slots = slot - height
+
+    def doubt(self, slot: int, now: float) -> None:
+        """A slot that does not fit is believed once the next such one agrees with it."""
+        if self._doubted is not None and abs(slot - self._doubted) <= AHEAD_SLOTS:
+            self.set(slot, now)
+        self._doubted = slot
 
     def fits(self, slot: int, asked_at: float, now: float, *, past: bool = False) -> bool:
         """Whether a call made at `asked_at` could name this slot. A `past` one may be old."""
@@ -53,7 +68,7 @@ class Motion:
 
     def __init__(self) -> None:
         self._named: deque[int] = deque(maxlen=_KINDS_OF_SLOT)
-        self._moved_at = 0.0
+        self.moved_at = 0.0
         self.still = False
 
     @property
@@ -65,6 +80,6 @@ class Motion:
         if slot not in self._named:
             self._named.append(slot)
             if slot == self.slot:  # a lower one is the same moment at another commitment
-                self._moved_at, self.still = now, False
-        elif asked_at - self._moved_at >= STILL_S:
+                self.moved_at, self.still = now, False
+        elif asked_at - self.moved_at >= STILL_S:
             self.still = True

@@ -10,11 +10,12 @@ import os
 import ssl
 from base64 import b64encode
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import aiohttp
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from solders.rpc.requests import Body
 
 from cranker.chain.access import Access
@@ -28,18 +29,42 @@ MAX_REPLY_BYTES = 4 * 2**20
 _PARSE_IN_THREAD_BYTES = 256 * 2**10
 
 
+class Urgency(Struct, frozen=True):
+    patience_s: float  # before a second attempt starts beside a silent first
+    deadline_s: float
+    repeat_s: float = 0.0  # before the second may go to the endpoint that has the first
+    timed: bool = False  # the call is small, so its duration is the endpoint's latency
+
+
+HOT = Urgency(patience_s=1.0, deadline_s=5.0, timed=True)
+SLOW = Urgency(patience_s=3.0, deadline_s=15.0)
+# A hang is often one connection's, but a second copy of a download slows the first.
+BULK = Urgency(patience_s=10.0, deadline_s=120.0, repeat_s=30.0)
+
+
 class Request(Struct, Generic[T], frozen=True):
     method: str
     params: list[Any]
     parse: Callable[[object], T]
+    urgency: Urgency = HOT
     max_reply_bytes: int = MAX_REPLY_BYTES
     binding: bool = False  # we sign or book by its reply, so the cluster is checked after it
     raw: bool = False  # `parse` gets JSON: decoding megabytes in one call would hold the event loop
+
+    @property
+    def commitment(self) -> object:
+        options = self.params[-1] if self.params else None
+        return options.get("commitment") if isinstance(options, dict) else None
+
+    def at_finalized(self) -> Self:
+        *arguments, options = self.params
+        return replace(self, params=[*arguments, {**options, "commitment": "finalized"}])
 
 
 def request_for(
     body: Body,
     parse: Callable[[object], T],
+    urgency: Urgency = HOT,
     max_reply_bytes: int = MAX_REPLY_BYTES,
     *,
     binding: bool = False,
@@ -52,7 +77,7 @@ def request_for(
         else each
         for each in call.get("params", ())
     ]
-    return Request(call["method"], params, parse, max_reply_bytes, binding)
+    return Request(call["method"], params, parse, urgency, max_reply_bytes, binding)
 
 
 def open_session() -> aiohttp.ClientSession:

@@ -12,7 +12,6 @@ from solders.signature import Signature
 from cranker.chain.errors import ChainError, RpcError, Unavailable
 from cranker.chain.replies import SignatureInfo, Status
 from cranker.chain.rpc.node import Node
-from cranker.chain.rpc.refusals import METHOD_NOT_FOUND, NO_HISTORY
 from cranker.ledger.audit import anchors
 from cranker.ledger.audit.anchors import Expectation
 from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader
@@ -21,6 +20,7 @@ from cranker.ledger.journal.moves import as_landed, moves
 from cranker.ledger.ledger import Ledger
 from cranker.model.events import Audited
 from cranker.model.records import Booking, Correction, Outcome
+from cranker.rpc.refusals import METHOD_NOT_FOUND, NO_HISTORY
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.errors import RpcError, Unavailable
 from cranker.chain.rpc.bundles import BundleEngine
-from cranker.chain.rpc.refusals import INVALID_PARAMS
+from cranker.rpc.refusals import INVALID_PARAMS
 
 
 class BundleRoute:

@@ -8,13 +8,13 @@ from solders.pubkey import Pubkey
 
 from cranker.chain.errors import ChainError, RpcError
 from cranker.chain.rpc.node import Node
-from cranker.chain.rpc.refusals import METHOD_NOT_FOUND
 from cranker.chain.tpu.leaders import Contact, Schedule, TpuAddress, may_dial
 from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
 from cranker.model.constants import WINDOW_SLOTS
 from cranker.model.leaders import UNKNOWN_CLIENT
+from cranker.rpc.refusals import METHOD_NOT_FOUND
 
 # The most that a node gives; but it knows only this epoch and the next, and they may be short.
 _SCHEDULE_SLOTS = 5_000, 256, 32
