@@ -1,3 +1,4 @@
+import asyncio
 import fcntl
 import gc
 import os
@@ -7,8 +8,9 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.forks import ForkedLocalnet, share_a_server
-from tests.support.ordering import mixed, simulations
+from tests.simulation.wires import WiredLoop
+from tests.support.clusters import cluster_for
+from tests.support.forks import share_a_server
 
 # Where this is set, every worker and every process that it starts compiles all its imports anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -30,14 +32,25 @@ settings.load_profile("steady")
 
 @pytest.fixture
 async def localnet(request):
-    """A cluster with 80 ms slots. `@pytest.mark.localnet(slot_s=0.2)` overrides its profile."""
-    marker = request.node.get_closest_marker("localnet")
-    async with ForkedLocalnet("fast", **(marker.kwargs if marker else {})) as net:
+    """A `fast` cluster. It is simulated, unless the test is marked `real_clock`."""
+    async with cluster_for(request) as net:
         yield net
+
+
+def pytest_asyncio_loop_factories(config, item):
+    if "localnet" in item.fixturenames and not item.get_closest_marker("real_clock"):
+        return {"virtual": WiredLoop}
+    return {"real": asyncio.new_event_loop}
+
+
+def pytest_xdist_auto_num_workers():
+    """xdist would count the host's cores, also where this process may use fewer."""
+    return len(os.sched_getaffinity(0))
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "localnet(**overrides): the `localnet` fixture's profile")
+    config.addinivalue_line("markers", "real_clock: its `localnet` is a process, with real sockets")
     if config.getoption("numprocesses"):
         share_a_server()  # before the workers start, or each would import the product for its own
 
@@ -50,14 +63,6 @@ def pytest_make_collect_report(collector):
     with collector.path.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         return (yield)
-
-
-@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
-def pytest_collection_modifyitems(config, items):
-    if hasattr(config, "workerinput"):  # there are several workers
-        items[:] = mixed(items)
-        for item in simulations(items):
-            item.add_marker(pytest.mark.xdist_group("simulations"))
 
 
 def pytest_collection_finish():

@@ -11,6 +11,7 @@ from tests.support.commands import succeeded
     ("name", "scheme", "no_proxy"),
     [("ALL_PROXY", "socks5", ""), ("ALL_PROXY", "http", ""), ("HTTP_PROXY", "http", "127.0.0.0/8")],
 )
+@pytest.mark.real_clock
 async def test_an_exempt_endpoint_is_reached_directly(operator, name, scheme, no_proxy):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -41,6 +41,7 @@ def troubles(topic):
     return {f.subject: (f.grade, f.detail) for f in topic.findings if f.grade is not Grade.PASS}
 
 
+@pytest.mark.real_clock
 async def test_a_sound_set_up_passes_and_spends_nothing(localnet, operator):
     run = await localnet.open_run()
     operator.variables |= {"bundle_url": localnet.bundle_url}
@@ -57,6 +58,7 @@ async def test_a_sound_set_up_passes_and_spends_nothing(localnet, operator):
     assert not operator.variables["state_dir"].exists()
 
 
+@pytest.mark.real_clock
 async def test_it_works_beside_a_daemon(operator):
     async with operator as daemon:
         await daemon.ready()

@@ -1,12 +1,12 @@
 import asyncio
-import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
-from cranker.cli.dry_run import summary
+from cranker.cli.dry_run import serve_and_forecast, summary
 from cranker.curta import RunState, decode_run_head
 from cranker.inspection.forecast import UNTAKEN_AFTER_S, Forecast
 from cranker.inspection.remaining import turns_left
@@ -18,7 +18,7 @@ from cranker.model.fees import LARGEST
 from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
 from cranker.model.records import Footprint, PlannedTurn, RunKey, Shape
-from tests.support.daemon import Daemon
+from tests.support.clusters import daemon_for
 
 RUN, RIVAL, OTHER_RIVAL = (Pubkey(bytes([n]) * 32) for n in (1, 2, 3))
 # 600 turns at a reward of 20,000, with a budget for 605 that pay no royalty.
@@ -167,29 +167,30 @@ def test_runs_that_are_gone_are_forgotten():
 
 
 async def test_a_dry_run_foretells_what_a_real_one_earns(localnet, tmp_path):
-    wallet = Keypair()
+    wallet, summaries = Keypair(), []
+
+    async def forecasting(settings, wallets, stop, _observers):
+        outlook = await serve_and_forecast(settings, wallets, stop, asyncio.Event())
+        summaries.append(summary(outlook))
+
     runs = await asyncio.gather(*(localnet.open_run("stories260K", max_tokens=6) for _ in range(2)))
-    async with Daemon(localnet, wallet, tmp_path, dry_run=1) as daemon:
+    with patch("tests.simulation.daemon.serve", forecasting):
+        await (daemon := daemon_for(localnet, wallet, tmp_path, dry_run=1)).start()
 
-        def would_turn():
-            return {e["run"] for e in daemon.events("run_skipped") if e["reason"] == "dry_run"}
+    def would_turn():
+        return {e["run"] for e in daemon.events("run_skipped") if e["reason"] == "dry_run"}
 
-        async def all_planned():
-            return await daemon.metric("cranker_planned_turns_total") >= 60
-
-        await daemon.until(lambda: len(would_turn()) == len(runs))
-        # By the daemon's clock, not by slots: a cluster that was held up skips some.
-        untaken_at = time.monotonic() + UNTAKEN_AFTER_S
-        await daemon.until(all_planned)
-        await daemon.until(lambda: time.monotonic() > untaken_at)
-        assert await daemon.stop() == 0
+    await daemon.until(lambda: len(would_turn()) == len(runs))
+    await asyncio.sleep(UNTAKEN_AFTER_S + 1)
+    assert await daemon.metric("cranker_planned_turns_total") >= 60
+    assert await daemon.stop() == 0
     expected = daemon.events("forecast")[-1]
     assert expected["waiting_turns"] == {"cautious": 60, "hopeful": 60}
-    assert "Waiting with no taker: 2 runs, 60 turns rehearsed." in daemon.output
+    assert "Waiting with no taker: 2 runs, 60 turns rehearsed." in summaries[0]
     assert not (await localnet.stats()).calls["sendTransaction"]
 
     await localnet.fund(wallet, 10**9)
-    async with Daemon(localnet, wallet, tmp_path) as daemon:
+    async with daemon_for(localnet, wallet, tmp_path) as daemon:
 
         async def all_won():
             return (await localnet.books(wallet, entries=False)).turns_won == 60

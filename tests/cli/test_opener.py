@@ -26,6 +26,7 @@ async def opening(localnet):
     return "opener", "open", str(model), "--prompt", PROMPT, "--max-tokens", "2"
 
 
+@pytest.mark.real_clock
 async def test_open_fund_watch_and_close_cost_what_they_said(localnet, operator, opening):
     [wallet] = operator.wallets
     balance = await localnet.balance(wallet)
@@ -56,6 +57,7 @@ async def test_open_fund_watch_and_close_cost_what_they_said(localnet, operator,
     assert not list((operator.folder / "state" / "pending").iterdir())
 
 
+@pytest.mark.real_clock
 async def test_nothing_is_sent_without_a_budget_and_a_yes(localnet, operator, opening):
     before = await localnet.balance(operator.wallets[0])
     failing = (*opening[:2], str(await localnet.publish_model("fails-at-6")), *opening[3:])
@@ -76,6 +78,7 @@ async def test_nothing_is_sent_without_a_budget_and_a_yes(localnet, operator, op
 
 @pytest.mark.localnet(slot_s=0.4)
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.real_clock
 async def test_an_interrupted_open_is_finished_and_not_repeated(localnet, operator, opening, stop):
     opening += ("--budget", "1000000", "--json")
     pending = operator.folder / "state" / "pending"

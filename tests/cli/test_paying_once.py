@@ -7,6 +7,7 @@ import pytest
 from solders.keypair import Keypair
 
 from cranker.ledger.reports.report import read_report
+from tests.simulation.daemon import Command
 from tests.support.commands import refusal, started, succeeded
 from tests.support.waiting import until
 
@@ -47,7 +48,6 @@ class Withdrawal:
 async def prepared(kind, net):
     payment = kind()
     await payment.prepare(net)
-    await net.wait_slots(45)  # for a node that lags
     return payment
 
 
@@ -67,6 +67,7 @@ async def sends(net):
 
 @pytest.mark.parametrize("lie", LIES)
 async def test_it_is_paid_once_and_reported_as_paid(localnet, operator, payment, lie):
+    await localnet.wait_slots(45)  # for a node that lags
     await localnet.set_faults(**LIES[lie])
     await succeeded(operator, *payment.command)
     await localnet.wait_slots(120 if "send_delay_s" in LIES[lie] else 3)
@@ -87,8 +88,10 @@ async def test_one_that_was_lost_is_replaced_once_that_is_proved(
     localnet, operator, payment, faults
 ):
     await localnet.set_faults(drop_sends=1, **faults)
-    async with started(operator, *payment.command):
-        await until(lambda: sends(localnet))
+    first = Command(operator, payment.command)
+    await until(lambda: sends(localnet))
+    first.kill()
+    await first.wait()
     await localnet.wait_slots(155)
     await localnet.set_faults(drop_sends=0)
     await succeeded(operator, *payment.command)
@@ -96,6 +99,7 @@ async def test_one_that_was_lost_is_replaced_once_that_is_proved(
 
 
 @pytest.mark.parametrize("ended", [False, True])
+@pytest.mark.real_clock
 async def test_a_withdrawal_that_a_daemon_took_is_finished_by_the_repeat(
     localnet, operator, withdrawal, ended
 ):
@@ -131,11 +135,11 @@ async def test_a_withdrawal_is_not_replaced_while_nothing_shows_its_end(
     localnet, operator, withdrawal
 ):
     await localnet.set_faults(drop_sends=1, no_history=True)
-    async with started(operator, *withdrawal.command) as first:
-        await until(lambda: sends(localnet))
-        await localnet.fund(withdrawal.payee, 2 * AMOUNT)
-        _, err = await first.communicate()
-    assert b"not known" in err and b"try again" not in err
+    first = asyncio.create_task(operator.command(*withdrawal.command))
+    await until(lambda: sends(localnet))
+    await localnet.fund(withdrawal.payee, 2 * AMOUNT)
+    *_, err = await first
+    assert "not known" in err and "try again" not in err
     await localnet.set_faults(drop_sends=0)
     assert "not known" in await refusal(operator, 1, *withdrawal.command)
     assert await withdrawal.paid() == 2 * AMOUNT

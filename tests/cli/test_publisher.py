@@ -45,6 +45,7 @@ async def test_convert_publish_set_a_royalty_and_claim(localnet, operator, tmp_p
         assert await client.get_royalties(model) == 0
 
 
+@pytest.mark.real_clock
 async def test_a_killed_upload_goes_on_and_pays_for_nothing_twice(localnet, operator, tmp_path):
     write_model_folder(tmp_path / "big", ReadyModel(**model_files(matrix_bytes=(200_000, 5_000))))
     publishing = "publisher", "publish", "big", "--yes", "--json"

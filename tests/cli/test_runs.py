@@ -6,12 +6,12 @@ from solders.keypair import Keypair
 
 from cranker.curta import RunState
 from cranker.model.reasons import MEANING, Reason
-from tests.support.daemon import Daemon
+from tests.support.clusters import daemon_for
 
 
 @pytest.fixture
-def operator(localnet, tmp_path):
-    return Daemon(localnet, Keypair(), tmp_path)
+async def operator(localnet, tmp_path):
+    return daemon_for(localnet, Keypair(), tmp_path)
 
 
 async def test_runs_come_best_first_with_the_daemons_reasons(localnet, operator):
@@ -46,9 +46,8 @@ async def test_a_long_list_is_cut_but_counted(localnet, operator):
     await localnet.place_runs(300, state=RunState.COMPLETE)
     await localnet.place_runs(50, reward=100)
     [good] = await localnet.place_runs(1)
-    (_, short, _), (_, whole, _) = await asyncio.gather(
-        operator.command("runs"), operator.command("runs", "--all")
-    )
+    _, short, _ = await operator.command("runs")
+    _, whole, _ = await operator.command("runs", "--all")
     assert short.splitlines()[1].startswith(str(good))
     assert "...and 331 more" in short
     assert f" 50  below_fee    {MEANING[Reason.BELOW_FEE]}" in short
@@ -59,9 +58,8 @@ async def test_one_run_shows_a_strangers_text_inert(localnet, operator):
     prompt = "Hi\x1b[2J\x7f\x9b\u202e\nVerdict   forged"
     run = await localnet.open_run(max_tokens=3, prompt=prompt)
     await localnet.turn_run(run, 6)
-    (code, text, _), (_, document, _) = await asyncio.gather(
-        operator.command("runs", str(run)[:10]), operator.command("runs", str(run), "--json")
-    )
+    code, text, _ = await operator.command("runs", str(run)[:10])
+    _, document, _ = await operator.command("runs", str(run), "--json")
     fields = json.loads(document)
     assert (fields["prompt"], fields["model_name"]) == (prompt, "quick")
     assert (fields["generated"], fields["estimated_turns_left"]) == (1, 12)

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from cranker import curta
 from cranker.curta import client as client_module
 from tests.support.publishing import model_files
@@ -17,6 +19,7 @@ def test_the_example_prints_what_the_page_says(capsys):
     assert [capsys.readouterr().out] == re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
 
 
+@pytest.mark.real_clock
 async def test_the_clients_examples_work(localnet, client, tmp_path, capsys):
     examples, files, wallet = {}, model_files(), await localnet.new_wallet()
     exec(TELLING + PUBLISHING, examples)

@@ -1,15 +1,12 @@
-from collections import ChainMap
-
 import pytest
 
 from tests.daemon.scene import PROFILE, Scene
-from tests.support.forks import ForkedLocalnet
+from tests.support.clusters import cluster_for
 
 
 @pytest.fixture
 async def scene(request, tmp_path):
-    overrides = [marker.kwargs for marker in request.node.iter_markers("localnet")]
-    async with ForkedLocalnet("fast", **ChainMap(*overrides, PROFILE)) as net:
+    async with cluster_for(request, **PROFILE) as net:
         scene = Scene(net, await net.new_wallet(), tmp_path)
         yield scene
         for daemon in scene.daemons:

@@ -32,6 +32,7 @@ async def test_the_flag_wins_and_an_older_releases_folder_is_left_as_it_was(scen
     dry.process.send_signal(signal.SIGHUP)
     await dry.until(lambda: len(dry.events("reloaded")) == 2)
     assert await dry.stop() == 0
+    assert "nothing was sent" in dry.output.lower()
     assert files_in(state_dir) == before
     assert await scene.calls("sendTransaction") == 0
 

@@ -1,8 +1,12 @@
 """The daemon as systemd meets it."""
 
+import pytest
+
 from tests.support.daemon import Daemon
 from tests.support.notify import NotifySocket
 from tests.support.tools import ROOT
+
+pytestmark = pytest.mark.real_clock
 
 
 async def test_it_reports_start_readiness_life_and_stop(localnet, tmp_path):

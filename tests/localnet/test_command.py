@@ -82,6 +82,7 @@ async def test_a_taken_port_is_named_and_an_existing_key_is_kept(tmp_path):
     assert b"no rival is named 'lazy'" in notes
 
 
+@pytest.mark.real_clock
 async def test_the_handle_says_when_the_cluster_has_died(localnet):
     waiting = asyncio.create_task(localnet.wait_slots(1_000))
     psutil.Process(localnet.pid).kill()

@@ -52,6 +52,7 @@ async def test_a_turn_reaches_every_kind_of_subscription(localnet, rpc, sliced):
         assert (await localnet.stats()).subscriptions == {"program": 1, "logs": 1, "slot": 1}
 
 
+@pytest.mark.real_clock
 async def test_a_socket_can_refuse_go_quiet_and_drop(localnet, rpc):
     port = int(localnet.rpc_url.rpartition(":")[2])
     assert localnet.ws_url == f"ws://127.0.0.1:{port + 1}"

@@ -17,19 +17,14 @@ from cranker.chain.tpu.leaders import TpuAddress
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.population import Leader
 from cranker.localnet.tpu import Port
-from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
 
-
-@pytest.fixture
-async def net():
-    async with ForkedLocalnet("public", leader_spread_s=0.0) as net:
-        yield net
+pytestmark = pytest.mark.localnet(profile="public", leader_spread_s=0.0)
 
 
 @pytest.fixture
-async def address(net):
-    async with Node([net.rpc_url]) as node:
+async def address(localnet):
+    async with Node([localnet.rpc_url]) as node:
         return next(iter((await node.contacts()).values())).address
 
 
@@ -45,9 +40,9 @@ async def test_a_leader_wants_its_protocol_a_certificate_and_few_connections(add
         connection.end()
 
 
-async def test_a_burst_without_stake_leaves_at_the_leaders_rate(net, address):
+async def test_a_burst_without_stake_leaves_at_the_leaders_rate(localnet, address):
     async def all_arrived():
-        return (await net.stats()).counts["quic_streams"] == 101
+        return (await localnet.stats()).counts["quic_streams"] == 101
 
     connection = await quic.connect(address, quic.client_configuration(Keypair()))
     sent_at = asyncio.get_running_loop().time()

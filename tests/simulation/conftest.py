@@ -1,12 +1,11 @@
 import gc
-from collections import ChainMap
 
 import pytest
 
 from tests.daemon.scene import PROFILE
 from tests.simulation.scene import SimulatedScene
 from tests.simulation.wires import WiredLoop
-from tests.simulation.world import World
+from tests.support.clusters import cluster_for
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -17,8 +16,7 @@ def pytest_asyncio_loop_factories(config, item):
 async def scene(request, tmp_path):
     """`@pytest.mark.localnet(profile="public", seed=3, slot_s=0.4)` chooses another world."""
     gc.collect()  # or what an earlier test left could be finalised into this daemon's log
-    overrides = [marker.kwargs for marker in request.node.iter_markers("localnet")]
-    async with World(**ChainMap(*overrides, PROFILE, {"profile": "today"})) as net:
+    async with cluster_for(request, profile="today", **PROFILE) as net:
         scene = SimulatedScene(net, await net.new_wallet(), tmp_path)
         yield scene
         for daemon in scene.daemons:
