@@ -10,10 +10,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import httpx2
 import typer
-from solana.rpc.async_api import AsyncClient
+from solana.exceptions import SolanaRpcException, handle_async_exceptions
+from solana.rpc.jsonrpc import JsonRpcErrorObject, JsonRpcRequest, SolanaJsonRpcError
 from solders.keypair import Keypair
 
+from cranker.chain.access import Access
+from cranker.chain.rpc.refusals import rpc_error
 from cranker.cli.consent import Consent
 from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
 from cranker.cli.pending import RESUME, held
@@ -103,20 +107,30 @@ def _settings(key_file: Path | None) -> Settings:
     return settings_or_exit()
 
 
-def _connection(settings: Settings) -> AsyncClient:
-    """The settings choose the proxy. Left alone, the library would choose one by other rules."""
-    first, environment = settings.rpc_access[0], dict(os.environ)
-    os.environ["no_proxy"] = "*"
-    try:
-        return AsyncClient(first.url, extra_headers=dict(first.headers), proxy=first.proxy)
-    finally:
-        del os.environ["no_proxy"]
-        os.environ.update(environment)
+class _Connection(httpx2.AsyncClient):
+    """In place of solana's AsyncClient, which chooses a proxy by rules of its own, and loses a
+    refusal whose `id` is null, as a gateway's often is."""
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(
+            headers={"Content-Type": "application/json", **access.headers},
+            transport=httpx2.AsyncHTTPTransport(proxy=access.proxy, http2=True),
+        )
+        self._url = access.url
+
+    @handle_async_exceptions(SolanaRpcException, httpx2.HTTPError)
+    async def send_rpc_request(self, request: JsonRpcRequest, result_type: Any) -> Any:
+        response = (await self.post(self._url, content=request.to_json())).raise_for_status()
+        if (reply := response.json()).get("error") is None:
+            return reply["result"]
+        error = rpc_error(reply["error"])
+        refusal = JsonRpcErrorObject(code=error.code, message=str(error))
+        raise SolanaJsonRpcError.from_error_object(refusal, request_id=request.id)
 
 
 def _call(settings: Settings, work: Callable[[Client], Awaitable[T]], consent: Consent | None) -> T:
     async def connected() -> T:
-        async with _connection(settings) as rpc:
+        async with _Connection(settings.rpc_access[0]) as rpc:
             return await work(Client(rpc, settings.program_id, approve=consent))
 
     try:

@@ -1,9 +1,9 @@
 """A payment is signed anew only if the node can still prove that the first one never landed."""
 
 import asyncio
-import json
 
 import pytest
+from solana.rpc.jsonrpc import SolanaJsonRpcError
 from solders.hash import Hash
 from solders.keypair import Keypair
 from solders.system_program import transfer
@@ -29,14 +29,10 @@ class Cluster:
         self.height, self.sent = SIGNED_AT, []
         self._first_slot, self._history, self._idle_payer = first_slot, history, idle_payer
 
-    @property
-    def _provider(self):
-        return self
-
-    async def make_request_unparsed(self, request):
+    async def send_rpc_request(self, request, _result_type):
         if not self._history and {"searchTransactionHistory": True} in request.params:
-            return json.dumps({"id": None, "error": {"code": -32011, "message": "No history"}})
-        return json.dumps({"result": await self.answer(request)})
+            raise SolanaJsonRpcError(-32011, "No history", request_id=request.id)
+        return await self.answer(request)
 
     async def answer(self, request):
         def in_context(value):

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import traceback
 from functools import partial
 
@@ -120,15 +119,15 @@ async def test_a_blockhash_that_dies_before_the_fee_is_quoted_is_replaced(
     localnet, client, connection, costs, monkeypatch
 ):
     funder, run = await asyncio.gather(localnet.new_wallet(), localnet.open_run(budget=100_000))
-    send, dead = connection._provider.make_request_unparsed, [str(Hash.new_unique())]
+    send, dead = connection.send_rpc_request, [str(Hash.new_unique())]
 
-    async def first_from_a_dead_fork(request):
-        reply = json.loads(await send(request))
+    async def first_from_a_dead_fork(request, result_type):
+        result = await send(request, result_type)
         if request.method == "getLatestBlockhash" and dead:
-            reply["result"]["value"]["blockhash"] = dead.pop()
-        return json.dumps(reply)
+            result["value"]["blockhash"] = dead.pop()
+        return result
 
-    monkeypatch.setattr(connection._provider, "make_request_unparsed", first_from_a_dead_fork)
+    monkeypatch.setattr(connection, "send_rpc_request", first_from_a_dead_fork)
     before = await localnet.balance(funder)
     await client.fund_run(funder, run, 1_000)
     assert not dead
@@ -202,7 +201,7 @@ async def test_a_journal_finishes_a_call_and_never_repeats_it(localnet, client, 
         (lambda url: web.Response(status=401, text=url), "HTTP 401"),
         (lambda url: web.Response(status=503, text=url), "HTTP 503"),
         (lambda url: web.Response(text=f"<html>{url}"), "unreadable"),
-        (lambda url: error_reply(-32002, url), "error -32002"),
+        (lambda url: error_reply(-32002, url), "unreadable"),  # its id is null
         (lambda url: {"context": {}, "value": {"data": url}}, "unreadable"),
         (
             lambda url: web.json_response(

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cranker.chain.keys import wallets
 from cranker.chain.pubsub import subscriptions as pubsub
-from cranker.chain.rpc import endpoint, node, shapes, transport
+from cranker.chain.rpc import endpoint, node, transport
+from cranker.rpc import shapes
 from cranker.settings import Settings, env_file, settings_from, values
 from cranker.settings.model import VARIABLES
 from cranker.telemetry import logs

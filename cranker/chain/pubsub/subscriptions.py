@@ -23,12 +23,13 @@ from cranker.chain.errors import BadReply, Unavailable
 from cranker.chain.keys.secrets import endpoint_labels
 from cranker.chain.pauses import Pauses
 from cranker.chain.replies import Account, CallMade
-from cranker.chain.rpc import parsing, shapes
+from cranker.chain.rpc import parsing
 from cranker.chain.rpc.refusals import rpc_error
 from cranker.chain.rpc.slots import AHEAD_SLOTS
 from cranker.chain.rpc.transport import connection_problem, memcmp_filters
 from cranker.clock import monotonic
 from cranker.model.backoff import backoff_s
+from cranker.rpc import shapes
 
 MAX_FRAME_BYTES = 16 * 2**20  # a 10 MiB account is 13.4 MiB in base64
 QUIET_S = 5.0

@@ -26,10 +26,10 @@ from cranker.chain.replies import (
     Simulation,
     Status,
 )
-from cranker.chain.rpc import shapes
-from cranker.chain.rpc.shapes import InContext
 from cranker.chain.rpc.slots import AHEAD_SLOTS
 from cranker.model.constants import MAX_COMPUTE_UNITS
+from cranker.rpc import shapes
+from cranker.rpc.shapes import InContext
 
 T = TypeVar("T")
 
@@ -40,19 +40,9 @@ _ERROR_NAME = re.compile(r"\w{1,64}", re.ASCII)
 
 def decoded(value: object, shape: type[T]) -> T:
     try:
-        return msgspec.convert(value, shape, dec_hook=_from_base58)
+        return shapes.decoded(value, shape)
     except msgspec.ValidationError as error:
-        # Its message may quote a stranger's text.
         raise BadReply(f"the reply is malformed: {ascii(scrub(str(error))[:200])[1:-1]}") from None
-
-
-def _from_base58(kind: Any, text: object) -> object:
-    if isinstance(text, str) and len(text) <= 88:
-        try:
-            return kind.from_string(text)
-        except Exception:  # solders has an unrelated error class for each type
-            pass
-    raise ValueError(f"Expected a {kind.__name__} in base58")
 
 
 def _counted(entries: list[T], count: int) -> list[T]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from solana.rpc.async_api import AsyncClient
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -16,6 +15,7 @@ from cranker.curta.client.errors import NotFound, Refused
 from cranker.curta.client.publishing import Progress, Publishing
 from cranker.curta.client.quotes import q16
 from cranker.curta.client.reading import Reader
+from cranker.curta.client.rpc import Connection
 from cranker.curta.client.spending import Approve, Spender
 from cranker.curta.client.upload import Upload
 from cranker.curta.errors import ProgramError
@@ -34,7 +34,7 @@ class Client(Reader):
 
     def __init__(
         self,
-        rpc: AsyncClient,
+        rpc: Connection,
         program_id: Pubkey,
         *,
         approve: Approve | None = None,

@@ -21,7 +21,6 @@ from cranker.clock import monotonic
 from cranker.curta.client.drafts import Draft
 from cranker.curta.client.errors import Refused, RpcError, refusal
 from cranker.curta.client.journal import Entry, Journal
-from cranker.curta.client.replies import Status
 from cranker.curta.client.rpc import CallFailed
 from cranker.curta.client.tracing import MAX_SIGNATURES, Tracer, latest_blockhash
 from cranker.rpc.fate import (
@@ -35,6 +34,7 @@ from cranker.rpc.fate import (
     fate,
     outlived,
 )
+from cranker.rpc.shapes import Status
 
 _WINDOW = MAX_SIGNATURES
 _WIDEST_BURST = 16

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from solana.rpc.async_api import AsyncClient
 from solders.pubkey import Pubkey
 
 from cranker.curta.accounts import (
@@ -21,7 +20,7 @@ from cranker.curta.addresses import config_address, model_vault_address
 from cranker.curta.client.costing import Order, play_run
 from cranker.curta.client.errors import NotFound, Refused
 from cranker.curta.client.quotes import Quote, estimate_budget, prompt_length, q16
-from cranker.curta.client.rpc import CallFailed, Rpc
+from cranker.curta.client.rpc import CallFailed, Connection, Rpc
 from cranker.curta.errors import DecodeError
 from cranker.curta.runs import (
     RUN_HEAD_BYTES,
@@ -43,7 +42,7 @@ _RUN_MODEL_OFFSET = 40
 
 
 class Reader:
-    def __init__(self, rpc: AsyncClient, program_id: Pubkey) -> None:
+    def __init__(self, rpc: Connection, program_id: Pubkey) -> None:
         self.program_id = program_id
         self._rpc = Rpc(rpc)
 

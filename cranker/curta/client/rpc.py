@@ -7,25 +7,25 @@ ask for `minContextSlot`.
 import asyncio
 import json
 import logging
+from base64 import b64decode
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from solana.exceptions import SolanaRpcException
-from solana.rpc.async_api import AsyncClient
-from solana.rpc.jsonrpc import JsonRpcErrorCode, JsonRpcRequest
+from solana.rpc.jsonrpc import JsonRpcRequest, SolanaJsonRpcError
 from solders.account import Account
 from solders.pubkey import Pubkey
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from cranker.clock import monotonic
-from cranker.curta.client import replies
 from cranker.curta.client.errors import RpcError
-from cranker.curta.client.replies import decoded
+from cranker.rpc import shapes
 from cranker.rpc.refusals import INVALID_PARAMS, Refusal, classify
+from cranker.rpc.shapes import decoded
 
 T = TypeVar("T")
 
@@ -36,9 +36,6 @@ _FIRST_PATIENCE_S = 3.0  # an endpoint that has never answered is more likely mi
 _THROTTLE_PAUSE_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
-_ERROR_NAMES: dict[int | None, str] = {
-    code.value: f" ({code.name.removeprefix('SERVER_ERROR_')})" for code in JsonRpcErrorCode
-}
 _LASTING = (
     Refusal.QUOTA_SPENT,
     Refusal.TOO_MANY_KEYS,
@@ -62,9 +59,15 @@ class CallFailed(RpcError):
         self.throttled = refusal is Refusal.THROTTLED
 
 
+class Connection(Protocol):
+    """All that is used of an AsyncClient."""
+
+    async def send_rpc_request(self, request: JsonRpcRequest, result_type: Any) -> Any: ...
+
+
 class Rpc:
-    def __init__(self, client: AsyncClient) -> None:
-        self._client = client
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self.commitment = "confirmed"
         self._slot = 0
         self.read_slot = 0  # of the latest read
@@ -79,20 +82,15 @@ class Rpc:
         return confirmation_status in (self.commitment, "finalized")
 
     async def account(self, address: Pubkey, length: int | None = None) -> Account | None:
-        def parse(value: object) -> Account | None:
-            return None if value is None else _account(decoded(value, replies.Account))
-
-        return await self.read("getAccountInfo", [str(address)], parse, **_encoding(length))
+        return await self.read("getAccountInfo", [str(address)], _account, **_encoding(length))
 
     async def accounts(self, addresses: Sequence[Pubkey], length: int) -> list[Account | None]:
-        def parse(value: object) -> list[Account | None]:
-            found = decoded(value, list[replies.Account | None])
-            return [_account(each) if each else None for each in found]
-
         accounts: list[Account | None] = []
         for at in range(0, len(addresses), _MOST_ADDRESSES):
             part = list(map(str, addresses[at : at + _MOST_ADDRESSES]))
-            accounts += await self.read("getMultipleAccounts", [part], parse, **_encoding(length))
+            accounts += await self.read(
+                "getMultipleAccounts", [part], lambda v: [*map(_account, v)], **_encoding(length)
+            )
         return accounts
 
     async def balance(self, address: Pubkey) -> int:
@@ -107,8 +105,8 @@ class Rpc:
         """The program's accounts that hold each base58 pattern at its offset."""
 
         def parse(value: object) -> dict[Pubkey, Account]:
-            found = decoded(value, list[replies.KeyedAccount])
-            return {each.pubkey: _account(each.account) for each in found}
+            found = decoded(value, list[shapes.KeyedAccount])
+            return {each.pubkey: _from_shape(each.account) for each in found}
 
         filters = [{"memcmp": {"offset": at, "bytes": str(text)}} for at, text in patterns.items()]
         options = {"filters": filters, **_encoding(length)}
@@ -122,7 +120,7 @@ class Rpc:
         def unwrap(result: Any) -> T:
             if not (isinstance(result, dict) and "context" in result):
                 return parse(result)
-            reply = decoded(result, replies.InContext[Any])
+            reply = decoded(result, shapes.InContext[Any])
             if reply.context.slot < self._slot:
                 raise ValueError("a node that is behind, and ignores minContextSlot")
             self.read_slot = reply.context.slot
@@ -177,16 +175,17 @@ class Rpc:
         deadline_s: float = _CALL_DEADLINE_S,
     ) -> T:
         await asyncio.sleep(max(0.0, self._quiet_until_s - monotonic()))
-        pause_s = _THROTTLE_PAUSE_S
+        pause_s, token = _THROTTLE_PAUSE_S, _calling.set(True)
         try:
             async with asyncio.timeout(deadline_s):
-                body = await self._request(method, params)
-            reply = json.loads(body)
-            if reply.get("error") is None:
-                value = parse(reply["result"])
-                self._has_answered = True
-                return value
-            failure = _refused(method, 200, body)
+                request = JsonRpcRequest(method=method, params=params)
+                value = parse(await self._connection.send_rpc_request(request, Any))
+            self._has_answered = True
+            return value
+        except SolanaJsonRpcError as error:
+            why = f"answered error {error.code}"
+            why += f" ({error.name.removeprefix('SERVER_ERROR_')})" if error.name else ""
+            failure = CallFailed(method, why, classify(200, error.code, error.message), error.code)
         except (SolanaRpcException, TimeoutError) as error:
             cause = error.__cause__ if isinstance(error, SolanaRpcException) else error
             if (response := getattr(cause, "response", None)) is None:
@@ -197,33 +196,28 @@ class Rpc:
                     pause_s = max(pause_s, int(response.headers["Retry-After"]))
         except _UNREADABLE:
             failure = CallFailed(method, "gave an unreadable answer")
+        finally:
+            _calling.reset(token)
         if failure.throttled:
             self._has_answered = True
             self._quiet_until_s = monotonic() + min(pause_s, _PATIENCE_S)
         # Out here it is not chained to the original, whose traceback holds the whole URL.
         raise failure
 
-    async def _request(self, method: str, params: list[Any]) -> str:
-        request = JsonRpcRequest(method=method, params=params)
-        token = _calling.set(True)
-        try:
-            # Its public call loses a refusal whose `id` is null, as a gateway's often is.
-            return await self._client._provider.make_request_unparsed(request)
-        finally:
-            _calling.reset(token)
-
 
 def _refused(method: str, status: int, body: str) -> CallFailed:
     code: int | None = None
     with suppress(*_UNREADABLE):
         code = int(json.loads(body)["error"]["code"])
-    name = _ERROR_NAMES.get(code, "")
-    why = f"answered error {code}{name}" if status == 200 else f"answered HTTP {status}"
-    return CallFailed(method, why, classify(status, code, body), code)
+    return CallFailed(method, f"answered HTTP {status}", classify(status, code, body), code)
 
 
-def _account(reply: replies.Account) -> Account:
-    return Account(reply.lamports, reply.data[0], reply.owner)
+def _account(value: object) -> Account | None:
+    return None if value is None else _from_shape(decoded(value, shapes.Account))
+
+
+def _from_shape(entry: shapes.Account) -> Account:
+    return Account(entry.lamports, b64decode(entry.data[0], validate=True), entry.owner)
 
 
 def _encoding(length: int | None) -> dict[str, Any]:

@@ -12,15 +12,15 @@ from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.curta.client import replies
 from cranker.curta.client.delivery import Delivery, Shows
 from cranker.curta.client.drafts import LEGACY_BYTES, Draft
 from cranker.curta.client.errors import Declined, Refused, refusal
 from cranker.curta.client.journal import Journal
-from cranker.curta.client.replies import decoded
 from cranker.curta.client.rpc import CallFailed, Rpc
 from cranker.curta.client.tracing import Tracer, latest_blockhash
+from cranker.rpc import shapes
 from cranker.rpc.refusals import INVALID_PARAMS
+from cranker.rpc.shapes import decoded
 
 _MAX_MEASURED_PRICE = 100_000
 _PRICED_SLOTS = 20
@@ -113,7 +113,7 @@ class Spender:
             return self._price
 
         def parse(value: object) -> int:
-            slots = sorted(decoded(value, list[replies.Price]), key=lambda each: each.slot)
+            slots = sorted(decoded(value, list[shapes.Price]), key=lambda each: each.slot)
             prices = sorted(each.prioritization_fee for each in slots[-_PRICED_SLOTS:])
             return min(prices[len(prices) * 3 // 4], _MAX_MEASURED_PRICE) if prices else 0
 
@@ -160,7 +160,7 @@ class Spender:
         """The transaction's error or None, and the units that it took."""
 
         def parse(value: object) -> tuple[Any, int]:
-            result = decoded(value, replies.Simulation)
+            result = decoded(value, shapes.Simulation)
             if result.err is not None:
                 return result.err, 0
             if result.units_consumed is None:

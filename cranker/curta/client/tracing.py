@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from solders.hash import Hash
 
-from cranker.curta.client import replies
-from cranker.curta.client.replies import Status, decoded
 from cranker.curta.client.rpc import CallFailed, Rpc
+from cranker.rpc import shapes
 from cranker.rpc.fate import Life, Search, Tip
 from cranker.rpc.refusals import Refusal
+from cranker.rpc.shapes import Status, decoded
 
 MAX_SIGNATURES = 256
 
@@ -27,9 +27,9 @@ class Lookup(NamedTuple):
 
 
 async def latest_blockhash(rpc: Rpc) -> tuple[Hash, Life]:
-    read = partial(decoded, shape=replies.Blockhash)
+    read = partial(decoded, shape=shapes.Blockhash)
     latest = await rpc.read("getLatestBlockhash", [], read)
-    return Hash(bytes(latest.blockhash)), Life(rpc.read_slot, latest.last_valid_block_height)
+    return latest.blockhash, Life(rpc.read_slot, latest.last_valid_block_height)
 
 
 class Tracer:
@@ -43,7 +43,7 @@ class Tracer:
         slot, height = 0, None
         with suppress(CallFailed):
             options = {"commitment": self.rpc.commitment}
-            read = partial(decoded, shape=replies.Epoch)
+            read = partial(decoded, shape=shapes.Epoch)
             epoch = await self.rpc.attempt("getEpochInfo", [options], read, _OPTIONAL_DEADLINE_S)
             slot, height = epoch.absolute_slot, epoch.block_height
         _, newest = await latest_blockhash(self.rpc)
@@ -71,8 +71,8 @@ class Tracer:
         """A second opinion, for nodes whose statuses leave transactions out."""
 
         def parse(result: object) -> Status:
-            record = decoded(result, replies.Transaction)
-            return Status(record.slot, self.rpc.commitment, record.meta.err)
+            record = decoded(result, shapes.Transaction)
+            return Status(record.meta.err, record.slot, self.rpc.commitment)
 
         params = [signature, {"commitment": self.rpc.commitment, **_RECORD_OPTIONS}]
         with suppress(CallFailed):
@@ -80,8 +80,8 @@ class Tracer:
         return None
 
     async def _statuses(self, signatures: Sequence[str], history: bool) -> Lookup:
-        def parse(count: int, result: object) -> replies.InContext[list[Status | None]]:
-            reply = decoded(result, replies.InContext[list[Status | None]])
+        def parse(count: int, result: object) -> shapes.InContext[list[Status | None]]:
+            reply = decoded(result, shapes.InContext[list[Status | None]])
             if len(reply.value) != count:
                 raise ValueError("too many statuses, or too few")
             return reply

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 from solders.hash import Hash
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -14,6 +14,20 @@ MAX_ACCOUNT_BYTES = 10 * 2**20
 Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # slots and amounts are stored in signed columns
 U32 = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Base64 = Literal["base64"]
+
+
+def decoded(value: object, shape: type[T]) -> T:
+    """Raises msgspec.ValidationError, whose message may quote a stranger's text."""
+    return convert(value, shape, dec_hook=_from_base58)
+
+
+def _from_base58(kind: Any, text: object) -> object:
+    if isinstance(text, str) and len(text) <= 88:
+        try:
+            return kind.from_string(text)
+        except Exception:  # solders has an unrelated error class for each type
+            pass
+    raise ValueError(f"Expected a {kind.__name__} in base58")
 
 
 class Shape(Struct, rename="camel", gc=False):
