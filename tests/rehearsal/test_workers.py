@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import signal
 import sys
 from contextlib import suppress
@@ -10,6 +11,8 @@ from cranker.localnet.standin.models import standin_model
 from cranker.model.actions import Doubt
 from cranker.model.events import PlanEnd
 from cranker.rehearsal.workers import pool, rehearsal
+from cranker.rehearsal.workers.messages import LoadPieces, Piece
+from cranker.rehearsal.workers.process import Worker
 from tests.rehearsal.chain import MIB, workers
 from tests.support.waiting import until
 
@@ -120,3 +123,17 @@ async def test_an_idle_model_makes_room_but_a_busy_one_does_not(chain, start):
     assert not (await asker.first_answer(late)).rehearsed
     asker.sections.drop(busy)
     assert (await asker.first_answer(late, doubt=Doubt.MOVED)).rehearsed
+
+
+async def test_a_worker_that_dies_with_a_request_unread_leaves_no_stray_error():
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, about: errors.append(about))
+    worker = Worker(lambda *_: None)
+    running = asyncio.create_task(worker.run(0))
+    worker.tell(LoadPieces(None, (Piece(0, 0, bytes(MIB)),)))  # more than a pipe holds
+    [child] = await until(workers)
+    await until(worker._unsent.empty)
+    child.kill()
+    await running
+    gc.collect()
+    assert errors == []

@@ -111,7 +111,7 @@ class _Worker:
     async def drain(self):
         pass
 
-    close, wait = kill, drain
+    close, wait, wait_closed = kill, drain, drain
 
     async def _serve(self):
         stages, readings = {}, count()

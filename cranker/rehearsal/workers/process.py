@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cranker.processes import end_process
 from cranker.rehearsal.workers.messages import LENGTH, Crashed, Request, frame
 
 _REPLY_DEADLINE_S = 60.0
@@ -56,9 +57,7 @@ class Worker:
             reason = f"{type(error).__name__}: {error}"
         finally:
             if process:
-                with suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
+                await end_process(process)
         self._death = f"the rehearsal worker died: {reason}"
         self._on_death(self, self._unanswered[0][0] if self._unanswered else None, reason)
         while self._unanswered:
@@ -81,7 +80,6 @@ class Worker:
             return message.reason
         finally:
             writing.cancel()
-            stdin.close()
 
     async def _write(self, stdin: asyncio.StreamWriter) -> None:
         # A closed pipe is for the reader to report. uvloop calls it a RuntimeError.

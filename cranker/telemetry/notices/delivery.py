@@ -5,11 +5,11 @@ import json
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
 import aiohttp
 
+from cranker.processes import end_process
 from cranker.telemetry.notices import worker
 
 NOT_UNDERSTOOD = "is not a URL that apprise understands"
@@ -46,9 +46,7 @@ async def deliver(url: str, title: str, body: str, proxies: Mapping[str, str]) -
     except TimeoutError:
         return f"did not answer within {_DEADLINE_S:g} s"
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        code = await process.wait()
+        code = await end_process(process)
     return _FAULTS.get(code, f"was not tried (the sender ended with {code})")
 
 
