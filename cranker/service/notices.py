@@ -84,7 +84,9 @@ async def _keep_heartbeat(parts: Parts) -> None:
     while True:
         await asyncio.sleep(_LOOK_S)
         settings = parts.settings
-        if settings.heartbeat_url and not (parts.telemetry.why_unready() or theft_warning(parts)):
+        # A standby's beats would hide the death of the daemon that it stands by for.
+        silent = parts.standby.standing_by or parts.telemetry.why_unready() or theft_warning(parts)
+        if settings.heartbeat_url and not silent:
             url = settings.heartbeat_url.get_secret_value()
             if (fault := await delivery.beat(url, settings.proxy_for(url))) and not last_fault:
                 log.warning("heartbeat_failed", problem=f"CRANKER_HEARTBEAT_URL {fault}")

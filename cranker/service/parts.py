@@ -279,8 +279,10 @@ class Parts:
                 self.space,
             ):
                 group.create_task(part.run())
-            group.create_task(self.auditor.catch_up.run(self._fuses, self.reconciler.hurry))
-            group.create_task(takeover.watch_for_undone_work(self))
+            hooks = partial(takeover.caught_up_some, self), partial(takeover.may_catch_up, self)
+            group.create_task(self.auditor.catch_up.run(self._fuses, *hooks))
+            payers = [key.pubkey() for key in self._signers]
+            group.create_task(takeover.watch_for_undone_work(self, payers))
 
     async def _rebuild(self, since: float) -> None:
         if len(self.snapshot().wallets) < len(self.wallets):

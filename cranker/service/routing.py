@@ -60,7 +60,7 @@ def observe(parts: "Parts", fact: Event | actions.Action) -> None:
         parts.sender.report_routes()
     if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
         parts.budget.won(fact.booking.signed.order.turn_count)
-    elif isinstance(fact, Audited):
+    elif isinstance(fact, Audited) and not parts.standby.standing_by:
         parts.budget.won(len(fact.adopted))  # only our keys can add to these
     parts.telemetry.saw(fact)
     parts.profit.saw(fact)

@@ -11,12 +11,13 @@ PATIENCE_S = (10.0, 14.0)
 _RECENT_SLOTS = 40  # one that sent this shortly before our start may well be running
 _TOGETHER_SLOTS = 32  # turns this close were sent at the same time
 _CONTEST_S = 20.0  # one that has not given way by then never will
+_VOUCHED_S = 75.0  # a sight of the other's work lasts until the next regular audit
 
 
 class Standby:
     def __init__(self, patience_s: float) -> None:
         self.standing_by = False
-        self.audit_interval_s = patience_s / 2.9  # while it stands by and there is work
+        self.look_interval_s = patience_s / 2.9  # while it stands by and there is work
         self._patience_s = patience_s
         self._own: Booking | None = None  # the newest that our engine landed
         self._their_slot: int | None = None  # where the other last landed something
@@ -32,9 +33,17 @@ class Standby:
         if not order.payout and _slot(booking) > _slot(own) + hidden:
             self._own = booking
 
-    def see_work(self, waiting: bool, now: float) -> None:
-        """Whether some run would be turned, were this daemon not standing by."""
-        self._work_since = min(self._work_since, now) if waiting else inf
+    @property
+    def work_is_undone(self) -> bool:
+        return self._work_since < inf
+
+    def see_work(self, waiting: bool, now: float, *, balances_moved: bool = False) -> None:
+        """`waiting`: some run would be turned, were this daemon not standing by.
+
+        Balances that move are a cheap sign of life, but a stranger's dust moves them too.
+        """
+        alive = balances_moved and now - self._seen_at < _VOUCHED_S
+        self._work_since = min(self._work_since, now) if waiting and not alive else inf
 
     def audited(self, audit: Audited, now: float) -> None:
         if self._their_slot is None:

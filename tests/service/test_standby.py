@@ -88,3 +88,13 @@ def test_it_takes_over_once_work_has_waited(work_from, found, takes_over_at):
         standby.audited(audit(100 + now, *found(now)), now)
         active += [now] * (not standby.standing_by)
     assert next(iter(active), None) == takes_over_at
+
+
+def test_moving_balances_put_off_a_takeover_but_dust_cannot_for_long():
+    standby, active = Standby(10), []
+    standby.audited(audit(100, booked(4, slot=100)), 0)
+    for now in range(4, 200, 4):
+        standby.see_work(True, now, balances_moved=True)
+        standby.audited(audit(100 + now), now)
+        active += [now] * (not standby.standing_by)
+    assert 60 < active[0] < 90

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cranker.model.constants import BYTES_A_CALL
-from tests.daemon.scene import SINGLE
+from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.simulation import strangers
 
 # A fifth of the largest run, since the localnet takes its time over each.
@@ -93,3 +93,20 @@ async def test_work_that_never_pays_stops_when_the_budget_is_spent_and_resumes(s
     await net.clear_faults()
     await daemon.until(scene.won, 600)
     await scene.wins(50)
+
+
+@two_turns_a_slot
+async def test_a_standby_keeps_to_it_and_books_the_rest_when_it_takes_over(scene, net):
+    run = await scene.open_endless()
+    first = await scene.start()
+    await scene.wins(20)
+    url, _ = await net.add_endpoint()
+    second = await scene.start(rpc_url=url, call_budget_per_hour=1_000)
+    await scene.wins(800)
+    assert await scene.calls(endpoint=1) < 400 and not second.events("call_budget_low")
+
+    await first.kill()
+    await second.until(lambda: second.events("taking_over"), 30)
+    await net.cancel_run(run)
+    await asyncio.sleep(60)
+    await scene.close_books(second)

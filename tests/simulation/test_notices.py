@@ -67,12 +67,12 @@ async def test_status_says_why_the_direct_route_is_not_connected(scene):
     assert (direct.state, direct.reason) == ("not connected", "nothing to turn")
 
 
-async def test_a_standby_says_so_and_says_when_it_takes_over(scene, sent):
+async def test_a_standby_says_so_and_has_no_heartbeat_until_it_takes_over(scene, sent):
     await scene.open_endless()
     first = await scene.start()
     await scene.wins(20)
-    second = await scene.start(notify=ADDRESSES["notify"])
+    second = await scene.start(**ADDRESSES)
     await second.until(lambda: sent)
     await first.kill()
-    await second.until(lambda: len(sent) == 2)
-    assert [notice.partition(":")[0] for notice in sent] == ["Standing by", "Took over"]
+    await second.until(lambda: len(sent) == 3)
+    assert [notice.partition(":")[0] for notice in sent] == ["Standing by", "beat", "Took over"]

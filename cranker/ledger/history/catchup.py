@@ -88,13 +88,17 @@ class CatchUp:
         return self._findings.pop(wallet, [])
 
     async def run(
-        self, fuses: Mapping[Pubkey, Sequence[Pubkey]], audit_soon: Callable[[], None]
+        self,
+        fuses: Mapping[Pubkey, Sequence[Pubkey]],
+        audit_soon: Callable[[], None],
+        may_call: Callable[[], bool] = lambda: True,
     ) -> None:
         self._fuses = fuses
         failures, reported, reported_at = 0, self.revision, -inf
         while True:
             try:
-                busy = await self._step()
+                busy = may_call() and await self._step()
+                await self._close()
             except (ChainError, LedgerError) as error:
                 if isinstance(error, ChainError):
                     self._streak.failed(error)
@@ -122,7 +126,6 @@ class CatchUp:
         size = min(_MOST_A_BATCH, ceil(calls_a_second(self._node)))
         if batch := await self._ledger.transact(partial(gaps.next_batch, size=size)):
             await self._fetch(batch)
-        await self._close()
         return bool(batch)
 
     async def _list(self, wallet: Pubkey, unlisted: Sequence[Gap]) -> None:

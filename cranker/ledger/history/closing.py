@@ -9,7 +9,7 @@ from cranker.ledger.history.gaps import Gap
 from cranker.ledger.journal import entries, losses
 from cranker.ledger.retention import rollup
 
-MOST_GAPS = 4_000  # a standby opens one every few seconds, so this is some hours of backlog
+MOST_GAPS = 250  # a standby opens one a minute, so this is some hours of backlog
 
 
 def close_finished(db: sqlite3.Connection, max_loss_lamports: int) -> list[Gap]:
