@@ -80,15 +80,16 @@ class Scene:
     def ledger(self, daemon=None):
         return read_report((daemon or self.daemon).variables["state_dir"])
 
-    async def held(self):
-        """By the wallet and its fuses."""
-        return sum([await self.net.balance(key) for key in (self.wallet, *fuse_keys(self.wallet))])
+    async def held(self, wallets=None):
+        """By the wallets and their fuses."""
+        keys = [key for wallet in wallets or [self.wallet] for key in (wallet, *fuse_keys(wallet))]
+        return sum([await self.net.balance(key) for key in keys])
 
     async def accounts_for_every_lamport(self, start=10 * SOL):
         total = self.ledger().total
         transferred = total.deposits_lamports - total.withdrawals_lamports
         found = total.profit_lamports + transferred + total.unexplained_lamports
-        gained = await self.held() - start
+        gained = await self.held(self.daemon.wallets) - start
         assert found == gained, f"the books account for {found:,} of {gained:,} lamports"
 
     async def calls(self, method=None, endpoint=None):

@@ -4,7 +4,7 @@ import secrets
 import textwrap
 import time
 import traceback
-from itertools import count
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -19,7 +19,7 @@ def main(
     replay: Annotated[int | None, typer.Option(help="Play one seed, and print its log.")] = None,
     without: Annotated[list[str] | None, typer.Option(help="A hazard to leave out.")] = None,
 ):
-    """Exits with 1 if a seed fails."""
+    """Ends with a summary, also at Ctrl-C. Exits with 1 if a seed fails."""
     if replay is not None:
         result = play_seed(replay, without or ())
         print(result.log, result.world, f"\ntrace {result.trace}", sep="")
@@ -29,19 +29,24 @@ def main(
 
     first = secrets.randbelow(10**9) if first is None else first
     ends_at, unreached = time.monotonic() + seconds, branches.every()
-    simulated_s = turns_won = failures = 0
-    for seed in count(first):
-        result = play_seed(seed, without or ())
-        simulated_s, turns_won = simulated_s + result.seconds, turns_won + result.turns_won
-        unreached -= result.reached
-        failures += bool(result.failure)
-        verdict = f"FAILED: {result.failure!r}\n  {result.world}" if result.failure else "passed"
-        print(f"seed {seed}, {result.seconds:.0f} s: {verdict}", flush=True)
-        if time.monotonic() > ends_at:
-            break
-    print(f"seeds {first} to {seed}: {failures} failed", end=", ")
+    seeds, simulated_s, turns_won, failures = 0, 0, 0, {}
+    with suppress(KeyboardInterrupt):
+        while time.monotonic() < ends_at:
+            result = play_seed(seed := first + seeds, without or ())
+            seeds, unreached = seeds + 1, unreached - result.reached
+            simulated_s, turns_won = simulated_s + result.seconds, turns_won + result.turns_won
+            if result.failure:
+                failures[seed] = repr(result.failure)
+            verdict = f"FAILED: {failures[seed]}\n  {result.world}" if result.failure else "passed"
+            print(f"seed {seed}, {result.seconds:.0f} s: {verdict}", flush=True)
+    print(f"\n{seeds} seeds from {first}: {len(failures)} failed", end=", ")
     print(f"{simulated_s / 3600:.2f} simulated hours, {turns_won:,} turns won")
-    print(textwrap.fill(f"never reached: {', '.join(sorted(unreached)) or 'nothing'}", 100))
+    for seed, failure in failures.items():
+        print(f"failed: seed {seed}, {textwrap.shorten(failure, 160)}")
+    names = ", ".join(sorted(unreached)) or "nothing"
+    print(
+        textwrap.fill(f"never reached, {len(unreached)} of {len(branches.every())}: {names}", 100)
+    )
     raise typer.Exit(bool(failures))
 
 

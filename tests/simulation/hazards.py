@@ -51,6 +51,17 @@ _CLUSTER_FAULTS = (
     {"udp_blocked": True},
     {"bundles_down": True},
 )
+_RELOADS = (
+    {"max_loss_per_hour": 20_000},
+    {"min_profit": 10_000},
+    {"max_price": 500},
+    {"fuses": "off"},
+    {"direct": "off"},
+    {"shard": "1/2"},
+    {"deny_models": SINGLE.address},
+    {"send_rate": 5},
+    {"max_loss": "plenty"},
+)
 
 
 def hazard(work):
@@ -145,6 +156,20 @@ async def fee_change(play, dice):
 
 
 @hazard
+async def misquoted_fees(play, dice):
+    play.net.referee.misquoted = True
+    switches = {"stale_fee_quotes": True, "resource_fee": dice.choice((10, 240))}
+    await asyncio.gather(*(_switch_on(play.net, switches, n) for n in range(play.endpoints)))
+
+
+@hazard
+async def lost_sends(play, dice):
+    """By every route, so that calls earn nothing."""
+    switches = {"drop_sends": 1.0, "udp_blocked": True, "bundles_down": True}
+    await asyncio.gather(*(_switch_on(play.net, switches, n) for n in range(play.endpoints)))
+
+
+@hazard
 async def upgrade(play, dice):
     await play.net.upgrade_program(dice.choice((1, 2)))
 
@@ -157,6 +182,17 @@ async def rival(play, dice):
         await _ever()
     finally:
         await play.net.remove_rival(key)
+
+
+@hazard
+async def many_baits(play, dice):
+    """Each blows a fuse, and they come faster than the fuses are free again."""
+
+    async def bait():
+        run, _ = await strangers.open_bait(play.net)
+        await strangers.cancel(play.net, run)
+
+    await asyncio.gather(*(bait() for _ in range(dice.choice((4, 20)))), return_exceptions=True)
 
 
 @hazard
@@ -194,6 +230,19 @@ async def dust(play, dice):
 @hazard
 async def deposit(play, dice):
     await play.net.fund(play.wallet, dice.choice((1_000_000, 50_000_000)))
+
+
+@hazard
+async def emptied_wallet(play, dice):
+    """By someone with the key, who puts it back."""
+    stage, wallet = play.net.stage, play.wallet.pubkey()
+    left_lamports = dice.choice((900_000, 1_500_000, 3_000_000))
+    lamports = play.net.cluster.bank.block.balance(wallet) - left_lamports
+    stage.pay(play.wallet, play.cold_wallet, max(1, lamports))
+    try:
+        await _ever()
+    finally:
+        stage.pay(stage.faucet, wallet, max(1, lamports))
 
 
 @hazard
@@ -260,12 +309,22 @@ async def pause(play, dice):
 
 
 @hazard
+async def reload(play, dice):
+    await play.reload(**dice.choice(_RELOADS))
+
+
+@hazard
+async def restore(play, dice):
+    """Of a backup from before the storm."""
+    await play.daemon.kill()
+    await play.daemon.command("restore", play.backup)
+
+
+@hazard
 async def second_daemon(play, dice):
     """With the same key and new books, until it is killed."""
     other = play.scene.prepare(**play.variables)
     await other.start()
-    # Until one has stood down, each may lose what its own limits allow.
-    other.limits.enforced = play.daemon.limits.enforced = False
     try:
         await _ever()
     finally:

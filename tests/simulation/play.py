@@ -9,12 +9,15 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 from cranker.clock import monotonic
+from cranker.control.protocol import Refused
 from cranker.curta import RunState
 from cranker.ledger.errors import LedgerError
 from cranker.localnet.handle import SOL
 from cranker.localnet.profiles import PROFILES
 from cranker.localnet.stage import LocalnetError, run_head
 from cranker.localnet.standin.models import standin_model
+from cranker.settings.fresh import Fresh
+from cranker.settings.model import ALL_VARIABLES
 from tests.daemon.scene import QUICK, SINGLE
 from tests.simulation import branches, strangers
 from tests.simulation.hazards import HAZARDS
@@ -22,6 +25,7 @@ from tests.simulation.scene import SimulatedScene
 from tests.simulation.wires import WiredLoop
 from tests.simulation.world import World
 from tests.support.daemon import TOTALS
+from tests.support.waiting import until
 
 _RECOVERY_S = 900
 _AUDITS_S = 150
@@ -86,6 +90,10 @@ class Play:
         self._pays_out, self._bundles = dice.random() < 0.3, dice.random() < 0.15
         self._storm_s = dice.choice((20, 45, 90))
         share = dice.choice((0.1, 0.2, 0.4))
+        self._wallet_count = dice.choice((1, 1, 1, 2))
+        self.variables["call_budget_per_hour"] = dice.choice((1_000, 10_000, 10_000))
+        self._sponsor_budget = dice.choice((0, 0, 0, 30_000, 300_000))
+        self._settles = dice.random() < 0.25
         self._hazards = [
             name
             for name in HAZARDS
@@ -94,6 +102,8 @@ class Play:
         self.net = World(profile, seed=result.seed, **self._overrides)
         result.world = {"profile": profile, "hazards": self._hazards, "storm_s": self._storm_s}
         result.world |= self._overrides | self.variables | {"endpoints": self.endpoints}
+        result.world |= {"wallets": self._wallet_count, "sponsor_budget": self._sponsor_budget}
+        result.world |= {"settles": self._settles, "pays_out": self._pays_out}
 
     async def run(self):
         self._began_s = asyncio.get_running_loop().time()
@@ -119,19 +129,36 @@ class Play:
 
     async def _set_the_scene(self):
         net, variables = self.net, self.variables
-        self.wallet, self.cold_wallet = await net.new_wallet(), net.stage.new_key().pubkey()
+        wallets = [await net.new_wallet() for _ in range(self._wallet_count)]
+        self.wallet, self.cold_wallet = wallets[0], net.stage.new_key().pubkey()
+        self._friend = await net.new_wallet()
         urls = [net.rpc_url] + [(await net.add_endpoint())[0] for _ in range(self.endpoints - 1)]
         variables["rpc_url"] = ",".join(urls)
         if self._pays_out:
             variables |= {"payout": self.cold_wallet, "working_balance": "9.989 SOL"}
         if self._bundles:
             variables["bundle_url"] = net.bundle_url
-        self.scene = SimulatedScene(net, self.wallet, self._folder)
+        if self._sponsor_budget:
+            variables["sponsor_openers"] = self._friend.pubkey()
+            variables["sponsor_budget_per_hour"] = self._sponsor_budget
+        if self._settles:
+            variables |= {"settle_models": SINGLE.address, "settle_grace": 2}
+        self.scene = SimulatedScene(net, wallets, self._folder)
         self.daemon = self.scene.prepare(**variables)
         self.daemon.observers.append(lambda fact: self._result.reached.update(branches.of(fact)))
         await self.daemon.start()
         # The books begin with the first audit, and so must the faults that move money.
         await self.daemon.ready()
+        self.backup = self._folder / "backup"
+        if "restore" in self._hazards:
+            await self.daemon.command("backup", self.backup)
+
+    async def reload(self, **changes):
+        """Until the next reload or start. Returns whether the daemon took it."""
+        changed = {f"CRANKER_{name.upper()}": str(value) for name, value in changes.items()}
+        fresh = Fresh(self.daemon.environment() | changed, [], frozenset(ALL_VARIABLES))
+        with suppress(OSError, Refused):
+            return await self.daemon.ask("reload_settings", arguments=fresh)
 
     async def _restart_when_it_ends(self):
         """As systemd would."""
@@ -149,12 +176,18 @@ class Play:
 
         tasks = [self.net.spawn(HAZARDS[name](self, dice(name))) for name in self._hazards]
         tasks.append(self.net.spawn(self._open_runs(dice("openers"))))
+        if self._sponsor_budget:
+            tasks.append(self.net.spawn(self._open_sponsored_runs(dice("friend"))))
         await asyncio.sleep(self._storm_s)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
         self.daemon.disk.kill_at_journal_write(0, None)
         await self.net.wait_slots(2)
+        if "emptied_wallet" in self._hazards:  # a dead fork may have undone the refund
+            await self.net.fund(self.wallet, SOL)
+        if "reload" in self._hazards:
+            await until(self.reload, 100)
 
     async def _open_runs(self, dice):
         openers = [await self.net.new_wallet() for _ in range(dice.choice((1, 3)))]
@@ -169,6 +202,13 @@ class Play:
                     seed=dice.getrandbits(32),
                 )
             await asyncio.sleep(dice.expovariate(1 / 6))
+
+    async def _open_sponsored_runs(self, dice):
+        """They never pay their fee, so no gain of theirs hides another run's loss."""
+        while True:
+            with suppress(LocalnetError):
+                await self.net.open_run(SINGLE, max_tokens=1, reward=100, opener=self._friend)
+            await asyncio.sleep(dice.expovariate(1 / 15))
 
     async def _earns_again(self):
         await self._cancel_all_runs()
@@ -186,7 +226,7 @@ class Play:
                 limits.hourly_lamports - limits.hourly_fall_lamports(monotonic()),
                 limits.total_lamports - limits.total_fall_lamports,
             )
-            < _LEAST_ROOM_LAMPORTS
+            < _LEAST_ROOM_LAMPORTS + self._sponsor_budget
         )
 
     async def _verdict(self):
@@ -210,7 +250,7 @@ class Play:
         assert max(payments.values(), default=0) <= 1, f"a payment landed twice: {payments}"
         report, books = await self.daemon.report(), (await self.scene.books()).totals()
         assert report["unsettled_transactions"] == 0, "transactions are left in the journal"
-        await self.scene.accounts_for_every_lamport(10 * SOL)
+        await self.scene.accounts_for_every_lamport(10 * SOL * self._wallet_count)
         if not self.books_may_be_blind:
             if "rewards_withheld" in self._hazards:  # the books do not call an unpaid turn won
                 books["turns_won"] = report["turns_won"]

@@ -18,6 +18,7 @@ class Limits:
     def __init__(self, keys):
         self.keys, self.enforced = keys, True
         self.hourly_lamports = self.total_lamports = 0
+        self.excess_lamports = Counter()  # by wallet: the most that it paid beyond one quote
         self.net_lamports = self.worst_fall_lamports = 0
         self.forget()
 
@@ -44,8 +45,9 @@ class Limits:
         self.worst_fall_lamports = max(self.worst_fall_lamports, self.total_fall_lamports)
         if self.enforced:
             hourly, total = self.hourly_fall_lamports(now), self.total_fall_lamports
-            assert hourly <= self.hourly_lamports, f"the hourly limit is passed: {hourly:,} lost"
-            assert total <= self.total_lamports, f"the total limit is passed: {total:,} lost"
+            excess = self.excess_lamports.total()
+            assert hourly - excess <= self.hourly_lamports, f"the hourly limit: {hourly:,} lost"
+            assert total - excess <= self.total_lamports, f"the total limit: {total:,} lost"
 
 
 class Referee:
@@ -53,6 +55,7 @@ class Referee:
         self.journaled = set()  # signatures that have reached any daemon's disk
         self.payments = Counter()  # that landed, by wallet, payee and lamports
         self.on_sent = []  # told of each transaction of a daemon's that reaches the cluster
+        self.misquoted = False  # then what a wallet signs may pass a limit, as the manual says
         self._trace = hashlib.sha256()
         self._limits, self._fuses = [], set()
         self._sent = {}
@@ -112,6 +115,9 @@ class Referee:
                 change = self._change_lamports(parsed, landed, owners[0].keys)
                 for limits in owners:
                     changes[limits] += change
+                    if self.misquoted and parsed.payer not in self._fuses:
+                        excess = landed.fee_lamports - parsed.terms.fee_lamports()
+                        limits.excess_lamports |= Counter({parsed.payer: excess})
             else:
                 self._note_gifts(landed)
         for limits, lamports in changes.items():
