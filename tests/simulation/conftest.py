@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 from tests.daemon.scene import PROFILE
@@ -15,7 +13,6 @@ def pytest_asyncio_loop_factories(config, item):
 @pytest.fixture
 async def scene(request, tmp_path):
     """`@pytest.mark.localnet(profile="public", seed=3, slot_s=0.4)` chooses another world."""
-    gc.collect()  # or what an earlier test left could be finalised into this daemon's log
     async with cluster_for(request, profile="today", **PROFILE) as net:
         scene = SimulatedScene(net, await net.new_wallet(), tmp_path)
         yield scene
