@@ -1,6 +1,7 @@
 """Small text files, as editors and shells really save them."""
 
 import json
+import re
 from pathlib import Path
 
 REPLACED = "\ufffd"  # stands for bytes that are not valid in the file's encoding
@@ -23,5 +24,8 @@ def read_small_text(path: Path, max_bytes: int) -> str:
     text = raw.decode(json.detect_encoding(raw), errors="replace")
     if "\0" in text:
         raise UnreadableFile("is not text")
+    # In UTF-16, a line that was appended as ASCII would pass for Chinese.
+    if b"\0" in raw and re.search(rb"\w{8}\s*=", raw):
+        raise UnreadableFile("is partly UTF-16 and partly not")
     # Joining files leaves a BOM in the middle, and some DOS tools end one with Ctrl-Z.
     return text.replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

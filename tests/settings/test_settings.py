@@ -347,8 +347,11 @@ def test_a_windows_code_page_is_refused_only_where_it_spoils_a_setting(env_file)
 
 
 @pytest.mark.parametrize(("first", "then"), [("utf-8", "utf-16"), ("utf-16", "utf-8")])
-def test_a_limit_appended_in_another_encoding_is_not_passed_over(env_file, first, then):
-    env_file.write_bytes(ENV_TEXT.encode(first) + "CRANKER_MAX_LOSS=7\n".encode(then))
+@pytest.mark.parametrize(
+    "line", ["CRANKER_MAX_LOSS=7\n", "CRANKER_MAX_LOSS=70\n", "ALL_PROXY=h:1\n"]
+)
+def test_a_line_appended_in_another_encoding_is_not_passed_over(env_file, first, then, line):
+    env_file.write_bytes(ENV_TEXT.encode(first) + line.encode(then))
     assert review_environment().settings is None
 
 
