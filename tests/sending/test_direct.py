@@ -19,17 +19,15 @@ from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.peer import Peer
 from cranker.sending.routes.slots import SlotClock
 from tests.localnet.client import Client, payment
-from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
+
+NEAR = {"leader_spread_s": 0.01, "client_delay_s": 0.002, "slot_s": 0.1}
+pytestmark = pytest.mark.localnet(profile="public", lost_share=1.0, **NEAR)  # nothing lands by RPC
 
 
 @pytest.fixture
-async def net(request):
-    marker = request.node.get_closest_marker("localnet")
-    near = {"leader_spread_s": 0.01, "client_delay_s": 0.002, "slot_s": 0.1}
-    near |= marker.kwargs if marker else {}
-    async with ForkedLocalnet("public", lost_share=1.0, **near) as net:  # nothing lands by RPC
-        yield net
+def net(localnet):
+    return localnet
 
 
 @pytest.fixture

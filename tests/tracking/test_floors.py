@@ -9,7 +9,7 @@ from solders.instruction import AccountMeta, Instruction
 from solders.message import Message
 from solders.pubkey import Pubkey
 
-from cranker.chain.errors import BadReply, RpcError
+from cranker.chain.errors import BadReply
 from cranker.chain.rpc.blocks import Included, parse_block, rank_of
 from cranker.chain.rpc.node import Node
 from cranker.localnet.faults import SPOILT_BLOCKS
@@ -17,7 +17,6 @@ from cranker.localnet.links import Schedule
 from cranker.tracking.floors import Floors
 from cranker.tracking.market import Market
 from tests.ledger.samples import address
-from tests.support.forks import ForkedLocalnet
 from tests.support.waiting import until
 
 PAYER, PROGRAM, WRITTEN = map(address, range(1, 4))
@@ -92,33 +91,25 @@ async def sampling(net):
         task.cancel()
 
 
-async def skipped(net, slot):
-    """A localnet that is starved of processor time makes no block in the slots that it misses."""
-    async with Node([net.rpc_url]) as node:
-        try:
-            await node.block(slot)
-        except RpcError as error:
-            return error.code == -32007
-    return False
-
-
-async def test_each_leaders_floor_is_read_from_its_block_and_blocks_are_rationed():
-    options = {"slot_s": 0.1, "rank_floors": (0, 4_000, 40_000), "takes_quic": False}
-    async with ForkedLocalnet("public", seed=1, **options) as net, sampling(net) as sample:
-        schedule, seen = Schedule(net.profile, 1), set()
-        await net.wait_slots(1)
-        first = await net.slot()  # its block is not yet confirmed
+@pytest.mark.localnet(
+    profile="public", seed=1, slot_s=0.1, rank_floors=(0, 4_000, 40_000), takes_quic=False
+)
+async def test_each_leaders_floor_is_read_from_its_block_and_blocks_are_rationed(localnet):
+    async with sampling(localnet) as sample:
+        schedule, seen = Schedule(localnet.profile, 1), set()
+        await localnet.wait_slots(1)
+        first = await localnet.slot()  # its block is not yet confirmed
         for slot in range(first, first + 32, 4):
             rank = (await sample(slot)).rank
-            floor = 0 if await skipped(net, slot) else schedule.leader(slot).rank_floor
+            floor = schedule.leader(slot).rank_floor
             assert floor <= rank <= 1.5 * floor
             seen.add(floor)
         assert len(seen) > 1
 
-        before = (await net.stats()).calls["getBlock"]
+        before = (await localnet.stats()).calls["getBlock"]
         for slot in range(first + 1, first + 25, 4):
             await sample(slot)
-        assert (await net.stats()).calls["getBlock"] - before < 6
+        assert (await localnet.stats()).calls["getBlock"] - before < 6
 
 
 async def test_a_node_without_blocks_still_gives_an_answer(localnet):
