@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, filterfalse
@@ -16,15 +16,12 @@ from cranker.localnet.blocks import Block, Chain
 from cranker.localnet.books import Bookkeeper, tip_lamports
 from cranker.localnet.faults import ClusterFaults
 from cranker.localnet.leader import TAKES_PER_SLOT, BlockSpace, Offer, Queue
-from cranker.localnet.links import SLOTS_PER_LEADER
 from cranker.localnet.network import Network
 from cranker.localnet.population import Leader
 from cranker.localnet.profiles import Profile
 from cranker.localnet.runtime import Runtime
 from cranker.localnet.transactions import Parsed
 
-MAX_SAMPLES = 720
-SAMPLE_PERIOD_S = 60
 _BUNDLE_LIFE_BLOCKS = 2
 _BUNDLE_RANK_SCALE = 1_000  # a bundle's rank is finer than a transaction's
 _TIMER_GRAIN_S = 0.001  # uvloop rounds a shorter wait down to none, and the leader would spin
@@ -63,11 +60,6 @@ class Cluster:
         self.bank = self._begin(self.chain.head, self.chain.head.slot + 1)
         self._first_slot = self.bank.block.slot
         self.network = Network(profile, seed, self._accepts, self._first_slot, monotonic())
-        # The newest slot, and the slots and transactions of the period that it ended. The first
-        # stands for the time before the start.
-        self._sample_slots = round(SAMPLE_PERIOD_S / profile.slot_s)
-        self.samples = deque([(self.chain.head.slot, self._sample_slots, 0)], MAX_SAMPLES)
-        self._sampled_transactions = 0
 
     def random(self, purpose: str) -> Random:
         """A stream for each purpose, so that one fault's draws do not move another's."""
@@ -189,9 +181,8 @@ class Cluster:
         now_s, floor = monotonic(), self.faults.price_floor
         rank_floor = self.network.leader.rank_floor * _BUNDLE_RANK_SCALE
         for bundle in self._bundles.take(now_s, self.bank.block.height, space, floor, rank_floor):
-            if self._leader_takes_bundles():
-                self._process_bundle(bundle, space)
-                await asyncio.sleep(0)
+            self._process_bundle(bundle, space)
+            await asyncio.sleep(0)
 
     async def _take_transactions(self, space: BlockSpace) -> None:
         for listener in self.on_take:
@@ -217,10 +208,6 @@ class Cluster:
         for listener in self.before_execution:
             listener(parsed, space)
 
-    def _leader_takes_bundles(self) -> bool:
-        leader = self.random(f"leader {self.bank.block.slot // SLOTS_PER_LEADER}")
-        return leader.random() >= self.faults.bundleless_leaders
-
     def _end_block(self, next_slot: int) -> None:
         bank, block = self.bank, self.bank.block
         if floor := self.faults.price_floor:
@@ -229,7 +216,6 @@ class Cluster:
             self.bookkeeper.undo(self.chain.head.slot)
         self.bookkeeper.add(bank.entries, bank.ties)
         self.chain.publish(block)
-        self._sample(block)
         led_slot = next(filterfalse(self.network.schedule.is_skipped, count(next_slot)))
         self.bank = self._begin(bank.parent if self._abandon(bank) else block, led_slot)
         self.network.begin(next_slot, monotonic())
@@ -237,13 +223,6 @@ class Cluster:
             listener(block)
         self._block_ended.set()
         self._block_ended = asyncio.Event()
-
-    def _sample(self, block: Block) -> None:
-        slots = block.slot - self.samples[-1][0]
-        if slots >= self._sample_slots:
-            transactions = max(0, block.transaction_count - self._sampled_transactions)
-            self.samples.append((block.slot, slots, transactions))
-            self._sampled_transactions = block.transaction_count
 
     def _abandon(self, bank: Bank) -> bool:
         """Decide whether the next leader builds beside this block instead of on it."""

@@ -20,7 +20,6 @@ class EndpointFaults:
     quota_spent: bool = False
     data_cap_status: int | None = None  # the HTTP status under which all calls get code 413
     key_cap: int | None = None  # the most addresses or signatures in one call
-    key_cap_unnamed: bool = False  # the refusal does not say that there is a cap
     key_header: str | None = None  # "Name: key", without which the answer is 401
     server_errors: float = 0.0
     html: float = 0.0
@@ -77,7 +76,6 @@ class ClusterFaults:
     bundles_down: bool = False
     bundle_rate: float | None = 1
     bundle_key: str | None = None
-    bundleless_leaders: float = 0.0
     udp_blocked: bool = False
 
     def __post_init__(self) -> None:

@@ -147,11 +147,6 @@ async def test_bundles_land_whole_or_cost_nothing(localnet, rpc, wallet_and_run)
 
     assert (await send(await bundle([0], tip=999))).status == 400
     assert (await send(await bundle(range(6)))).status == 400
-    await localnet.set_faults(bundleless_leaders=1)
-    ignored = await bundle([0])
-    await send(ignored)
-    assert await rpc.never_lands(ignored[0])
-    await localnet.set_faults(bundleless_leaders=0)
 
     # One batch reaches the engine in one slot: two for the same turns, and one that builds on them.
     racing = [await bundle([0, 1]), await bundle([0, 1]), await bundle([2])]

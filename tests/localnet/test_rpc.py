@@ -42,7 +42,6 @@ async def test_every_reply_parses_with_solanas_own_types(localnet, rpc):
         "getMinimumBalanceForRentExemption": [0],
         "getMultipleAccounts": [[str(run), str(Keypair().pubkey())], sliced],
         "getProgramAccounts": [program, BASE64 | sliced],
-        "getRecentPerformanceSamples": [1],
         "getRecentPrioritizationFees": [[str(run)]],
         "getSignatureStatuses": [[signature]],
         "getSignaturesForAddress": [str(run), CONFIRMED],

@@ -34,8 +34,6 @@ def outside_plan(faults: EndpointFaults, call: Any) -> web.Response | None:
             return too_many_requests(faults)
         case {"method": method, "params": [list(keys), *_]} if method in _LISTING_METHODS:
             if faults.key_cap is not None and len(keys) > faults.key_cap:
-                if faults.key_cap_unnamed:
-                    return _refusal(200, -32000, "Not on this plan")
                 return _refusal(413, -32615, f"{method} is limited to a {faults.key_cap} range")
     return None
 

@@ -9,7 +9,6 @@ from solders.message import from_bytes_versioned
 
 from cranker.localnet.accounts import Stored, rent_exempt_lamports
 from cranker.localnet.blocks import Block
-from cranker.localnet.cluster import MAX_SAMPLES, SAMPLE_PERIOD_S
 from cranker.localnet.rpc import params as read
 from cranker.localnet.rpc.node import VERSION, Node, encode_body, in_context
 from cranker.localnet.rpc.params import Json, invalid
@@ -121,22 +120,6 @@ def recent_prices(node: Node, params: list[Any]) -> list[Json]:
     ]
 
 
-def performance_samples(node: Node, params: list[Any]) -> list[Json]:
-    limit = read.optional(params, 0, MAX_SAMPLES)
-    if limit > MAX_SAMPLES:
-        raise invalid(f"Invalid limit; max {MAX_SAMPLES}")
-    return [
-        {
-            "slot": slot,
-            "numSlots": slots,
-            "numTransactions": transactions,
-            "numNonVoteTransactions": transactions,
-            "samplePeriodSecs": SAMPLE_PERIOD_S,
-        }
-        for slot, slots, transactions in list(reversed(node.cluster.samples))[:limit]
-    ]
-
-
 METHODS: dict[str, Method] = {
     "getAccountInfo": account_info,
     "getBalance": balance,
@@ -150,7 +133,6 @@ METHODS: dict[str, Method] = {
     "getMinimumBalanceForRentExemption": least_balance,
     "getMultipleAccounts": multiple_accounts,
     "getProgramAccounts": program_accounts,
-    "getRecentPerformanceSamples": performance_samples,
     "getRecentPrioritizationFees": recent_prices,
     "getSlot": lambda node, params: node.view(read.config_at(params, 0)).slot,
     "getVersion": lambda *_: {"solana-core": VERSION, "feature-set": 0},
