@@ -248,6 +248,19 @@ async def test_a_refusal_is_no_answer_while_another_endpoint_is_down(pair, first
         await pair.program_accounts(ADDRESS, [], length=8)
 
 
+async def test_a_refusal_does_not_wait_for_an_endpoint_that_has_never_answered(first, second):
+    first.script[READ] = lambda _: error_reply(-32601)
+    second.script["*"] = lambda _: web.Response(status=503)
+    async with Node([first.url, second.url]) as node:
+        await node.genesis_hash()
+        await until(lambda: node.endpoints[1].problem == "HTTP 503")
+        second.script["*"] = hang
+        started_at = asyncio.get_running_loop().time()
+        with pytest.raises(RpcError):
+            await slot_read(node)
+        assert asyncio.get_running_loop().time() - started_at < 1
+
+
 async def test_an_endpoint_that_refuses_everything_is_not_healthy(alone, first):
     await slot_read(alone)
     first.script["*"] = lambda _: web.Response(status=403)

@@ -65,7 +65,9 @@ class Pool:
 
     async def read(self, request: Request[T]) -> T:
         self._start_checks()
-        failover = Failover(self.endpoints, request, self._pauses)
+        # While others serve, one that has only ever failed is left to the checks.
+        usable = [e for e in self.endpoints if e.health.admitted or not e.health.failures]
+        failover = Failover(usable if self.admitted() else self.endpoints, request, self._pauses)
         return await failover.first_answer(lambda each: self._spawn(self._read_from(each, request)))
 
     def send_targets(self, method: str) -> list[Endpoint]:
