@@ -129,6 +129,11 @@ def decode_output(head: RunHead, data: bytes, *, whole_characters: bool = False)
     )
 
 
+def least_turn_cost(turn_reward: int, protocol_share_bps: int) -> int:
+    """What a turn that completes no token takes from the budget."""
+    return turn_reward + turn_reward * protocol_share_bps // 10_000
+
+
 def run_account_size(config: ModelConfig, prompt_bytes: int, max_tokens: int) -> int:
     """The exact length at which a run's account must be created."""
     if not 0 <= prompt_bytes <= MAX_PROMPT_BYTES:

@@ -1,6 +1,7 @@
 """Estimates from a run's head how many turns it has left."""
 
 from cranker.curta import RunHead, RunState
+from cranker.curta.runs import least_turn_cost
 
 
 def turns_left(head: RunHead) -> int:
@@ -10,7 +11,7 @@ def turns_left(head: RunHead) -> int:
     """
     if head.state is not RunState.RUNNING or head.budget_remaining < head.next_turn_cost:
         return 0
-    least_cost = head.turn_reward + head.turn_reward * head.protocol_share_bps // 10_000
+    least_cost = least_turn_cost(head.turn_reward, head.protocol_share_bps)
     estimates = [head.budget_remaining // least_cost] if least_cost else []
     if head.generated:
         estimates.append(head.turns * head.max_tokens // head.generated - head.turns)

@@ -11,7 +11,7 @@ from solders.pubkey import Pubkey
 
 from cranker.cli.opener import reading
 from cranker.cli.opener.orders import why_no_tokens
-from cranker.curta import RunState, decode_run
+from cranker.curta import RunState, config_address, decode_config, decode_run
 from cranker.curta.client import Client
 from cranker.localnet.standin.models import standin_model
 from tests.support.commands import refusal, started, succeeded
@@ -55,6 +55,15 @@ async def test_open_fund_watch_and_close_cost_what_they_said(localnet, operator,
     assert (await spend("opener", "close", address))["cost"]["received"] > 0
     assert await localnet.account(run) is None
     assert not list((operator.folder / "state" / "pending").iterdir())
+
+
+@pytest.mark.real_clock
+async def test_the_turns_that_a_budget_pays_for_allow_for_the_share(localnet, operator, opening):
+    config = decode_config((await localnet.account(config_address(localnet.program_id))).data)
+    assert config.protocol_share_bps
+    opening += ("--budget", str(3 * config.turn_reward))
+    async with started(operator, *opening) as asking:
+        assert b"pays for at most 2 turns" in await asking.stderr.readuntil(b"[y/N]")
 
 
 @pytest.mark.real_clock

@@ -6,6 +6,7 @@ from functools import partial
 from cranker.cli.names import model_named, run_named
 from cranker.cli.opener.orders import Order, quoted
 from cranker.cli.session import Payment, Result
+from cranker.curta.runs import least_turn_cost
 from cranker.model.words import plural
 
 
@@ -27,9 +28,10 @@ async def open_run(
             f"one shows its turns. It costs {found.rates}; what is left comes back"
         )
     if quote.cost is None:
+        turns = budget // least_turn_cost(quote.turn_reward, quote.protocol_share_bps)
         purpose += (
             f"\nThe budget{' is an estimate, and' * estimated} pays for at most "
-            f"{plural(budget // quote.turn_reward, 'turn')}, less what the royalty and share take."
+            f"{plural(turns, 'turn')}{', and fewer as royalties fall due' * bool(quote.royalty)}."
         )
     payment.consent.rent_note = "comes back when the run is closed"
     payment.consent.purpose = purpose
