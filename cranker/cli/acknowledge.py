@@ -2,8 +2,7 @@
 
 import typer
 
-from cranker.cli.asking import daemons_folder
-from cranker.cli.exits import fail
+from cranker.cli.exits import fail, folder_or_exit
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError
 
@@ -18,7 +17,7 @@ def acknowledge() -> None:
       cranker acknowledge
     """
     try:
-        amounts = ask(daemons_folder(), "acknowledge", dict[str, int])
+        amounts = ask(folder_or_exit(), "acknowledge", dict[str, int])
     except ControlError as error:
         fail(str(error))
     for wallet, lamports in amounts.items():

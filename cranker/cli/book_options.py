@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from cranker.cli.exits import BAD_SETTING, fail
+from cranker.cli.exits import BAD_SETTING, fail, folder_or_exit
 from cranker.clock import unix_time
 from cranker.ledger.errors import LedgerError, explain
 from cranker.ledger.reports.overlap import overlapping
@@ -121,7 +121,7 @@ def parse_moment(text: str, now: float, zone: tzinfo = UTC) -> float:
 
 def state_dirs_or_exit(given: list[Path] | None) -> list[Path]:
     """A folder that is named twice, by whatever path, counts once."""
-    folders = [_folder_or_exit(each) for each in given] if given else [_folder_or_exit(None)]
+    folders = [folder_or_exit(each) for each in given] if given else [folder_or_exit()]
     return list({os.path.realpath(folder): folder for folder in folders}.values())
 
 
@@ -144,16 +144,6 @@ def state_dir_or_exit(given: list[Path] | None) -> Path:
         fail("this command takes one --state-dir; run it once for each", BAD_SETTING)
     if books_path(folder) == folder:
         fail(f"{folder} is a file; give the folder that holds the ledger", BAD_SETTING)
-    return folder
-
-
-def _folder_or_exit(given: Path | None) -> Path:
-    from cranker.settings import SettingsError, load_state_dir
-
-    try:
-        folder = given.expanduser() if given else load_state_dir()
-    except (SettingsError, RuntimeError) as error:  # the second is an unknown ~user
-        fail(str(error), BAD_SETTING)
     return folder
 
 

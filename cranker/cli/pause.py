@@ -4,8 +4,7 @@ import time
 
 import typer
 
-from cranker.cli.asking import daemons_folder
-from cranker.cli.exits import fail
+from cranker.cli.exits import fail, folder_or_exit
 from cranker.control.client import ask
 from cranker.control.folder import Pause, PauseFile, dry_runs
 from cranker.control.protocol import ControlError, NoDaemon, Refused
@@ -24,7 +23,7 @@ def pause() -> None:
     Examples:
       cranker pause
     """
-    folder = daemons_folder()
+    folder = folder_or_exit()
     try:
         in_flight = ask(folder, "pause", int)
     except ControlError as error:

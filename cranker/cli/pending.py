@@ -12,8 +12,8 @@ RESUME = "run the same command again, which finishes it and never pays twice"
 
 
 @contextmanager
-def held(journal: Path) -> Iterator[None]:
-    """Locks a journal, and removes it afterwards if it is empty."""
+def locked_journal(journal: Path) -> Iterator[None]:
+    """The journal is removed afterwards if it is empty."""
     try:
         journal.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         journal.parent.mkdir(mode=0o700, exist_ok=True)

@@ -17,9 +17,8 @@ from cranker.chain.keys.fuses import fuse_keys
 from cranker.chain.rpc.node import Node
 from cranker.cli.book_options import iso, period_or_exit
 from cranker.cli.consent import confirmed
-from cranker.cli.exits import fail, settings_or_exit, wallets_or_exit
+from cranker.cli.exits import fail, run_or_exit, settings_or_exit, wallets_or_exit
 from cranker.cli.printing import sol
-from cranker.cli.wallet import finished
 from cranker.clock import unix_time
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon
@@ -53,7 +52,7 @@ def rebuild(
     """
     start, settings = period_or_exit(since, None).since or 0.0, settings_or_exit()
     wallets = wallets_or_exit(settings)
-    count, rate = finished(_survey(settings, wallets, start))
+    count, rate = run_or_exit(_survey(settings, wallets, start))
     if count.transactions:
         calls = count.transactions + count.calls
         about = "about " * count.estimated
@@ -72,7 +71,7 @@ def rebuild(
         ask(settings.state_dir, "rebuild", NoneType, start)
         typer.echo("The daemon does the rest in the background; `cranker status` shows how far.")
     except NoDaemon:
-        finished(_rebuild_here(settings, wallets, start))
+        run_or_exit(_rebuild_here(settings, wallets, start))
         typer.echo("The books have caught up; see `cranker report`.")
     except ControlError as error:
         fail(str(error))

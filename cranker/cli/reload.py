@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cranker.cli.asking import daemons_folder
-from cranker.cli.exits import BAD_SETTING, fail
+from cranker.cli.exits import BAD_SETTING, fail, folder_or_exit
 
 _TIMEOUT_S = 30.0  # new endpoints are tried first
 
@@ -34,7 +33,7 @@ def reload(
 
     try:
         fresh = read_afresh(reset or [])
-        done = ask_any(daemons_folder(), "reload_settings", Reloaded, fresh, timeout_s=_TIMEOUT_S)
+        done = ask_any(folder_or_exit(), "reload_settings", Reloaded, fresh, timeout_s=_TIMEOUT_S)
     except SettingsError as error:
         fail(f"the old settings stay in force: {error}", BAD_SETTING)
     except Refused as error:

@@ -2,8 +2,7 @@
 
 import typer
 
-from cranker.cli.asking import daemons_folder
-from cranker.cli.exits import fail
+from cranker.cli.exits import fail, folder_or_exit
 from cranker.control.client import ask
 from cranker.control.folder import PauseFile, dry_runs
 from cranker.control.protocol import ControlError, NoDaemon, NoSocket
@@ -16,7 +15,7 @@ def resume() -> None:
     Examples:
       cranker resume
     """
-    folder = daemons_folder()
+    folder = folder_or_exit()
     try:
         typer.echo("Resumed." if ask(folder, "resume", bool) else "The daemon was not paused.")
     except (NoSocket, NoDaemon) as error:

@@ -20,7 +20,7 @@ from cranker.chain.access import Access
 from cranker.chain.rpc.refusals import rpc_error
 from cranker.cli.consent import Consent
 from cranker.cli.exits import BAD_SETTING, fail, settings_or_exit, wallets_or_exit
-from cranker.cli.pending import RESUME, held
+from cranker.cli.pending import RESUME, locked_journal
 from cranker.curta.client import Client, ClientError, RpcError
 from cranker.settings import Settings
 
@@ -77,7 +77,7 @@ def spend(work: Work, key_file: Path | None, *, yes: bool, as_json: bool) -> Non
         name = json.dumps([settings.program_id, key.pubkey(), *identity], default=str)
         digest = hashlib.sha256(name.encode()).hexdigest()[:32]
         path = settings.state_dir / "pending" / f"{digest}.log"
-        files.enter_context(held(path))
+        files.enter_context(locked_journal(path))
         interrupted[path] = path.stat().st_size > 0
         if interrupted[path] and settings.dry_run:
             fail("this command was interrupted, and finishing it may send; unset CRANKER_DRY_RUN")

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cranker.cli.asking import daemons_folder
-from cranker.cli.exits import fail
+from cranker.cli.exits import fail, folder_or_exit
 
 _ROWS = 10
 _WATCH_INTERVAL_S = 2.0
@@ -43,7 +42,7 @@ def status(
     from cranker.control.protocol import ControlError
     from cranker.model.status import Status, StatusRequest
 
-    folder, request = daemons_folder(), StatusRequest(None if every or as_json else _ROWS)
+    folder, request = folder_or_exit(), StatusRequest(None if every or as_json else _ROWS)
     redraw = watch and not as_json and sys.stdout.isatty()
     with suppress(KeyboardInterrupt):
         while True:

@@ -1,26 +1,31 @@
 """`cranker wallet`: the wallets, their fuses, and taking money out."""
 
 import json
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
 from cranker.cli import options
-from cranker.cli.exits import BAD_SETTING, complain, fail, settings_or_exit, wallets_or_exit
-from cranker.cli.pending import RESUME, held
+from cranker.cli.exits import (
+    BAD_SETTING,
+    complain,
+    fail,
+    run_or_exit,
+    settings_or_exit,
+    wallets_or_exit,
+)
+from cranker.cli.pending import RESUME, locked_journal
 from cranker.cli.printing import columns, sol
 
 if TYPE_CHECKING:
     from cranker.settings import Settings
     from cranker.treasury.requests import Request
     from cranker.treasury.withdrawals import Quote, Slip
-
-T = TypeVar("T")
 
 wallet = options.group(
     """Look after the wallets, and take money out.
@@ -47,7 +52,7 @@ def show(as_json: options.AsJson = False) -> None:
     from cranker.treasury.balances import read_holdings
 
     settings = settings_or_exit()
-    holdings = finished(read_holdings(settings, wallets_or_exit(settings)))
+    holdings = run_or_exit(read_holdings(settings, wallets_or_exit(settings)))
     if as_json:
         document = {
             "wallets": [each._asdict() for each in holdings],
@@ -136,9 +141,9 @@ def withdraw(
     with ExitStack() as files:
         paths = [pending.path_of(settings.state_dir, key.pubkey()) for key in keys]
         for path in paths:
-            files.enter_context(held(path))
+            files.enter_context(locked_journal(path))
         resumed = [_finish_interrupted(settings, request, path) for path in paths]
-        amounts = finished(requests.preview(settings, request))
+        amounts = run_or_exit(requests.preview(settings, request))
         if not (empty or any(amount for _, amount in amounts)):
             if any(resumed):
                 return
@@ -148,7 +153,7 @@ def withdraw(
         typer.echo(_proposal(payee, amounts, empty=empty), err=True)
         if not (yes or confirmed()):
             fail("nothing was sent; answer y, or give --yes")
-        finished(requests.withdraw(settings, request, sent=_sent, waiting=_waiting), RESUME)
+        run_or_exit(requests.withdraw(settings, request, sent=_sent, waiting=_waiting), RESUME)
 
 
 def _sent(slip: "Slip") -> None:
@@ -163,7 +168,7 @@ def _finish_interrupted(settings: "Settings", request: "Request", path: Path) ->
         return False
     typer.echo("Finding out how an interrupted withdrawal ended.", err=True)
     slip = earlier.slip
-    landed = finished(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
+    landed = run_or_exit(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
     if landed and request.lamports:
         complain(str(pending.did_land(slip.lamports, slip.signature)))
     elif landed:
@@ -211,7 +216,7 @@ def sweep() -> None:
 
     rows = [("Wallet", "Returned SOL", "Fees SOL", "Balance SOL")]
     stuck = []
-    for each in finished(in_session()):
+    for each in run_or_exit(in_session()):
         stuck += [f"The fuse {fuse} {fault}, and was left." for fuse, fault in each.stuck.items()]
         amounts = (each.returned_lamports, each.fee_lamports, each.balance_lamports)
         rows.append((str(each.wallet), sol(amounts[0]), sol(amounts[1]), sol(amounts[2])))
@@ -225,29 +230,3 @@ def _refuse_dry_run(dry_run: bool, what: str) -> None:
 
 def _waiting() -> None:
     typer.echo("Waiting about a minute for all that was signed earlier to expire.", err=True)
-
-
-def finished(work: Coroutine[Any, Any, T], cure: str = "nothing is lost, so try again") -> T:
-    import uvloop
-
-    from cranker.chain.errors import ChainError, WrongCluster
-    from cranker.control.protocol import ControlError
-    from cranker.ledger.errors import FolderInUse, LedgerError, OthersLedger
-    from cranker.telemetry.logs import configure_logs
-    from cranker.treasury.transfers import TreasuryError
-
-    configure_logs("critical")  # a failure ends in one line of our own
-    try:
-        return uvloop.run(work)
-    except FolderInUse as error:
-        fail(f"{error.fact}; stop the daemon, then run this again")
-    except OthersLedger as error:
-        fail(str(error), BAD_SETTING)
-    except WrongCluster as error:
-        fail(f"CRANKER_RPC_URL is not on the ledger's cluster ({error})", BAD_SETTING)
-    except ChainError as error:
-        fail(f"the node did not answer ({error}); {cure}")
-    except KeyboardInterrupt:
-        fail(f"interrupted; {cure}")
-    except (LedgerError, TreasuryError, ControlError) as error:
-        fail(str(error))

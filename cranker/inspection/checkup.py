@@ -11,10 +11,9 @@ from cranker.inspection import reads
 from cranker.inspection.endpoints import check_endpoints
 from cranker.inspection.findings import Finding, Grade, Topic
 from cranker.inspection.leaders import check_leaders
-from cranker.inspection.payout import check_payout
 from cranker.inspection.program import check_program
 from cranker.inspection.state import check_state
-from cranker.inspection.wallets import check_wallets
+from cranker.inspection.wallets import check_payout, check_wallets
 from cranker.settings import Settings
 
 _BUNDLE_TRIES = 3

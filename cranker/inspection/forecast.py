@@ -10,7 +10,7 @@ from typing import NamedTuple
 from solders.pubkey import Pubkey
 
 from cranker.curta import RunHead
-from cranker.inspection.remaining import turns_left
+from cranker.inspection.appraisal import turns_left
 from cranker.inspection.shapes import shape_of
 from cranker.model import events
 from cranker.model.actions import Action, RunChanged

@@ -7,8 +7,8 @@ from solders.pubkey import Pubkey
 from cranker import curta
 from cranker.chain.rpc.node import MAX_ADDRESSES, Node
 from cranker.inspection import reads
+from cranker.inspection.appraisal import turns_left
 from cranker.inspection.findings import Finding, Grade
-from cranker.inspection.remaining import turns_left
 from cranker.rehearsal.compare import CannotCompare, Comparison, compare_next_turn
 from cranker.rehearsal.trials import UNPAID, Trial
 from cranker.settings import Settings

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from cranker.chain.keys.secrets import hide, hide_url
 from cranker.settings import values
 from cranker.settings.env_file import read_env_file
-from cranker.settings.mistakes import is_meant_for_us, nearest
+from cranker.settings.misspellings import is_meant_for_us, nearest
 from cranker.settings.model import (
     ALL_VARIABLES,
     PREFIX,
@@ -71,7 +71,7 @@ def settings_from(variables: Mapping[str, object]) -> Settings:
 def load_state_dir() -> Path:
     """The state folder, for commands that need no other setting."""
     variables, faults = _gather()
-    for verdict in (*faults, *_strangers(variables)):
+    for verdict in (*faults, *_unknown_names(variables)):
         if verdict.fatal and _STATE_DIR in verdict.problem:
             raise SettingsError(verdict.problem)
     try:
@@ -124,7 +124,7 @@ def _review(variables: Mapping[str, str]) -> Review:
             fault = "is not set" if error["type"] == "missing" else str(error["ctx"]["error"])
             faults[PREFIX + str(error["loc"][0]).upper()] = fault
 
-    verdicts = _strangers(variables) + (_unusable_proxies(settings) if settings else [])
+    verdicts = _unknown_names(variables) + (_unusable_proxies(settings) if settings else [])
     for name in VARIABLES:
         if name in faults:
             verdicts.append(Verdict(name, name in given, _problem(name, faults[name]), fatal=True))
@@ -158,7 +158,7 @@ def _merged(*sources: Mapping[str, str]) -> dict[str, str]:
     return merged
 
 
-def _strangers(variables: Mapping[str, str]) -> list[Verdict]:
+def _unknown_names(variables: Mapping[str, str]) -> list[Verdict]:
     verdicts = []
     for name in sorted(variables):
         if name not in VARIABLES and is_meant_for_us(name, variables[name]):

@@ -8,8 +8,8 @@ from solders.pubkey import Pubkey
 
 from cranker.cli.dry_run import serve_and_forecast, summary
 from cranker.curta import RunState, decode_run_head
+from cranker.inspection.appraisal import turns_left
 from cranker.inspection.forecast import UNTAKEN_AFTER_S, Forecast
-from cranker.inspection.remaining import turns_left
 from cranker.localnet.standin.models import standin_model
 from cranker.localnet.standin.runs import run_account
 from cranker.model import events

@@ -48,11 +48,11 @@ log = structlog.get_logger()
 
 
 @dataclass(eq=False, slots=True)
-class _Wish:
+class _Subscription:
     method: str
     params: list[Any]
     deliver: Callable[[object, int | None], None]  # a notification, and its data's size if cut
-    subscription: int | None = None  # the node's id for it, while it is live
+    id: int | None = None  # the node's, while it is live
     unanswered: bool = False
 
 
@@ -102,8 +102,8 @@ class Subscriptions:
         self._connection: asyncio.Task[None] | None = None
         self._last_named: int | None = None  # by a slot notification, believed or not
         self._quiet_s = quiet_s
-        self._slots = _Wish("slotSubscribe", [], self._deliver_slot)
-        self._wishes = [self._slots]
+        self._slots = _Subscription("slotSubscribe", [], self._deliver_slot)
+        self._wanted = [self._slots]
         self._slot_callbacks: list[Callable[[int], None]] = []
         self._connected_callbacks: list[Callable[[], None]] = []
         self._longest_slice = 0
@@ -116,13 +116,13 @@ class Subscriptions:
     @property
     def live(self) -> bool:
         """Whether slots are arriving."""
-        return self._slots.subscription is not None and self._slot is not None
+        return self._slots.id is not None and self._slot is not None
 
     @property
     def live_methods(self) -> frozenset[str]:
         """Of "slotSubscribe" and "programSubscribe", those that the node has accepted in full."""
-        missing = {wish.method for wish in self._wishes if wish.subscription is None}
-        return frozenset(wish.method for wish in self._wishes) - missing
+        missing = {sub.method for sub in self._wanted if sub.id is None}
+        return frozenset(sub.method for sub in self._wanted) - missing
 
     def on_slots(self, callback: Callable[[int], None]) -> None:
         self._slot_callbacks.append(callback)
@@ -151,7 +151,7 @@ class Subscriptions:
             "dataSlice": {"offset": 0, "length": length},
             "filters": memcmp_filters(filters),
         }
-        self._wishes.append(_Wish("programSubscribe", [str(program), options], deliver))
+        self._wanted.append(_Subscription("programSubscribe", [str(program), options], deliver))
         self._longest_slice = max(self._longest_slice, length)
 
     async def run(self) -> None:
@@ -209,8 +209,8 @@ class Subscriptions:
             raise Unavailable("the connection closed") from None
         finally:
             self._slot = None
-            for wish in self._wishes:
-                wish.subscription, wish.unanswered = None, False
+            for sub in self._wanted:
+                sub.id, sub.unanswered = None, False
             # A closing handshake would only wait on a peer that has already failed us.
             socket.transport.abort()
 
@@ -254,17 +254,17 @@ class Subscriptions:
 
     def _quiet_at(self) -> float:
         """When the socket counts as dead. Where slots were refused, only pings can tell."""
-        if self._slots.subscription is None and not self._slots.unanswered:
+        if self._slots.id is None and not self._slots.unanswered:
             return math.inf
         return max(self._slot_at, self._asked_at, self._pauses.resumed_at) + self._quiet_s
 
     async def _ask(self, socket: ClientConnection) -> None:
         self._asked_at = monotonic()
-        wishes = self._wishes[: 1 if self._programs_muted else None]
-        missing = {n: wish for n, wish in enumerate(wishes, 1) if wish.subscription is None}
-        for number, wish in missing.items():
-            wish.unanswered = True
-            request = {"jsonrpc": "2.0", "id": number, "method": wish.method, "params": wish.params}
+        wanted = self._wanted[: 1 if self._programs_muted else None]
+        missing = {n: sub for n, sub in enumerate(wanted, 1) if sub.id is None}
+        for number, sub in missing.items():
+            sub.unanswered = True
+            request = {"jsonrpc": "2.0", "id": number, "method": sub.method, "params": sub.params}
             await socket.send(msgspec.json.encode(request), text=True)
 
     def _take(self, frame: bytes) -> None:
@@ -277,31 +277,31 @@ class Subscriptions:
                 raise BadReply("a large frame holds no account")
             said = msgspec.json.decode(frame, type=_Frame)
             if said.params:
-                for wish in self._wishes:
-                    if wish.subscription == said.params.subscription:
-                        wish.deliver(said.params.result, space)
-            elif said.id and 0 < said.id <= len(self._wishes):
-                self._answered(self._wishes[said.id - 1], said)
+                for sub in self._wanted:
+                    if sub.id == said.params.subscription:
+                        sub.deliver(said.params.result, space)
+            elif said.id and 0 < said.id <= len(self._wanted):
+                self._answered(self._wanted[said.id - 1], said)
             else:
                 raise BadReply("the frame is neither an answer nor a notification")
         except (BadReply, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             log.debug("frame_skipped", endpoint=self._label, problem=str(error))
 
-    def _answered(self, wish: _Wish, answer: _Frame) -> None:
-        if not wish.unanswered:
+    def _answered(self, sub: _Subscription, answer: _Frame) -> None:
+        if not sub.unanswered:
             return
-        wish.unanswered = False
+        sub.unanswered = False
         if type(subscription := answer.result) is int:
-            wish.subscription, self._announce = subscription, True
-            self._report(wish, "ok")
+            sub.id, self._announce = subscription, True
+            self._report(sub, "ok")
         else:
-            self.problem = f"{wish.method} was refused: {rpc_error(answer.error)}"
-            self._report(wish, "error")
+            self.problem = f"{sub.method} was refused: {rpc_error(answer.error)}"
+            self._report(sub, "error")
             log.warning("subscription_refused", endpoint=self._label, problem=self.problem)
 
-        if any(each.unanswered for each in self._wishes):
+        if any(each.unanswered for each in self._wanted):
             return
-        if all(each.subscription is None for each in self._wishes):
+        if all(each.id is None for each in self._wanted):
             raise Unavailable(self.problem)
         if self._announce:
             self._announce = False
@@ -321,9 +321,9 @@ class Subscriptions:
             for callback in self._slot_callbacks:
                 callback(slot)
 
-    def _report(self, wish: _Wish, result: str) -> None:
+    def _report(self, sub: _Subscription, result: str) -> None:
         if self._observe:
-            self._observe(CallMade(self._label, wish.method, result, monotonic() - self._asked_at))
+            self._observe(CallMade(self._label, sub.method, result, monotonic() - self._asked_at))
 
 
 def _without_bulk(frame: bytes, length: int) -> tuple[bytes, int | None]:
