@@ -48,13 +48,6 @@ async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_caus
     assert {key for key in changed if "call" not in key} <= {"profit_all_in_lamports"}
 
 
-async def test_a_command_reports_a_node_that_is_down_in_one_line(scene, net):
-    await net.set_faults(down=True)
-    code, _, err = await scene.prepare().command("wallet", "show")
-    [line] = err.splitlines()
-    assert code == 1 and line.startswith("cranker: the node did not answer")
-
-
 async def test_sigterm_is_obeyed_while_no_endpoint_answers(scene, net):
     await net.set_faults(hangs=1.0)
     daemon = await scene.start()

@@ -1,4 +1,4 @@
-"""Pausing and reloading a running daemon, and a dry run beside it."""
+"""Pausing and reloading a running daemon, where that takes signals or a real socket."""
 
 import json
 import signal
@@ -8,7 +8,6 @@ from solders.keypair import Keypair
 
 from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.support.commands import refusal, succeeded
-from tests.support.forks import ForkedLocalnet
 
 
 async def test_a_hangup_reads_the_env_file_again(scene):
@@ -28,28 +27,6 @@ async def test_a_hangup_reads_the_env_file_again(scene):
     file.write_text("CRANKER_MIN_PROFIT=1000\n")
     daemon.process.send_signal(signal.SIGHUP)
     await scene.wins(3)
-
-
-async def test_endpoints_are_swapped_in_mid_run_unless_they_cannot_serve(scene, net):
-    run = await scene.open_endless()
-    daemon = await scene.start()
-    await scene.wins(3)
-    second, _ = await net.add_endpoint()
-    async with ForkedLocalnet("fast") as stranger:
-        daemon.variables["rpc_url"] = f"{second},{stranger.rpc_url}"
-        assert "on another cluster" in await refusal(daemon, 2, "reload")
-        daemon.variables["rpc_url"] = stranger.rpc_url
-    assert "CRANKER_RPC_URL cannot be used" in await refusal(daemon, 2, "reload")
-
-    daemon.variables["rpc_url"] = second
-    await succeeded(daemon, "reload")
-    await daemon.until(lambda: len(daemon.events("websocket_connected")) == 2)
-    await scene.wins(10)
-    old_calls = await scene.calls(endpoint=0)
-    await scene.wins(10)
-    assert await scene.calls(endpoint=0) == old_calls
-    await net.cancel_run(run)
-    await scene.close_books()
 
 
 @two_turns_a_slot

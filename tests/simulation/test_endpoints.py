@@ -176,3 +176,10 @@ async def test_every_run_completes_with_exact_books_under_a_mix_of_faults(scene,
     assert report["turns_won"] == 3 * turns_in(SINGLE, tokens) + turns_in(QUICK, 2)
     assert report["turns_unknown"] == 0
     assert not [line for line in daemon.events("sending_halted") if line["reason"] != "stopping"]
+
+
+async def test_a_command_reports_a_node_that_is_down_in_one_line(scene, net):
+    await net.set_faults(down=True)
+    code, _, err = await scene.prepare().command("wallet", "show")
+    [line] = err.splitlines()
+    assert code == 1 and line.startswith("cranker: the node did not answer")

@@ -98,3 +98,27 @@ async def test_a_known_run_is_sponsored_and_settled_after_a_reload(scene, net):
     daemon.variables |= {"settle_models": model, "settle_grace": 0}
     await succeeded(daemon, "reload")
     await daemon.until(lambda: daemon.events("run_settled"))
+
+
+async def test_endpoints_are_swapped_in_mid_run_unless_they_cannot_serve(scene, net):
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(3)
+    second, _ = await net.add_endpoint()
+    stranger, _ = await net.add_endpoint()
+    await net.set_faults(2, other_genesis=True)
+    daemon.variables["rpc_url"] = f"{second},{stranger}"
+    assert "on another cluster" in await refusal(daemon, 2, "reload")
+    await net.set_faults(2, down=True)
+    daemon.variables["rpc_url"] = stranger
+    assert "CRANKER_RPC_URL cannot be used" in await refusal(daemon, 2, "reload")
+
+    daemon.variables["rpc_url"] = second
+    await succeeded(daemon, "reload")
+    await daemon.until(lambda: len(daemon.events("websocket_connected")) == 2)
+    await scene.wins(10)
+    old_calls = await scene.calls(endpoint=0)
+    await scene.wins(10)
+    assert await scene.calls(endpoint=0) == old_calls
+    await net.cancel_run(run)
+    await scene.close_books()
