@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from tests.simulation import branches
+from tests.simulation.hazards import HAZARDS
 from tests.simulation.play import play_seed
 
 
@@ -18,10 +19,14 @@ def main(
     first: Annotated[int | None, typer.Option(help="Count from this seed. Default: any.")] = None,
     replay: Annotated[int | None, typer.Option(help="Play one seed, and print its log.")] = None,
     without: Annotated[list[str] | None, typer.Option(help="A hazard to leave out.")] = None,
+    added: Annotated[list[str] | None, typer.Option("--with", help="A hazard to put in.")] = None,
 ):
     """Ends with a summary, also at Ctrl-C. Exits with 1 if a seed fails."""
+    without, added = without or [], added or []
+    if unknown := {*without, *added} - HAZARDS.keys():
+        raise typer.BadParameter(f"no hazard is {', '.join(unknown)}; see {', '.join(HAZARDS)}")
     if replay is not None:
-        result = play_seed(replay, without or ())
+        result = play_seed(replay, without, added)
         print(result.log, result.world, f"\ntrace {result.trace}", sep="")
         if result.failure:
             traceback.print_exception(result.failure)
@@ -32,7 +37,7 @@ def main(
     seeds, simulated_s, turns_won, failures = 0, 0, 0, {}
     with suppress(KeyboardInterrupt):
         while time.monotonic() < ends_at:
-            result = play_seed(seed := first + seeds, without or ())
+            result = play_seed(seed := first + seeds, without, added)
             seeds, unreached = seeds + 1, unreached - result.reached
             simulated_s, turns_won = simulated_s + result.seconds, turns_won + result.turns_won
             if result.failure:
@@ -44,9 +49,7 @@ def main(
     for seed, failure in failures.items():
         print(f"failed: seed {seed}, {textwrap.shorten(failure, 160)}")
     names = ", ".join(sorted(unreached)) or "nothing"
-    print(
-        textwrap.fill(f"never reached, {len(unreached)} of {len(branches.every())}: {names}", 100)
-    )
+    print(textwrap.fill(f"{len(unreached)} never reached: {names}", 100))
     raise typer.Exit(bool(failures))
 
 

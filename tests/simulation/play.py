@@ -52,12 +52,12 @@ class Result:
     failure: Exception | None = None
 
 
-def play_seed(seed, without=()):
-    """`without` names hazards to leave out, for finding those that a failure needs."""
+def play_seed(seed, without=(), added=()):
+    """`without` and `added` name hazards to leave out and to put in, whatever the seed draws."""
     result = Result(seed)
     gc.collect()  # or what the last world left could be finalised within this one
     with TemporaryDirectory() as folder, asyncio.Runner(loop_factory=WiredLoop) as runner:
-        play = Play(result, Path(folder), without)
+        play = Play(result, Path(folder), without, added)
         try:
             runner.run(play.run())
         except Exception as error:
@@ -67,7 +67,7 @@ def play_seed(seed, without=()):
 
 
 class Play:
-    def __init__(self, result, folder, without):
+    def __init__(self, result, folder, without, added):
         self.books_may_be_blind = False
         self._result, self._folder = result, folder
         self._dice = dice = Random(result.seed)
@@ -97,7 +97,8 @@ class Play:
         self._hazards = [
             name
             for name in HAZARDS
-            if Random(f"{result.seed} draws {name}").random() < share and name not in without
+            if name in added
+            or (Random(f"{result.seed} draws {name}").random() < share and name not in without)
         ]
         self.net = World(profile, seed=result.seed, **self._overrides)
         result.world = {"profile": profile, "hazards": self._hazards, "storm_s": self._storm_s}
