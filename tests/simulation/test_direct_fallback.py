@@ -45,3 +45,23 @@ async def test_turned_off_it_knows_the_leaders_and_dials_none(scene, net):
     assert await scene.calls("getSlotLeaders") == await scene.calls("getClusterNodes") == 1
     assert await scene.count("quic_connections") == 0
     assert not daemon.events("direct_unavailable")
+
+
+async def test_it_earns_where_the_node_takes_no_send_and_turns_to_rpc_when_udp_stops(scene, net):
+    await net.set_faults(disabled_methods=["sendTransaction"])
+    run = await scene.open_endless()
+    daemon = await scene.start()
+    await scene.wins(60)
+    assert await daemon.metric("cranker_transactions_total", route="direct") > 0
+    assert not daemon.events("direct_unavailable")
+    await daemon.ready()
+
+    await net.set_faults(disabled_methods=[], udp_blocked=True)
+    await daemon.until(lambda: daemon.events("direct_unavailable"))
+    await scene.wins(30)
+    await net.cancel_run(run)
+
+    _, books = await scene.close_books()
+    assert books.profit_lamports > 0
+    assert turns_won_by_route(daemon).keys() == {"direct", "plain"}
+    assert len(daemon.events("direct_unavailable")) == 1
