@@ -191,12 +191,13 @@ class Audited(Struct, frozen=True):
     short_lamports: int = 0  # another one that our transactions could have caused: also a loss
     withdrawn_lamports: int = 0  # what left, explained or not, by no transaction of ours
     fuses: Mapping[Pubkey, int] = field(default_factory=dict)  # balances; a missing one is empty
+    gifts: Mapping[Pubkey, int] = field(default_factory=dict)  # strangers' part of those
     fuses_shared: bool = False  # one has signed something that our journal lacks
     other_payer: bool = False  # somebody else has paid with the keys, and may be why they are short
     adopted: tuple[Booking, ...] = ()  # found in history, and not ordered by this process
     payees: tuple[Pubkey, ...] = ()  # of `withdrawn_lamports`, as far as history names them
     past_work: Booking | None = None  # at the very first audit: the keys' latest work before it
-    # Own and sponsored, through `slot`. History has changed them, so they replace what was counted.
+    # Own and sponsored, through the latest audit. History or a gift has changed what was counted.
     limits: tuple[LossHistory, LossHistory] | None = None
     unfit: frozenset[Pubkey] = frozenset()  # of these accounts, those that can pay no fee at all
 

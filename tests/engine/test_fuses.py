@@ -267,20 +267,6 @@ def test_lines_go_on_across_an_epoch_if_the_limit_can_bear_the_worst(limit, paus
     assert ours.books.worst_fall() <= limit
 
 
-def test_a_gift_that_is_spent_is_no_loss():
-    world = World("public")
-    first = world.open_run()
-    ours = Cranker(world, max_loss_per_hour_lamports=100_000)
-    world.play(20)
-    world.lamports[ours.turns[-1].signer] += 200_000
-    world.runs[first].cancelled = True
-    second = world.open_run(opener=address("another"))
-    world.play(40)
-    assert ours.books.worst_fall() > 100_000
-    assert ours.halts == []
-    assert world.runs[second].turns > 400
-
-
 @pytest.mark.parametrize("other_payer", [False, True])
 def test_a_shortfall_is_taken_for_higher_fees_only_if_nobody_else_pays(other_payer):
     world = World()

@@ -104,24 +104,26 @@ def test_a_sweep_that_is_left_in_the_journal_widens_no_limit(risk):
     assert risk.own.total_room_lamports() == TOTAL - FEE
 
 
-@pytest.mark.parametrize(("seen", "held"), [(1_000, 1_000), (7_000, 7_000), (500_000, 7_000)])
-def test_an_audit_lowers_the_hold_of_a_fuse_at_work_and_a_gift_does_not_raise_it(risk, seen, held):
+@pytest.mark.parametrize(
+    ("seen", "gift", "held"), [(1_000, 0, 1_000), (500_000, 493_000, 7_000), (500_000, 0, 500_000)]
+)
+def test_a_fuse_at_work_holds_its_audited_balance_less_a_known_gift(risk, seen, gift, held):
     audit(risk, 1, {FUSE: 7_000})
     risk.hold(fused())
-    audit(risk, 2, {FUSE: seen})
+    audit(risk, 2, {FUSE: seen}, gifts={FUSE: gift})
     assert risk.held_lamports(FUSE) == held
 
 
-def test_only_what_our_own_money_cannot_have_paid_is_a_gift(risk):
-    audit(risk, 1, {FUSE: 7_000})
-    gifts = []
-    for nonce in range(3):
-        risk.hold(sent := fused(nonce=nonce))
-        gifts.append(risk.gifted_lamports(sent, FEE))
-        risk.book(replace(booking(sent, Outcome.EARLY, 5), gifted_lamports=gifts[-1]), NOW)
-    audit(risk, 5, {FUSE: 10**6})
-    assert gifts == [0, 3_000, FEE]
-    assert lost_and_held(risk) == (7_000, 0)
+@pytest.mark.parametrize("excess", [0, 4_000])
+def test_what_waits_for_another_wallets_audit_is_not_added_to_restored_limits(risk, excess):
+    theirs = book(risk, order(nonce=1, wallet=OTHER), Outcome.LOST, 9)
+    book(risk, fused(nonce=2), Outcome.LOST, 10)  # a gift paid for it
+    book(risk, order(nonce=3, wallet=OTHER), Outcome.LOST, 11)
+    audit(risk, 10, limits=(LossHistory(FEE, ((NOW, -FEE),)), LossHistory()))
+    assert lost_and_held(risk) == (FEE, 3 * FEE)
+    correction = Correction(theirs, replace(theirs, fee_lamports=FEE + excess))
+    audit(risk, 11, wallet=OTHER, corrections=(correction,))
+    assert lost_and_held(risk) == (2 * FEE + excess, 0)
 
 
 @pytest.mark.parametrize(

@@ -119,5 +119,6 @@ OTHERS = {
 )
 def test_anything_else_is_a_transfer_that_names_its_payee(signer, instructions, changes, payee):
     change = changes.get(WALLET, 0) + changes.get(FUSE, 0)
-    expected = Transfer(signature(1), 101, change, payee, NOON)
+    gifts = ((FUSE, 900),) if changes == {FUSE: 900} else ()
+    expected = Transfer(signature(1), 101, change, payee, NOON, gifts)
     assert classified(signer, instructions, changes) == expected

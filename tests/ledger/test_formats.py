@@ -73,10 +73,16 @@ async def test_a_format_1_ledger_opens_whole(format_1):
     assert total.unexplained_lamports == -2
 
 
-async def test_a_format_2_ledger_opens_whole(tmp_path):
-    """The figures are those that release 0.2.0 reads from it."""
-    with closing(sqlite3.connect(path := ledger_path(tmp_path))) as db:
+@pytest.mark.parametrize("found", [2, 3])
+async def test_a_later_format_opens_whole(tmp_path, monkeypatch, found):
+    """The figures are those that release 0.2.0 reads from it in format 2."""
+    with (
+        closing(sqlite3.connect(path := ledger_path(tmp_path))) as db,
+        monkeypatch.context() as old,
+    ):
         db.executescript(FORMAT_1.with_name("format_2.sql").read_text())
+        old.setattr(schema, "STEPS", schema.STEPS[:found])
+        schema.migrate(db, 2)
 
     def books():
         rows = database.read(path, lambda db: list(statement.lines(db, None, None)))
@@ -109,7 +115,7 @@ async def test_a_format_2_ledger_opens_whole(tmp_path):
     assert opening + sum(row.lamports for row in rows) == 955_000 + 895_000
     assert warned == [300]
     assert edge[1] < NOON - 30 * DAY
-    assert contents(tmp_path / "ledger.format-2.sqlite3") == stored
+    assert contents(tmp_path / f"ledger.format-{found}.sqlite3") == stored
 
 
 async def test_an_upgrade_takes_its_steps_in_order_after_a_backup(format_1, monkeypatch):

@@ -95,11 +95,14 @@ async def test_gifts_to_fuses_are_deposits_and_hide_no_unpaid_turn(scene, net):
 
     await net.set_faults(withhold_rewards=True)
     await scene.halts("unpaid")
+    await net.clear_faults()
+    await scene.wins(20)
     await asyncio.gather(*map(net.cancel_run, runs))
     await scene.quiet()
     assert await daemon.stop() == 0
 
-    books = await scene.books()
+    # With those that never turned, and only handed their gifts in.
+    books = await net.books([scene.wallet, *fuse_keys(scene.wallet)])
     paid = sum(entry.turns_won for entry in books.entries if entry.net_lamports > 0)
     assert await daemon.totals() == books.totals() | {"turns_won": paid}
     assert scene.ledger().total.unexplained_lamports == scene.ledger().unsettled_transactions == 0

@@ -1,12 +1,13 @@
 """What one run, opener or stranger does costs that run at most, and never stops the others."""
 
 import asyncio
+import shutil
 from random import Random
 
 import pytest
 
 from cranker.localnet.handle import SOL
-from tests.daemon.scene import BASE_FEE
+from tests.daemon.scene import BASE_FEE, worst_fall
 from tests.simulation import strangers
 
 LIMIT = 100_000
@@ -116,16 +117,30 @@ async def test_probing_goes_on_when_rent_rises(scene, net):
 
 
 @pytest.mark.localnet(account_limit=10_500_000)
-async def test_a_gift_to_a_fuse_that_is_then_spent_is_no_loss(scene, net):
+@pytest.mark.parametrize("mishap", [None, "no history", "killed", "restored", "folder lost"])
+async def test_a_gift_to_a_fuse_that_is_then_spent_is_no_loss(scene, net, tmp_path, mishap):
     bait, _ = await strangers.open_bait(net)
-    await scene.start(max_loss_per_hour=LIMIT, max_loss=LIMIT)
+    daemon = await scene.start(max_loss_per_hour=LIMIT, max_loss=LIMIT)
     await scene.wins(40)
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await net.set_faults(no_history=mishap == "no history")
     await strangers.cancel(net, bait, gift_lamports=200_000)
+    if mishap == "killed":
+        await daemon.kill()
     await asyncio.sleep(70)
-    await scene.restart()
+    assert worst_fall((await scene.books()).entries) > LIMIT
+    if mishap != "killed":
+        assert not daemon.events("sending_halted")
+        await daemon.stop()
+    if mishap == "restored":
+        await daemon.command("restore", str(tmp_path / "copy"))
+    if mishap == "folder lost":
+        shutil.rmtree(daemon.variables["state_dir"])
+    await daemon.start()
     honest = await scene.open_endless()
     await scene.wins(40)
-    await finish(scene, honest)
+    await net.cancel_run(honest)
+    await scene.close_books(unexplained=mishap == "no history")
 
 
 @pytest.mark.localnet(blockhash_life_blocks=150)

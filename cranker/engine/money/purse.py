@@ -100,8 +100,7 @@ class Purse:
         order, won = self._orders.pop(signed.order.nonce), outcome is Outcome.WON
         fee = 0 if slot is None else order.fee_lamports
         tip, reward = (order.tip_lamports, order.reward_lamports) if won else (0, 0)
-        gifted = 0 if won else self.risk.gifted_lamports(order, fee)
-        booking = Booking(signed, outcome, slot, fee, tip, reward, now, gifted_lamports=gifted)
+        booking = Booking(signed, outcome, slot, fee, tip, reward, now)
         self.risk.book(booking, now)
         self.fuses.spent(order)
         return booking

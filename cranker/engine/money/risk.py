@@ -48,9 +48,8 @@ class Risk:
         self.sponsored = LossLimit(0, _NO_LIMIT, recovered.sponsored)
         self.adopt(policy)
         self._wallets = wallets
-        self._refused_lamports = Counter[
-            bool
-        ]()  # what the last turn needed in vain, by sponsorship
+        # What the last turn needed in vain, by whether it was sponsored.
+        self._refused_lamports: Counter[bool] = Counter()
         self._committed_at = 0.0
         # By payer and whether sponsored: quoted costs of fused orders, of others, and what is held.
         self._fused_costs: Counter[tuple[Pubkey, bool]] = Counter()
@@ -59,10 +58,10 @@ class Risk:
         self._unfused_orders: Counter[Pubkey] = Counter()  # by wallet
         self._stakes: dict[Pubkey, int] = {}  # after all that has been counted; no gift is in them
         self._credits: Counter[Pubkey] = Counter()  # that orders not yet counted may add to them
-        self._spent: Counter[Pubkey] = Counter()  # from them, by failures not yet counted
         self._rent_lamports, self._outlook = 0, Outlook.STEADY
         self._audited_slots: dict[Pubkey, int] = {}
         self._unaudited: dict[int, tuple[int, Booking]] = {}  # by nonce, with the slot to reach
+        self._restored: set[int] = set()  # the nonces of those that restored limits already count
 
     def adopt(self, policy: Policy) -> None:
         self.own.set(policy.max_loss_per_hour_lamports, policy.max_loss_lamports)
@@ -85,17 +84,8 @@ class Risk:
     def unfused_orders(self, wallet: Pubkey) -> int:
         return self._unfused_orders[wallet]
 
-    def gifted_lamports(self, order: Order, fee_lamports: int) -> int:
-        """The part of a failure's fee that none of our money in its fuse can have paid."""
-        if not is_fused(order) or (fuse := order.payer) not in self._stakes:
-            return 0
-        ours = self._stakes[fuse] + self._credits[fuse]
-        ours -= self._rent_lamports if self._outlook is Outlook.STEADY else 0
-        return max(0, fee_lamports - max(0, ours - self._spent[fuse]))
-
     def book(self, booking: Booking, now: float) -> None:
         order, slot = booking.signed.order, booking.slot
-        self._spent[order.payer] += _spent_lamports(booking)
         if booking.outcome is Outcome.UNKNOWN:
             # It may have landed after any of those that wait, so it must count after them all.
             slot = max((slot for slot, _ in self._unaudited.values()), default=None)
@@ -120,17 +110,20 @@ class Risk:
                 break
             del self._unaudited[order.nonce]
             self._count(booking, now)
-        if audit.limits:  # the books have been filled in from the chain's history
+        if audit.limits:
             self.own.restore(audit.limits[0])
             self.sponsored.restore(audit.limits[1])
+            last_slot = max(self._audited_slots.values())
+            self._restored = {
+                nonce
+                for nonce, (slot, booking) in self._unaudited.items()
+                if booking.slot == slot <= last_slot
+            }
+        stakes = {fuse: lamports - audit.gifts.get(fuse, 0) for fuse, lamports in balances.items()}
         # What fell in bookings that still wait for another wallet's audit must stay held.
-        stakes = dict(balances)
         for slot, booking in self._unaudited.values():
             if (fuse := booking.signed.order.payer) in stakes and slot <= audit.slot:
                 stakes[fuse] += max(0, -booking.profit_lamports)
-        for fuse in stakes.keys() & self._stakes.keys():
-            if self._fused_costs[fuse, False] or self._fused_costs[fuse, True]:
-                stakes[fuse] = min(stakes[fuse], self._stakes[fuse])  # any more is a gift
         self._restake(stakes)
         return borne_out
 
@@ -222,26 +215,20 @@ class Risk:
         order = after.signed.order
         if waiting := self._unaudited.get(order.nonce):
             self._unaudited[order.nonce] = waiting[0], after
-            self._spent[order.payer] += _spent_lamports(after) - _spent_lamports(waiting[1])
-        else:
+        if not waiting or order.nonce in self._restored:
             self._limit(order.sponsored).count(
                 after.counted_lamports - before.counted_lamports, now
             )
 
     def _count(self, booking: Booking, now: float) -> None:
-        order, spent_lamports = booking.signed.order, _spent_lamports(booking)
-        self._spent[order.payer] -= spent_lamports
-        changes = Counter({order.payer: -spent_lamports})
-        if booking.outcome in (Outcome.WON, Outcome.UNKNOWN):
+        order, won = booking.signed.order, booking.outcome is Outcome.WON
+        changes = Counter(
+            {order.payer: min(0, order.kept_lamports) if won else -booking.fee_lamports}
+        )
+        if won or booking.outcome is Outcome.UNKNOWN:
             changes.update(dict(credits(order)))
-        if booking.outcome is Outcome.WON:
-            changes[order.payer] += min(0, order.kept_lamports)
         for fuse in changes.keys() & self._stakes.keys():
             self._stakes[fuse] = max(0, self._stakes[fuse] + changes[fuse])
         self.release(order)
-        self._limit(order.sponsored).count(booking.counted_lamports, now)
-
-
-def _spent_lamports(booking: Booking) -> int:
-    failed = booking.outcome is not Outcome.WON
-    return booking.fee_lamports - booking.gifted_lamports if failed else 0
+        if order.nonce not in self._restored:
+            self._limit(order.sponsored).count(booking.counted_lamports, now)

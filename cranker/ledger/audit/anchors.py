@@ -16,7 +16,7 @@ from cranker.ledger.journal import entries, losses
 from cranker.ledger.journal.moves import moves
 from cranker.ledger.storage.rows import fit, marks, pack, read_booking, read_signed, unpack
 from cranker.model.events import Audited
-from cranker.model.records import Booking
+from cranker.model.records import Booking, LossHistory
 
 BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were read
 # An anchor further ahead of the node would keep every audit from comparing anything.
@@ -50,7 +50,7 @@ def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | N
 
 def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Booking]:
     found = db.execute(
-        "SELECT * FROM bookings WHERE wallet = ? AND slot >= ? AND slot < ?",
+        "SELECT * FROM bookings WHERE wallet = ? AND slot >= ? AND slot < ? ORDER BY slot, id",
         (bytes(wallet), fit(slots.start), fit(slots.stop)),
     )
     return map(read_booking, found)
@@ -85,7 +85,7 @@ def unsettled(db: sqlite3.Connection) -> tuple[int, int]:
     for order in orders:
         costs[order.payer] += order.cost_lamports
         held.update({to: lamports for to, lamports in order.transfers if lamports > 0})
-    rent = int(entries.fact(db, entries.RENT) or 0)
+    rent = entries.rent_lamports(db)
     for wallet in {order.wallet for order in orders if order.fuse}:
         if expected := expect(db, wallet, _LAST_SLOT):
             for fuse in {order.fuse for order in orders if order.fuse and order.wallet == wallet}:
@@ -106,6 +106,14 @@ def look_up(
     for booking in map(read_booking, db.execute(f"SELECT * FROM bookings {among}", keys)):
         ours[booking.signed.signature] = booking
     return ours
+
+
+def limits(db: sqlite3.Connection, slot: int, now: float) -> tuple[LossHistory, LossHistory]:
+    """Own and sponsored, through this slot or a later one at which another wallet was audited."""
+    (last_slot,) = db.execute(
+        "SELECT max(slot) FROM anchors WHERE slot <= ?", (fit(slot + _MOST_LAG_SLOTS),)
+    ).fetchone()
+    return losses.history(db, False, now, last_slot), losses.history(db, True, now, last_slot)
 
 
 def record(db: sqlite3.Connection, audited: Audited, now: float, *, no_history: bool) -> None:

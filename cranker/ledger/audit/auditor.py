@@ -5,6 +5,7 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import structlog
@@ -15,15 +16,15 @@ from solders.signature import Signature
 from cranker.chain.errors import ChainError
 from cranker.chain.replies import Status
 from cranker.chain.rpc.node import Node
-from cranker.ledger.audit import anchors
+from cranker.ledger.audit import anchors, gifts
 from cranker.ledger.audit.anchors import Expectation
 from cranker.ledger.audit.history_search import HistorySearch
-from cranker.ledger.audit.shortfalls import blame, shows_another_signer
+from cranker.ledger.audit.shortfalls import blame, gifts_among, shows_another_signer
 from cranker.ledger.history import gaps, past
 from cranker.ledger.history.catchup import CatchUp
 from cranker.ledger.history.findings import Findings
 from cranker.ledger.history.reader import Reader, Terms
-from cranker.ledger.journal import losses, withdrawals
+from cranker.ledger.journal import withdrawals
 from cranker.ledger.journal.entries import Transfer
 from cranker.ledger.journal.moves import moves
 from cranker.ledger.ledger import Ledger
@@ -69,6 +70,7 @@ class _Result:
     gap: tuple[range, int] | None = None  # its slots, and the change in the balances
     no_history: bool = False
     has_past: bool | None = None  # set by the first check of a wallet
+    undated_gifts: Mapping[Pubkey, int] = field(default_factory=dict)
 
 
 class Auditor:
@@ -113,7 +115,8 @@ class Auditor:
                 audited = await read_again() if read_again else audited
                 expected = await self._expect(audited, dormant_too=True)
             if expected and not expected.slots:
-                return audited
+                unspent = partial(gifts.unspent, wallet=wallet, slot=audited.slot)
+                return replace(audited, gifts=await self.ledger.transact(unspent))
             try:
                 if expected is None:
                     result = await self._look_back(audited)
@@ -124,16 +127,19 @@ class Auditor:
             except ChainError:
                 watch.refused_checks += 1
                 raise
-            audited = await self.ledger.transact(lambda db: self._record(db, result))
+            audited, spent = await self.ledger.transact(partial(self._record, result, expected))
             watch.refused_checks = 0
             if result.gap or result.has_past:
                 self.catch_up.gap_opened()
             if result.gap and not watch.audited:
                 await self.catch_up.sifted(_SIFTING_S)
             watch.audited = True
-            return await self._with_history(audited, watch)
+            return await self._with_history(audited, watch, gifts_spent=spent)
 
-    def _record(self, db: sqlite3.Connection, result: _Result) -> Audited:
+    def _record(
+        self, result: _Result, expected: Expectation | None, db: sqlite3.Connection
+    ) -> tuple[Audited, bool]:
+        """Also returns whether gifts have paid any fees."""
         audited, now, findings = result.audited, self.ledger.clock(), Findings()
         for entry in result.entries:
             findings.book(db, audited.wallet, entry, self._reader.terms().payout, now)
@@ -144,18 +150,17 @@ class Auditor:
             past.begin(db, audited.wallet, audited.slot, has_past=result.has_past)
         if result.has_past:  # the hourly limit outlasts even a lost folder
             past.fetch_since(db, audited.wallet, now - HOUR_S, now, asked=False)
-        return findings.added_to(audited)
+        if expected:
+            gifts.add_undated(db, audited.wallet, result.undated_gifts, expected)
+        spent = gifts.spend(db, audited.wallet, now)
+        audited = replace(audited, gifts=gifts.unspent(db, audited.wallet, audited.slot))
+        return findings.added_to(audited), spent
 
-    async def _with_history(self, audited: Audited, watch: _Watch) -> Audited:
+    async def _with_history(self, audited: Audited, watch: _Watch, *, gifts_spent: bool) -> Audited:
         """Add what the catch-up has found, and the loss limits if history has changed them."""
         revision, now = self.catch_up.revision, self.ledger.clock()
-        if audited.adopted or revision != watch.revision:
-            limits = await self.ledger.transact(
-                lambda db: (
-                    losses.history(db, False, now, audited.slot),
-                    losses.history(db, True, now, audited.slot),
-                )
-            )
+        if audited.adopted or gifts_spent or revision != watch.revision:
+            limits = await self.ledger.transact(partial(anchors.limits, slot=audited.slot, now=now))
             audited, watch.revision = replace(audited, limits=limits), revision
         for findings in self.catch_up.take_findings(audited.wallet):
             audited = findings.added_to(audited)
@@ -208,16 +213,17 @@ class Auditor:
         if any(left.values()) and (search.others_work or (search.unfinished and not watch.audited)):
             return _Result(audited, search.entries, gap=(expected.slots, left.total()))
 
-        # Strangers' transactions can only give, so a rise among those unread is their dust.
-        if search.flooded and search.unfinished and (gifts := +left):
-            search.entries.append(
-                Transfer(None, seen.slot, gifts.total(), None, self.ledger.clock())
-            )
-            left.subtract(gifts)
-
         exposure = await self.ledger.transact(
             lambda db: anchors.exposure(db, seen.wallet, expected.slots, self.ledger.clock())
         )
+        given = gifts_among(left, exposure)
+        # Strangers' transactions can only give, so a rise among those unread is their dust.
+        if search.flooded and search.unfinished and (dust := +left):
+            search.entries.append(
+                Transfer(None, seen.slot, dust.total(), None, self.ledger.clock())
+            )
+            left.subtract(dust)
+
         blamed = blame(left, exposure, fell_before=watch.fell_short)
         if exposure.wallet_paid:
             watch.fell_short = left.total() < 0
@@ -233,7 +239,7 @@ class Auditor:
             or (expected.slots.start > ours_from and idle_fuse_fell),
             other_payer=audited.other_payer or idle_fuse_fell,
         )
-        return _Result(audited, search.entries, no_history=search.ran_out)
+        return _Result(audited, search.entries, no_history=search.ran_out, undated_gifts=given)
 
 
 def differences(seen: Audited, expected: Expectation) -> Counter[Pubkey]:

@@ -1,5 +1,6 @@
 """Attributes an unexplained fall in a balance to our transactions, or to a withdrawal."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -25,6 +26,7 @@ class Exposure:
     counted_lamports: int = 0  # what the limits already count as lost to `unknown` ones
     rewards_lamports: int = 0
     turn_rewards: set[int] = field(default_factory=set)
+    credits: Counter[Pubkey] = field(default_factory=Counter)  # that unseen ones may have sent
 
     def add_landed(self, booking: Booking) -> None:
         order = booking.signed.order
@@ -42,6 +44,7 @@ class Exposure:
         self.payers.add(order.payer)
         self.payers.update(fuse for fuse, lamports in order.transfers if lamports < 0)
         self.counted_lamports += counted_lamports
+        self.credits += Counter(dict(order.transfers))
         if order.fuse is None:
             self.wallet_lamports += order.cost_lamports + sum(
                 max(0, lamports) for _, lamports in order.transfers
@@ -88,6 +91,18 @@ def _looks_unpaid(shortfall_lamports: int, exposure: Exposure) -> bool:
     return 0 < shortfall_lamports <= exposure.rewards_lamports and any(
         -shortfall_lamports % reward <= reward // _DUST_PARTS
         for reward in (*exposure.turn_rewards, exposure.rewards_lamports)
+    )
+
+
+def gifts_among(differences: Mapping[Pubkey, int], exposure: Exposure) -> Counter[Pubkey]:
+    """The rises in fuses that cannot have come from the wallet or from another fuse."""
+    falls = sum(max(0, -lamports) for lamports in differences.values())
+    return +Counter(
+        {
+            account: lamports - max(falls, exposure.credits[account])
+            for account, lamports in differences.items()
+            if account != exposure.wallet
+        }
     )
 
 

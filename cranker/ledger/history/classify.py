@@ -45,7 +45,8 @@ def classify(
     """
     accounts = {wallet, *fuses}
     at = now if landed.block_time is None else min(now, landed.block_time)
-    change = sum(landed.balance_changes.get(account, 0) for account in accounts)
+    changes = {key: n for key, n in landed.balance_changes.items() if n and key in accounts}
+    change = sum(changes.values())
     content = _content(landed, program_id) if landed.signer in accounts else None
     if content and not is_no_op(landed) and (order := _order(landed, content, wallet, accounts)):
         signed = Signed(order, signature, landed.slot, 0, at)
@@ -54,7 +55,9 @@ def classify(
             return booking
     gains = {key: n for key, n in landed.balance_changes.items() if n > 0 and key not in accounts}
     payee = max(gains, key=gains.__getitem__) if gains and change < 0 else None
-    return Transfer(signature, landed.slot, change, payee, at)
+    given = landed.signer not in accounts and all(n > 0 for n in changes.values())
+    gifts = tuple((key, n) for key, n in changes.items() if given and key != wallet)
+    return Transfer(signature, landed.slot, change, payee, at, gifts)
 
 
 def _content(landed: LandedTransaction, program_id: Pubkey) -> _Content | None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from cranker.ledger.audit import balances
+from cranker.ledger.audit import balances, gifts
 from cranker.ledger.history import gaps
 from cranker.ledger.history.classify import UNRECORDED
 from cranker.ledger.history.gaps import Gap
@@ -22,6 +22,7 @@ def close_finished(db: sqlite3.Connection, max_loss_lamports: int) -> list[Gap]:
             gaps.list_again(db, gap)
             continue
         gaps.remove(db, gap)
+        gifts.spend(db, gap.wallet, gap.opened_at)  # before the gap's losses can be merged
         held_before = gap.lamports is None and gap.ran_out and balances.opening(db, gap.wallet)
         if gap.lamports or held_before:
             _book_unexplained(db, gap, max_loss_lamports)

@@ -1,7 +1,7 @@
 """The journal, bookings and transfers. Each function runs inside the writer's transaction."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -34,6 +34,7 @@ class Transfer:
     lamports: int  # negative for a withdrawal
     payee: Pubkey | None
     at: float  # Unix seconds
+    gifts: tuple[tuple[Pubkey, int], ...] = ()  # what it gave to fuses, if it took nothing of ours
 
 
 def fact(db: sqlite3.Connection, name: str) -> Any:
@@ -43,6 +44,10 @@ def fact(db: sqlite3.Connection, name: str) -> Any:
 
 def set_fact(db: sqlite3.Connection, name: str, value: object) -> None:
     db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+
+def rent_lamports(db: sqlite3.Connection) -> int:
+    return int(fact(db, RENT) or 0)
 
 
 def bind(db: sqlite3.Connection, cluster: str, program: str) -> tuple[str, str]:
@@ -137,6 +142,7 @@ def add_transfer(
     db: sqlite3.Connection, wallet: Pubkey, transfer: Transfer, noticed_at: float | None = None
 ) -> None:
     """`noticed_at` is for a withdrawal that the operator is warned of."""
+    add_gifts(db, wallet, transfer.slot, transfer.gifts)
     if transfer.lamports:
         db.execute(
             "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
@@ -151,6 +157,16 @@ def add_transfer(
                 noticed_at,
             ),
         )
+
+
+def add_gifts(
+    db: sqlite3.Connection, wallet: Pubkey, slot: int, gifts: Iterable[tuple[Pubkey, int]]
+) -> None:
+    db.executemany(
+        """INSERT INTO gifts VALUES (?, ?, ?, ?) ON CONFLICT (wallet, slot, fuse)
+        DO UPDATE SET lamports = exact_add(lamports, excluded.lamports)""",
+        [(bytes(wallet), rows.fit(slot), bytes(fuse), rows.fit(n)) for fuse, n in gifts if n],
+    )
 
 
 def add_unexplained(

@@ -81,8 +81,9 @@ def merge_old(db: sqlite3.Connection, now: float) -> None:
     spans = db.execute("SELECT first_slot, next_slot FROM gaps ORDER BY first_slot").fetchall()
     starts = [first for first, _ in spans]
     reaches = [-inf, *accumulate((last for _, last in spans), max)]
+    first_open = min(starts, default=inf)
     for sponsored in (False, True):
-        earlier = None
+        earlier: tuple[int, int, int] | None = None
         for slot, at, net, fall in db.execute(
             """SELECT slot, last_at, net, fall FROM results WHERE sponsored = :kind AND slot <=
             (SELECT max(slot) FROM results WHERE sponsored = :kind AND last_at < :old)
@@ -90,7 +91,10 @@ def merge_old(db: sqlite3.Connection, now: float) -> None:
             {"kind": sponsored, "old": now - _KEPT_S},
         ).fetchall():
             net, fall = int(net), int(fall)
-            if earlier and reaches[bisect_right(starts, slot)] < earlier[0]:
+            whole = earlier and reaches[bisect_right(starts, slot)] < earlier[0]
+            # A gap may hold a gift that paid for part of a fall, so only a new peak is joined.
+            final = sponsored or slot < first_open
+            if earlier and whole and (final or fall >= earlier[2] - net):
                 net, fall = earlier[1] + net, max(fall, earlier[2] - net)
                 key = sponsored, earlier[0]
                 db.execute("DELETE FROM results WHERE (sponsored, slot) = (?, ?)", key)

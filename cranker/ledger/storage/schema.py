@@ -135,8 +135,14 @@ _FORMAT_3 = (
     PRIMARY KEY (seconds, start, kind, name)) WITHOUT ROWID""",
 )
 
+# See `audit.gifts`.
+_FORMAT_4 = (
+    """CREATE TABLE gifts (wallet BLOB, slot INTEGER, fuse BLOB, lamports,
+    PRIMARY KEY (wallet, slot, fuse)) WITHOUT ROWID""",
+)
+
 # Step n leads from format n to n + 1. A released step never changes: add another.
-STEPS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
+STEPS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4]
 
 
 def stored_format(db: sqlite3.Connection, path: Path) -> int:
