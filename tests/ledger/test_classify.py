@@ -38,7 +38,9 @@ def landed(signer, instructions, changes, failure=None, *, slot=101, at=int(NOON
 
 
 def classified(*transaction):
-    return classify(signature(1), landed(*transaction), WALLET, (FUSE, SPARE), PROGRAM, NOON + 9)
+    return classify(
+        signature(1), landed(*transaction), WALLET, (FUSE, SPARE), PROGRAM, COLD, NOON + 9
+    )
 
 
 SETTLE = settle_instruction(PROGRAM, caller=WALLET, run=RUN.address, model=MODEL)
@@ -107,6 +109,12 @@ OTHERS = {
         WALLET,
         [*BUDGET, turn(WALLET), pay(WALLET, STRANGER, BIG)],
         {WALLET: REWARD - FEE - BIG, STRANGER: BIG},
+        STRANGER,
+    ),
+    "a theft behind a larger payout": (
+        WALLET,
+        [pay(WALLET, COLD, BIG), pay(WALLET, STRANGER, BIG - 1)],
+        {WALLET: 1 - 2 * BIG - FEE, COLD: BIG, STRANGER: BIG - 1},
         STRANGER,
     ),
     "funding a run": (WALLET, [FUND], {WALLET: -900 - FEE, RUN.address: 900}, RUN.address),

@@ -118,12 +118,34 @@ async def test_a_transfer_out_that_a_restore_finds_still_warns_and_names_its_pay
     await scene.completes(await net.open_run(SINGLE, max_tokens=2))
     await scene.close_books()
 
+    shutil.rmtree(daemon.variables["state_dir"])  # with the only record of that payee
     await daemon.command("restore", str(tmp_path / "copy"))
     del daemon.variables["payout"], daemon.variables["working_balance"]
     await daemon.start()
     await catches_up(scene, daemon)
     assert [line["payees"] for line in daemon.events("wallet_withdrawal")] == [[str(COLD)]]
     assert str(COLD) in (await status(daemon)).summary
+
+
+@pytest.mark.parametrize("known_to", ["the backup", "the former ledger"])
+async def test_the_operators_own_withdrawal_that_a_restore_finds_raises_no_alert(
+    scene, tmp_path, known_to
+):
+    daemon, withdraw = await scene.start(), ("wallet", "withdraw", str(COLD), "1 SOL", "--yes")
+    await daemon.ready()
+    if known_to == "the backup":
+        await daemon.command(*withdraw)
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await daemon.command(*withdraw)
+    whole, _ = await scene.close_books()
+    if known_to == "the backup":
+        database.ledger_path(daemon.variables["state_dir"]).write_text("corrupt" * 999)
+
+    assert (await daemon.command("restore", str(tmp_path / "copy")))[0] == 0
+    await daemon.start()
+    report = await catches_up(scene, daemon)
+    assert report["withdrawals_lamports"] == whole["withdrawals_lamports"] >= SOL
+    assert (await status(daemon)).ok and not daemon.events("wallet_withdrawal")
 
 
 async def test_a_lost_folder_gets_its_last_hour_back_and_the_rest_on_request(scene, net):
@@ -135,6 +157,7 @@ async def test_a_lost_folder_gets_its_last_hour_back_and_the_rest_on_request(sce
     await daemon.start()
     await earn_then_lose(scene, net)
     _, books = await scene.close_books()
+    await asyncio.sleep(7_200)  # as if a limit had stopped it
 
     shutil.rmtree(daemon.variables["state_dir"])
     await daemon.start()

@@ -148,8 +148,9 @@ class Auditor:
             gaps.add(db, audited.wallet, *result.gap, now)
         if result.has_past is not None:
             past.begin(db, audited.wallet, audited.slot, has_past=result.has_past)
-        if result.has_past:  # the hourly limit outlasts even a lost folder
-            past.fetch_since(db, audited.wallet, now - HOUR_S, now, asked=False)
+        if result.has_past:  # a daemon that a limit has stopped did its last work long ago
+            worked_at = audited.past_work.booked_at if audited.past_work else now
+            past.fetch_since(db, audited.wallet, worked_at - HOUR_S, now, asked=False)
         if expected:
             gifts.add_undated(db, audited.wallet, result.undated_gifts, expected)
         spent = gifts.spend(db, audited.wallet, now)
@@ -170,7 +171,7 @@ class Auditor:
         """At a wallet's first check: has a cranker worked with these keys before?"""
         has_past, work = await past.look_back(self._node, self._reader, seen.wallet, seen.fuses)
         if has_past:
-            meaning = "its last hour is being booked; `cranker rebuild --since DATE` books more"
+            meaning = "its latest work is being booked; `cranker rebuild --since DATE` books more"
             log.info("wallet_has_past", wallet=seen.wallet, meaning=meaning)
         return _Result(replace(seen, past_work=work), has_past=has_past)
 

@@ -37,6 +37,7 @@ def classify(
     wallet: Pubkey,
     fuses: Collection[Pubkey],
     program_id: Pubkey,
+    payout: Pubkey | None,
     now: float,
 ) -> Booking | Transfer:
     """A booking if a cranker could have made it with these keys; otherwise what it moved.
@@ -54,7 +55,8 @@ def classify(
         if booking.tip_lamports <= booking.reward_lamports + _MOST_TIP_LAMPORTS:
             return booking
     gains = {key: n for key, n in landed.balance_changes.items() if n > 0 and key not in accounts}
-    payee = max(gains, key=gains.__getitem__) if gains and change < 0 else None
+    # The payout address last, or a theft could hide behind a larger payment to it.
+    payee = max(gains, key=lambda k: (k != payout, gains[k])) if gains and change < 0 else None
     given = landed.signer not in accounts and all(n > 0 for n in changes.values())
     gifts = tuple((key, n) for key, n in changes.items() if given and key != wallet)
     return Transfer(signature, landed.slot, change, payee, at, gifts)

@@ -31,12 +31,14 @@ class Findings:
         """Returns the change that it accounts for. With no `now`, it is too old to warn of."""
         if isinstance(entry, Transfer):
             moved = change = entry.lamports
-            payee = entry.payee
+            payee, known = entry.payee, False
         else:
             moved = -entry.withdrawn_lamports
             change = entry.profit_lamports + moved
             payee = paid.payee if (paid := entry.signed.order.payout) else None
-        warns = now is not None and moved < 0 and (payee is None or payee != payout)
+            known = entries.fact(db, f"{entries.PAYEE} {payee}")
+        # No thief gains by paying an address that the operator has chosen.
+        warns = now is not None and moved < 0 and not (known or (payee and payee == payout))
         noticed_at = now if warns else None
         if isinstance(entry, Transfer):
             entries.add_transfer(db, wallet, entry, noticed_at)

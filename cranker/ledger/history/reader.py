@@ -48,8 +48,8 @@ class Reader:
         wallet: Pubkey,
         fuses: Collection[Pubkey],
     ) -> Booking | Transfer:
-        terms = self.terms()
-        found = classify(signature, landed, wallet, fuses, terms.program_id, self._ledger.clock())
+        terms, now = self.terms(), self._ledger.clock()
+        found = classify(signature, landed, wallet, fuses, terms.program_id, terms.payout, now)
         if isinstance(found, Transfer) or found.signed.order.run == NO_RUN:
             return found
         order, sponsor = found.signed.order, terms.policy().sponsor

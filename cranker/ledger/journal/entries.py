@@ -17,6 +17,7 @@ from cranker.model.records import Booking, Correction, Recovered, Route, Signed
 ROLLED_UNTIL = "rolled_until"  # the latest signing time among the rows that were rolled up
 RENT = "rent"
 MONTHLY_COST = "monthly_cost"
+PAYEE = "payee"  # before each address to which a withdrawal has been journalled
 
 
 class TransferKind(StrEnum):

@@ -34,6 +34,8 @@ def admit(db: sqlite3.Connection, signed: Signed, balance_slot: int) -> bool:
     if earlier or _in_doubt(db, wallet) or anchors.look_up(db, [signed.signature]):
         return False
     entries.journal(db, [signed])
+    if payout := signed.order.payout:
+        entries.set_fact(db, f"{entries.PAYEE} {payout.payee}", True)
     return True
 
 
