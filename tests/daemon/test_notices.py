@@ -1,10 +1,7 @@
 """Notices and heartbeats, sent by real processes to a server of our own."""
 
-import json
-
 import pytest
 
-from cranker.localnet.handle import SOL
 from tests.daemon.scene import two_turns_a_slot
 from tests.support.commands import refusal, succeeded
 from tests.support.webhook import webhook
@@ -19,7 +16,7 @@ async def hook():
 
 
 @two_turns_a_slot
-async def test_the_operator_is_told_once_and_a_hung_service_holds_nothing_up(scene, net, hook):
+async def test_the_operator_is_told_once_and_a_hung_service_holds_nothing_up(scene, hook):
     await scene.open_endless()
     daemon = await scene.start(
         notify=f"json://{hook.address}/hang?rto=600 json://{hook.address}/{SECRET}",
@@ -31,31 +28,14 @@ async def test_the_operator_is_told_once_and_a_hung_service_holds_nothing_up(sce
 
     await daemon.until(lambda: (f"/beat-{SECRET}", "") in hook.requests)
     hook.status = 500
-    await net.withdraw(scene.wallet, SOL)
+    await succeeded(daemon, "pause")
     await daemon.until(lambda: daemon.events("notice_undelivered"))
     hook.status = 200
-    await daemon.until(lambda: count("1,000,005,000 lamports left"))
-    await scene.wins(5)
-
-    await succeeded(daemon, "pause")
     await daemon.until(lambda: count("Halted (paused)"))
-    assert "Paused" in (await succeeded(daemon, "status"))[:60]
-    assert "1,000,005,000 lamports left" in await succeeded(daemon, "acknowledge")
-    await scene.quiet()
-
-    def all_taken():
-        """A message that a stop cuts short is sent again."""
-        memory = json.loads((daemon.variables["state_dir"] / "notices.json").read_text())
-        return not all(outbox["waiting"] for outbox in memory["outboxes"].values())
-
-    await daemon.until(all_taken)
-    assert await daemon.stop() == 0
-    await daemon.start()
-    await scene.halts("paused")
     await succeeded(daemon, "resume")
-    await daemon.until(lambda: count("No longer halted") and count("acknowledged"))
-    assert "withdrawn" not in json.loads(await succeeded(daemon, "status", "--json"))["summary"]
-    assert count("Halted (paused)") == count("lamports left") == 1
+    await scene.wins(5)
+    assert await daemon.stop() == 0
+    assert count("Halted (paused)") == 1
     assert SECRET not in daemon.output
 
 

@@ -1,11 +1,14 @@
 """The notices and heartbeats that take minutes or a day to come."""
 
 import asyncio
+import json
 
 import pytest
 
+from cranker.localnet.handle import SOL
 from cranker.model.status import Status, StatusRequest
 from cranker.telemetry.notices import delivery
+from tests.support.commands import succeeded
 
 ADDRESSES = {"notify": "json://127.0.0.1/in", "heartbeat_url": "http://127.0.0.1/beat"}
 
@@ -52,6 +55,28 @@ async def test_a_summary_comes_once_a_day_whatever_the_restarts(scene, net, sent
     [summary] = sent
     profit = (await scene.books()).profit_lamports
     assert f"24 hours: {profit / 1e9:.6f} SOL" in summary and "All is well" in summary
+
+
+async def test_a_withdrawal_and_a_pause_are_told_once_whatever_the_restarts(scene, net, sent):
+    def count(words):
+        return sum(words in notice for notice in sent)
+
+    daemon = await scene.start(**ADDRESSES)
+    await daemon.until(lambda: count("beat"))
+    await net.withdraw(scene.wallet, SOL)
+    await daemon.until(lambda: count("1,000,005,000 lamports left"))
+    await succeeded(daemon, "pause")
+    await daemon.until(lambda: count("Halted (paused)"))
+    assert "Paused" in (await succeeded(daemon, "status"))[:60]
+    assert "1,000,005,000 lamports left" in await succeeded(daemon, "acknowledge")
+
+    assert await daemon.stop() == 0
+    await daemon.start()
+    await scene.halts("paused")
+    await succeeded(daemon, "resume")
+    await daemon.until(lambda: count("No longer halted") and count("acknowledged"))
+    assert "withdrawn" not in json.loads(await succeeded(daemon, "status", "--json"))["summary"]
+    assert count("Halted (paused)") == count("lamports left") == 1
 
 
 async def test_a_dry_run_tells_nobody(scene, sent):
