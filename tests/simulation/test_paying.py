@@ -41,6 +41,7 @@ async def withdraw(operator, payee, amount=AMOUNT):
 async def cut_short(scene, operator, payee):
     command = Command(operator, ["wallet", "withdraw", payee, AMOUNT, "--yes"])
     await until(lambda: scene.calls("sendTransaction"))
+    await asyncio.sleep(scene.net.profile.client_delay_s)  # a call is counted before it arrives
     command.kill()
     await command.wait()
 
