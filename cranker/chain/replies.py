@@ -103,7 +103,7 @@ class EndpointView(Struct, frozen=True):
     label: str
     healthy: bool  # on our cluster, and answering
     latency_s: float | None
-    slot: int | None  # the last processed slot that it reported
+    slot: int | None  # the highest that it has lately reported
     lag_slots: int  # behind the other endpoints
     wrong_cluster: bool
     request_rate: float | None  # a second, set or learnt; None: no limit is known

@@ -116,6 +116,7 @@ class Sender:
                 self._emit(Journalled(frozenset(nonces)))
             else:
                 self._emit(Withdrawn(tuple(nonces)))
+                await asyncio.sleep(_RETRY_S)  # the engine signs again, and that may fail at once
 
     async def _signed(self, draft: Draft) -> tuple[Signed, bytes]:
         recent, order = await self._quoter.blockhash(), draft.order

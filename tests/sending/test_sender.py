@@ -102,6 +102,21 @@ async def test_what_cannot_be_journalled_is_withdrawn(bench):
     assert bench.steps == []
 
 
+async def test_a_signing_that_fails_at_once_does_not_hold_the_event_loop(bench):
+    class Engine(list):
+        """It signs again whatever is withdrawn."""
+
+        def append(self, event):
+            super().append(event)
+            if len(self) < 100:
+                bench.sender.sign(turn(1))
+
+    bench.events = Engine()
+    bench.sender.stop()
+    bench.sender.sign(turn(1))
+    assert len(await until(lambda: bench.events)) < 100
+
+
 async def test_nothing_is_signed_after_a_stop(bench):
     bench.sender.sign(turn(1))
     bench.sender.stop()
