@@ -82,7 +82,7 @@ class Engine:
         if news:
             self._review_at = now if self._runs.need_review(now) else self._review_at
             self.wake_at = min(self.wake_at, self._review_at)
-        self._ask(now)
+            self._ask(now)
         actions = self._actions.copy()
         self._actions.clear()
         return actions

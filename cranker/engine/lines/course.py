@@ -57,6 +57,11 @@ class Course:
         return 1 if self.run.contested else packing.MAX_PACK_TURNS
 
     @property
+    def pack_turns(self) -> int:
+        """In the next transaction."""
+        return len(self.packs[0]) if self.packs else 1
+
+    @property
     def awaits_news(self) -> bool:
         """The head is known to be out of date, or the last line broke unexplained with no win."""
         return self.run.history.is_overtaken or self._unexplained_slot == self.run.slot
@@ -91,6 +96,8 @@ class Course:
         successor = self.successor
         if successor and self.forecast.expected(successor.opens_slot - 1) < successor.first_turn:
             self._close(successor)
+        if self.line:
+            self.line.cut_where_dropped(self.forecast)
         self._reaches = {line: self._reach(line) for line in self.lines}
 
     def packs_from(self, turn: int) -> list[packing.Pack]:

@@ -6,7 +6,7 @@ It is open until a read of the head gives a verdict that ends it. A broken line 
 from collections import deque
 from collections.abc import Collection, Iterator
 from enum import Enum, auto
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import inf
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from solders.pubkey import Pubkey
 
 from cranker.engine import tuning
 from cranker.engine.prices.ladder import Ladder
+from cranker.engine.windows.forecast import Forecast
 from cranker.engine.windows.leaders import Pace
 from cranker.engine.windows.rule import Grant, window_of
 from cranker.model.records import Order, Route
@@ -43,6 +44,7 @@ class Given(Struct, frozen=True):
     copies: int
     last_at: float
     due_slot: int
+    kept_slot: int
     exposed: bool
 
 
@@ -95,6 +97,7 @@ class Line:
         self._float_lamports, self._target_lamports = floats_lamports  # once all have landed
         self.flights: deque[Flight] = deque()  # those that the head has not passed
         self.landed = False
+        self.cut_microlamports: int | None = None  # the highest price of any part that was cut off
         self._unjournalled: set[int] = set()
         self._spaced_until: dict[tuple[Route, int], float] = {}  # keyed as `given` is
         self._backlog_slot = self._stalled_slot = -1
@@ -105,7 +108,7 @@ class Line:
         steps = (self.price_microlamports - bid.price_microlamports) // bid.terms.rung_microlamports
         if self.fuse and (loss := -bid.terms.margin_at(self.ladder.top_microlamports)) > 0:
             steps = min(steps, (self._float_lamports - self.ladder.top_fee_lamports) // loss)
-        return max(0, 1 + steps)
+        return max(0, 1 + steps) if self.cut_microlamports is None else 0
 
     @property
     def lacking_lamports(self) -> int:
@@ -142,6 +145,20 @@ class Line:
     def disconnected(self, first_slot: int) -> None:
         for flight in self.flights:
             flight.given.pop((Route.DIRECT, first_slot), None)
+
+    def cut_where_dropped(self, ahead: Forecast) -> None:
+        """After a short slot, a fed leader may hold more than it can run before it drops them.
+
+        It will not take the same bytes again, so the line must end there.
+        """
+        for place, flight in enumerate(self.flights):
+            slot = ahead.slot_of(flight.order.first_turn)
+            way = flight.given_for(slot)
+            if way and ahead.slot < way[1].kept_slot < slot:
+                self.next_turn = flight.order.first_turn
+                self.cut_microlamports = flight.order.price_microlamports
+                self.flights = deque(islice(self.flights, place))
+                return
 
     def holds(self, nonces: Collection[int]) -> bool:
         return any(flight.order.nonce in nonces for flight in self.flights)
@@ -227,11 +244,9 @@ class Line:
     def _note(self, flight: Flight, grant: Grant, copies: int, now: float) -> list[Order]:
         exposed = flight.order.first_turn < grant.queued_turn
         for first_slot in grant.reaches:
-            before = flight.given.get((grant.route, first_slot)) or Given(
-                0, now, grant.due_slot, exposed
-            )
-            after = Given(before.copies + copies, now, before.due_slot, before.exposed)
-            flight.given[grant.route, first_slot] = after
+            key = grant.route, first_slot
+            given = flight.given.get(key) or Given(0, now, grant.due_slot, grant.kept_slot, exposed)
+            flight.given[key] = replace(given, copies=given.copies + copies, last_at=now)
         return [flight.order] * copies
 
 

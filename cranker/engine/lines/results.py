@@ -1,9 +1,11 @@
 """What the statuses say of each transaction: its booking, and whom a failure is blamed on."""
 
 from collections.abc import Collection
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
+from solders.pubkey import Pubkey
 
 from cranker.curta import ProgramError, RunState
 from cranker.engine import tuning
@@ -49,6 +51,7 @@ class Results:
         self._errands, self._actions = errands, actions
         self._turns: dict[int, _Turn] = {}  # by nonce
         self._early_codes: frozenset[int] = frozenset()
+        self._failed_at: dict[Pubkey, float] = {}  # by payer, other than at the transfer
 
     def expect(self, order: Order, run: Run, ahead: Flight | None, now: float) -> None:
         self._turns[order.nonce] = _Turn(order, run, run.plan.generation, now, ahead)
@@ -71,6 +74,8 @@ class Results:
             order = landing.signed.order
             self._purse.fuses.spent(order)
             self._errands.ended(order.nonce, now, failed=not landing.succeeded)
+            if not (landing.succeeded or landing.failed_transfer):
+                self._failed_at[order.payer] = now
             if (turn := self._turns.get(order.nonce)) and landing.succeeded:
                 self._won(turn, landing.slot)
             elif landing.error_code and surely_early(order.first_turn, self._seen(landing)):
@@ -142,20 +147,19 @@ class Results:
             ended_by_itself = run.head.state in (RunState.COMPLETE, RunState.STARVED)
             if (run.closed or not ended_by_itself) and self._backoffs[run_key].net_lamports < 0:
                 self._backoffs.strike(opener_key, turn.ordered_at, now)
-        elif (
-            landing.failed_transfer
-            and order.kept_lamports < 0
-            and not self._backoffs[run_key].strikes
-        ):
-            # The surplus that it would have handed in may have been spent by late failures.
-            if not run.contested:
-                self._backoffs.strike(run_key, turn.ordered_at, now)
+        elif landing.failed_transfer and self._surplus_was_spent(turn):
+            return
         elif turn.generation == run.plan.generation:
             refused_sections = landing.error_code == ProgramError.INVALID_WEIGHTS
             run.plan.restart(Doubt.MISMATCH if refused_sections else Doubt.COMPUTE)
             self._backoffs.strike(run_key, turn.ordered_at, now)
             if landing.failed_transfer:
                 self._purse.unpaid.missed(order.opener, landing.slot, now)
+
+    def _surplus_was_spent(self, turn: _Turn) -> bool:
+        """Whether other failures took what it would have handed in, beyond its own profit."""
+        failed_at = self._failed_at.get(turn.order.payer, -inf)
+        return turn.order.kept_lamports < 0 and failed_at >= turn.ordered_at
 
     def _judge(self, turn: _Turn) -> bool:
         """True the first time."""

@@ -66,7 +66,9 @@ class Scheduler:
         for course, line, reading in judged:
             waits = not reading.passed or course.run.raced
             if waits and line is course.line and isinstance(bid := course.bid, Bid):
-                outranked = bid.price_microlamports > line.ladder.bid.price_microlamports
+                # Samples of one rival differ by as much as the margin that each bid allows for.
+                margin = tuning.RIVAL_MARGIN_MICROLAMPORTS * course.run.raced
+                outranked = bid.price_microlamports > line.ladder.bid.price_microlamports + margin
                 rerouted = isinstance(line, Bundle) != course.bundled
                 if course.admitted and (outranked or rerouted):
                     course.abandon()

@@ -45,7 +45,9 @@ class Starter:
             return self._open(course, Bundle, ladder, run.head.turns, run.slot + 1, 1, now)
         turn, opens_slot = run.head.turns, self._leaders.first_useful_slot(now)
         if taken_turns := run.turns_spoken_for(self._per_slot(course, bid)):
-            turn, opens_slot = turn + taken_turns * max(1, opens_slot - run.slot), run.slot + 1
+            # A turn too far fails the whole line, and one too near only its own fee.
+            turn += taken_turns * max(1, opens_slot - run.slot) - tuning.SPARE_FAILURES
+            opens_slot = run.slot + 1
             run.rivals.filled_slots()
         rungs = self._rungs(course, bid, turn, opens_slot, now)
         ladder = ladder_for(bid, rungs)
@@ -55,8 +57,11 @@ class Starter:
 
     def succeed(self, course: Course, at: Handover, now: float) -> None:
         """Stage the next line. No rival can get in before it, so it allows for one failure."""
-        if isinstance(bid := self.appraise(course, at.turn), Bid):
-            ladder = ladder_for(bid, self._rungs(course, bid, at.turn, at.slot, now))
+        if isinstance(bid := self.appraise(course, at.turn), Bid) and course.line:
+            # The next leader may hold what was cut from the old line, which must not come first.
+            above = (course.line.cut_microlamports or 0) - bid.price_microlamports
+            rungs = self._rungs(course, bid, at.turn, at.slot, now)
+            ladder = ladder_for(bid, max(rungs, 2 + above // bid.terms.rung_microlamports))
             self._open(course, Line, ladder, at.turn, at.slot, 1, now)
 
     def keep_spares(self, course: Course, now: float) -> None:
@@ -82,7 +87,7 @@ class Starter:
     def stakes(self, course: Course, bid: Bid, window: Window, route: Route) -> Stakes:
         outlets, calls_lamports = self._leaders.outlets, self._purse.policy.call_lamports
         return Stakes(
-            bid.worth_lamports * max(map(len, course.packs[:1]), default=1),
+            bid.worth_lamports * course.pack_turns,
             bid.terms.fee_at(bid.price_microlamports),
             max(tuning.LEAST_SEND_LAMPORTS, outlets.calls_per_send(route) * calls_lamports),
             self._per_slot(course, bid),
@@ -103,7 +108,7 @@ class Starter:
     def _rungs(self, course: Course, bid: Bid, turn: int, opens_slot: int, now: float) -> int:
         if course.one_at_a_time:
             return 1
-        lead, packs = self._leaders.lead(opens_slot), course.packs_from(turn)
+        lead = self._leaders.lead(opens_slot)
         stakes = self.stakes(course, bid, lead.window, lead.routes[0])
         per_slot = min(stakes.per_slot, stakes.sends_per_slot)
         direct = lead.routes == (Route.DIRECT,)
@@ -111,7 +116,7 @@ class Starter:
             tuning.RPC_RESTART_SLOTS + tuning.RIVAL_RESTART_SLOTS * course.run.rivals.outbidding
         )
         restart_slots = tuning.STAGED_RESTART_SLOTS if direct else by_rpc
-        rungs = best_rungs(bid, restart_slots * per_slot * max(map(len, packs[:1]), default=1))
+        rungs = best_rungs(bid, restart_slots * per_slot * course.pack_turns)
         if not bid.terms.shape.transfers:
             free_lamports = self._purse.risk.free_lamports(sponsored=course.run.sponsored, now=now)
             kept_lamports = tuning.KEEPING_LINES * stakes.margin_lamports
@@ -119,7 +124,7 @@ class Starter:
         elif direct:  # to the nearest boundary, and a little more for small turns
             end_slot = window_of(opens_slot + round(rungs / per_slot) + WINDOW_SLOTS // 2)
             rungs = max(1, ceil(per_slot * (end_slot - opens_slot + 0.5)))
-        return min(rungs, max(1, len(packs))) if course.run.plan.end else rungs
+        return min(rungs, max(1, len(course.packs_from(turn)))) if course.run.plan.end else rungs
 
     def _need(
         self, course: Course, wallet: Pubkey, ladder: Ladder, failures: int, now: float

@@ -126,6 +126,8 @@ class Turner:
     def _filled_at(self, course: Course, slot: int) -> float:
         """When a send can no longer overtake the end of a line that runs out before this slot."""
         clock, line = self._leaders.clock, course.line
+        if self._leaders.lead(slot - 1).fed:  # it is given nothing before its slot
+            return -inf
         if course.run.slot < slot - 2 or (line and not line.is_due(slot - 1)):
             return inf
         return clock.start_of(slot - 1) + tuning.FILLING_SLOTS * clock.slot_s - clock.round_trip_s

@@ -109,9 +109,9 @@ class Run:
 
     def turns_spoken_for(self, per_slot: int) -> int:
         """A rival that fills every slot has these turns of each that a send cannot get ahead of."""
-        last, before = self.history.latest_steps(2)
-        steady = self.raced and last == before >= per_slot and not self.history.won_any(last)
-        return last if steady and not self.rivals.overshot else 0
+        steps = self.history.latest_steps(2)
+        steady = min(steps) >= max(per_slot, max(steps) - 1) and not self.history.won_any(steps[0])
+        return min(steps) if self.raced and steady and not self.rivals.overshot else 0
 
     def circumstances(self, turn: int, slot: int) -> Circumstances:
         return self.history.around(turn, slot, stopped=self.stopped, contested=self.contested)

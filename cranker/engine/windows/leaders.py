@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cranker.engine import tuning
 from cranker.engine.windows import rule
@@ -89,12 +90,15 @@ class Leaders:
 
     def pace(self, route: Route, window: Window, stakes: Stakes, now: float) -> Pace:
         copies = best_copies(self._losses[route, False].chance, stakes)
-        exposed_copies = best_copies(self._losses[route, True].chance, stakes)
+        outrunning = replace(stakes, per_slot=stakes.per_slot * tuning.OVERDRIVE)
+        exposed_copies = best_copies(self._losses[route, True].chance, outrunning)
         if route is Route.DIRECT:
             copies = max(copies, tuning.LEAST_DIRECT_COPIES)
-            if self.lead(window.first_slot).fed:  # a fed slot has no time to spare for copies
+            fed = self.lead(window.first_slot).fed
+            if fed or stakes.rival_per_slot:  # there is no time to spare for copies
                 exposed_copies = 1
-                copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
+            if fed and self.clock.slot_at(now) >= window.first_slot:
+                copies = 1
             return Pace(copies, exposed_copies, exposed_copies * tuning.DIRECT_SPACING_S)
         least = min(
             tuning.RACING_COPIES * stakes.outbidding, int(stakes.sends_per_slot / stakes.per_slot)

@@ -39,6 +39,7 @@ class Grant(Struct, frozen=True):
     queued_turn: int  # those before it would run as they arrive, and so must arrive in order
     signed_turn: int  # those before it will soon be wanted
     due_slot: int  # by the end of which a send made now has had every chance to land
+    kept_slot: int  # after which the leader no longer holds it
 
     @property
     def lane(self) -> int:
@@ -89,6 +90,7 @@ def grants(
                 queued_turn=forecast.expected(open_slot) if open_slot >= first_slot else 0,
                 signed_turn=forecast.expected(min(last_slot, until_slot + 1)),
                 due_slot=max(first_slot, due_slot),
+                kept_slot=until_slot if first_lead.fed else max(reaches) + WINDOW_SLOTS,
             )
 
 
