@@ -51,7 +51,7 @@ class Connections:
             connection.free_at = max(connection.free_at, world.now - 20 * STREAM_S) + STREAM_S
             wait_s = max(0, connection.free_at - world.now)
             connection.used_at = world.now + wait_s
-            world.after(wait_s, world.forward, transaction, leader)
+            world.at(world.now + wait_s, world.forward, transaction, leader)
         return True
 
     def _window(self, first_slot):

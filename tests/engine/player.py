@@ -19,10 +19,11 @@ from cranker.model.records import (
 )
 from tests.engine.connections import Connections
 from tests.engine.makers import FOOTPRINT, address, signed
+from tests.engine.stalls import Stalls
 from tests.engine.world import Books, Transaction
 
 SCAN_SLOTS = 75
-JOURNAL_S = 0.004
+JOURNAL_S, SIGNING_S = 0.004, 0.0003
 
 
 class Cranker:
@@ -59,6 +60,9 @@ class Cranker:
         self._pending = {}  # the journal: nonce -> (Signed, Transaction)
         self._unaudited = []
         self._starts = 0
+        self._stalls = Stalls(
+            world.stalled, f"{name} {world.network.schedule.leaders[0]}", world.now
+        )
         world.on_slot.append(self._slot_ended)
         self.restart()
 
@@ -126,12 +130,17 @@ class Cranker:
 
     def _later(self, delay_s, call, *arguments):
         start = self._starts
-        self.world.after(delay_s, lambda: start == self._starts and call(*arguments))
+        due_at = self._stalls.after(self.world.now + delay_s)
+        self.world.at(due_at, lambda: start == self._starts and call(*arguments))
 
     def _reply(self, read, delay_s=0.0):
         """The node answers one trip from now, and the answer takes another."""
         self.calls["read"] += 1
-        self._later(delay_s + self._trip_s, lambda: self._later(self._trip_s, self.tell, read()))
+        start = self._starts
+        self.world.after(
+            delay_s + self._trip_s,
+            lambda: start == self._starts and self._later(self._trip_s, self.tell, read()),
+        )
 
     def _wake(self, wake_at):
         if wake_at == self._wake_at:
@@ -253,7 +262,7 @@ class Cranker:
                 for draft in drafts:
                     self._journal(draft)
                 journalled = events.Journalled(frozenset(draft.order.nonce for draft in drafts))
-                self._later(JOURNAL_S, self.tell, journalled)
+                self._later(JOURNAL_S + SIGNING_S * len(drafts), self.tell, journalled)
             case actions.Deliver():
                 self._send(action)
             case actions.Remember(backoff):

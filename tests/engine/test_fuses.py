@@ -10,6 +10,7 @@ from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
 from tests.engine.player import Cranker
+from tests.engine.seeds import median_seed
 from tests.engine.world import BASE_FEE, Rival, World
 
 LIMIT = 150_000
@@ -67,7 +68,7 @@ def test_what_the_fuses_hold_stays_bounded_on_a_bad_link(seed):
     for _ in range(10):
         world.play(6)
         assert max(floats(world, ours)) < 3 * BASE_FEE
-    assert ours.books.failures > 3
+    assert len({turn.signer for turn in ours.turns}) > 1
 
 
 def test_a_line_outlives_a_lost_race():
@@ -290,8 +291,9 @@ def test_a_dry_run_funds_nothing():
     assert (ours.reason(run), ours.books.entries, floats(world, ours)) == (Reason.DRY_RUN, [], [])
 
 
-def test_a_small_limit_does_not_slow_a_fused_line():
-    world = World("public")
+@median_seed
+def test_a_small_limit_does_not_slow_a_fused_line(seed):
+    world = World("public", seed=seed)
     world.open_run()
     ours = Cranker(world, max_loss_per_hour_lamports=LIMIT)
     world.play(80)

@@ -4,16 +4,16 @@ from statistics import median
 
 import pytest
 
-from cranker.model.records import Route
+from cranker.model.reasons import Reason
+from cranker.model.records import Outcome, Route
 from tests.engine.makers import address
 from tests.engine.player import Cranker
+from tests.engine.seeds import median_seed
 from tests.engine.world import Rival, World
 
-SEEDS = range(3)
 
-
-def start(profile, seed, **options):
-    world = World(profile, seed)
+def start(profile, seed, stalled=0.0, **options):
+    world = World(profile, seed, stalled=stalled)
     return world, Cranker(world, **{"direct": True, "send_rate": 5} | options)
 
 
@@ -21,26 +21,49 @@ def start(profile, seed, **options):
     ("profile", "least_rate"),
     [("mainnet", 13.3), ("mainnet-forgetful", 11), ("mainnet-busy", 10.5), ("mainnet-rough", 11)],
 )
-def test_every_kind_of_leader_is_earned_from(profile, least_rate):
-    rates = []
-    for seed in SEEDS:
-        world, ours = start(profile, seed)
-        world.open_run()
-        world.play(100)
-        rates.append(ours.rate)
-        assert ours.books.waste <= 0.03
-        assert ours.calls[Route.PLAIN] < 0.03 * ours.books.turns
-    assert median(rates) >= least_rate
+@median_seed
+def test_every_kind_of_leader_is_earned_from_on_a_busy_machine(profile, least_rate, seed):
+    world, ours = start(profile, seed, stalled=0.1)
+    world.open_run()
+    world.play(100)
+    assert ours.books.waste <= 0.03
+    assert ours.calls[Route.PLAIN] < 0.03 * ours.books.turns
+    assert ours.rate >= least_rate
 
 
-def test_a_pipelining_rival_is_kept_out():
-    shares = []
-    for seed in SEEDS:
-        world, ours = start("mainnet", seed)
+@median_seed
+def test_a_pipelining_rival_is_kept_out(seed):
+    world, ours = start("mainnet", seed, stalled=0.1)
+    Rival(world, run := world.open_run(), 2_000, kind="pipelining")
+    world.play(100)
+    assert ours.books.turns >= 0.9 * world.runs[run].turns
+
+
+def test_a_rival_under_way_is_overtaken_with_no_rest_and_no_bid_against_ourselves():
+    for seed in range(6):
+        world = World("mainnet", seed, stalled=0.2)
         Rival(world, run := world.open_run(), 2_000, kind="pipelining")
-        world.play(100)
-        shares.append(ours.books.turns / world.runs[run].turns)
-    assert median(shares) >= 0.9
+        world.play(12 + seed % 4)
+        ours = Cranker(world, direct=True, send_rate=5)
+        for _ in range(24):
+            world.play(1)
+            assert ours.reasons.get(run) is not Reason.BACKED_OFF
+        assert ours.books.turns > 14 * 10
+        assert sum(b.outcome is Outcome.DUPLICATE for b in ours.bookings) <= 2
+
+
+@median_seed
+def test_a_short_slot_before_a_fed_leader_does_not_cost_it_a_slot_too(seed):
+    world, _ = start("mainnet-forgetful", seed)
+    run = world.open_run()
+    world.play(60)
+    leader = world.network.schedule.leader
+    while world.slot % 4 != 2 or not leader(world.slot + 2).client.has_builder:
+        world.play(1)
+    world.network.space.charge(5_000_000, {run})
+    world.play(3)
+    short, first, second = (world.turns_by_slot[world.slot - age].total() for age in (2, 1, 0))
+    assert short < 13 <= min(first, second)
 
 
 @pytest.mark.parametrize("beside_a_long_one", [False, True])
@@ -95,8 +118,9 @@ def test_the_record_counts_what_the_chain_did_in_each_window():
     assert sum(window.profit_lamports for window in ours.windows) == sum(t.net for t in ours.turns)
 
 
-def test_a_stranger_who_keeps_touching_another_run_costs_no_speed():
-    world, ours = start("mainnet", 0)
+@median_seed
+def test_a_stranger_who_keeps_touching_another_run_costs_no_speed(seed):
+    world, ours = start("mainnet", seed)
     world.open_run()
     touched = world.open_run(reward=15_000, opener=address("stranger"))
 

@@ -1,6 +1,7 @@
 """Changing leaders, lost sends and full blocks, in a seeded simulation."""
 
 from itertools import pairwise
+from statistics import median
 
 import pytest
 
@@ -8,6 +9,7 @@ from cranker.model.reasons import Reason, Slowdown
 from cranker.model.records import Route
 from tests.engine.makers import address
 from tests.engine.player import Cranker
+from tests.engine.seeds import median_seed
 from tests.engine.world import Rival, World
 
 SLOTS = 100
@@ -32,8 +34,9 @@ def play(profile, seed=0, **options):
         ("public-jitter", {"direct": True}, 10, 115_000, 0.05),
     ],
 )
-def test_a_run_earns_near_the_limit(profile, options, least_rate, least_lamports, most_waste):
-    _, _, ours = play(profile, **options)
+@median_seed
+def test_a_run_earns_near_the_limit(profile, options, least_rate, least_lamports, most_waste, seed):
+    _, _, ours = play(profile, seed=seed, **options)
     assert ours.rate >= least_rate
     assert ours.net_profit >= least_lamports * SLOTS
     assert ours.books.waste <= most_waste
@@ -51,8 +54,9 @@ def test_a_new_ladder_does_not_overtake_the_last_while_a_near_leader_runs_it(dir
     assert ours.rate >= 13.5
 
 
-def test_a_streaming_rival_is_overtaken_and_kept_out():
-    world = World("public")
+@median_seed
+def test_a_streaming_rival_is_overtaken_and_kept_out(seed):
+    world = World("public", seed=seed)
     run = world.open_run()
     Rival(world, run, 1_500, kind="streaming")
     ours = Cranker(world)
@@ -74,14 +78,15 @@ def test_a_lost_send_does_not_let_an_outbid_rival_back_in():
     assert (ours.books.failures, world.runs[run].turns - ours.books.turns) == (failures, theirs)
 
 
-def test_leaders_that_can_be_afforded_are_paid_and_the_rest_waited_out():
-    world, _, ours = play("public-busy", seed=1)
+@median_seed
+def test_leaders_that_can_be_afforded_are_paid_and_the_rest_waited_out(seed):
+    world, _, ours = play("public-busy", seed=seed)
     slots = range(world.slot - SLOTS // 2, world.slot)
     by_floor = {0: [], 4_000: [], 40_000: []}
     for slot in slots:
         floor = world.network.schedule.leader(slot).rank_floor
         by_floor[floor].append(world.turns_by_slot[slot].total())
-    assert sum(by_floor[4_000]) > 12 * len(by_floor[4_000]) > 0
+    assert median(by_floor[4_000]) > 12
     assert sum(by_floor[40_000]) == 0 < len(by_floor[40_000])
     assert max(turn.price for turn in ours.turns) < 3_500
 
@@ -182,7 +187,7 @@ def test_a_crash_loop_does_not_pay_for_the_same_bait_again(bait):
     assert ours.books.failures - failures <= 2
 
 
-@pytest.mark.parametrize("seed", range(2))
+@median_seed
 def test_a_link_that_only_jitters_a_little_makes_no_gap_where_a_ladder_starts(seed):
     _, _, ours = play("today", seed)
     assert ours.books.failures == 0

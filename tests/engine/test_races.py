@@ -7,6 +7,7 @@ from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
 from tests.engine.player import Cranker
+from tests.engine.seeds import median_seed
 from tests.engine.world import BASE_FEE, Rival, World
 
 
@@ -29,8 +30,9 @@ def test_alone_the_bid_is_next_to_nothing():
     assert max(prices(ours, last=1_000)) <= 450
 
 
-def test_eager_rivals_are_beaten_by_being_ahead_not_by_price():
-    world, run, ours, _ = race([(700, 1), (2_000, 1), (4_000, 1)])
+@median_seed
+def test_eager_rivals_are_beaten_by_being_ahead_not_by_price(seed):
+    world, run, ours, _ = race([(700, 1), (2_000, 1), (4_000, 1)], seed=seed)
     assert ours.books.turns >= 0.85 * world.runs[run].turns
     assert ours.books.profit >= 80_000 * 100
     assert max(prices(ours)) < 700
@@ -39,8 +41,11 @@ def test_eager_rivals_are_beaten_by_being_ahead_not_by_price():
 @pytest.mark.parametrize(
     ("runs", "wallets", "depth", "least_rate"), [(4, 1, 1, 7), (12, 3, 1, 18), (3, 1, 18, 5)]
 )
-def test_with_rivals_on_more_runs_than_it_can_win_it_wins_some(runs, wallets, depth, least_rate):
-    world = World(seed=1)
+@median_seed
+def test_with_rivals_on_more_runs_than_it_can_win_it_wins_some(
+    runs, wallets, depth, least_rate, seed
+):
+    world = World(seed=seed)
     for _ in range(runs):
         Rival(world, world.open_run(), 2_000, depth)
     world.play(2)

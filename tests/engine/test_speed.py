@@ -5,6 +5,7 @@ import pytest
 from cranker.model.reasons import Reason
 from cranker.model.records import Outcome, Route
 from tests.engine.player import Cranker
+from tests.engine.seeds import median_seed
 from tests.engine.world import World
 
 LOSSY = {"drop": 0.2, "jitter_s": 0.21}
@@ -15,8 +16,9 @@ UNTUNED = {"slot_s": 0.3, "account_limit": 16_000_000, "leader_delay_s": 0.025, 
     ("profile", "overrides", "least_rate"),
     [("classic", {}, 7.6), ("today", {}, 13), ("classic", UNTUNED, 10)],
 )
-def test_one_run_is_turned_near_the_limit(profile, overrides, least_rate):
-    world = World(profile, **overrides)
+@median_seed
+def test_one_run_is_turned_near_the_limit(profile, overrides, least_rate, seed):
+    world = World(profile, seed=seed, **overrides)
     world.open_run()
     ours = Cranker(world)
     world.play(100)
@@ -25,8 +27,9 @@ def test_one_run_is_turned_near_the_limit(profile, overrides, least_rate):
     assert ours.calls.total() <= 2 * ours.books.turns
 
 
-def test_small_turns_do_not_break_the_order():
-    world = World(seed=1)
+@median_seed
+def test_small_turns_do_not_break_the_order(seed):
+    world = World(seed=seed)
     world.open_run(small_turns=True)
     ours = Cranker(world)
     world.play(100)
@@ -101,8 +104,9 @@ def test_a_dry_run_whose_heads_are_late_does_not_claim_to_turn():
     assert ours.reason(run) is Reason.DRY_RUN
 
 
-def test_a_jittery_link_widens_the_spacing_where_copies_cannot_be_sent():
-    world = World(jitter_s=0.12)
+@median_seed
+def test_a_jittery_link_widens_the_spacing_where_copies_cannot_be_sent(seed):
+    world = World(jitter_s=0.12, seed=seed)
     world.open_run()
     ours = Cranker(world, send_rate=25)
     world.play(300)
@@ -111,8 +115,9 @@ def test_a_jittery_link_widens_the_spacing_where_copies_cannot_be_sent():
 
 
 @pytest.mark.parametrize("fuses", [True, False])
-def test_a_thin_reward_on_a_bad_link_earns_more_than_one_turn_at_a_time_could(fuses):
-    world = World(**LOSSY)
+@median_seed
+def test_a_thin_reward_on_a_bad_link_earns_more_than_one_turn_at_a_time_could(fuses, seed):
+    world = World(seed=seed, **LOSSY)
     world.open_run(reward=7_000)
     ours = Cranker(world, fuses=fuses)
     world.play(100)
@@ -121,7 +126,7 @@ def test_a_thin_reward_on_a_bad_link_earns_more_than_one_turn_at_a_time_could(fu
     assert ours.net_profit - profit > 200 * (1 - LOSSY["drop"]) * (7_000 - 5_000 - 150) * 0.7
 
 
-@pytest.mark.parametrize("seed", range(3))
+@median_seed
 def test_bundles_take_over_on_a_lossy_link(seed):
     world = World(seed=seed, **LOSSY)
     world.open_run()
@@ -131,7 +136,7 @@ def test_bundles_take_over_on_a_lossy_link(seed):
     assert ours.books.waste <= 0.05
 
 
-@pytest.mark.parametrize("seed", range(3))
+@median_seed
 def test_bundles_are_used_once_a_few_windows_have_gone_badly(seed):
     world = World(seed=seed, **LOSSY)
     world.open_run()
@@ -149,8 +154,9 @@ def test_tiny_runs_fill_the_slots():
     assert ours.books.turns == 96 * 4
 
 
-def test_bundles_keep_their_pace_close_to_the_engine():
-    world = World(drop=0.4, client_delay_s=0.001)
+@median_seed
+def test_bundles_keep_their_pace_close_to_the_engine(seed):
+    world = World(drop=0.4, client_delay_s=0.001, seed=seed)
     world.open_run()
     ours = Cranker(world, bundle_interval_s=0.2)
     world.play(150)

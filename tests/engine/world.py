@@ -18,6 +18,7 @@ from cranker.localnet.network import Network
 from cranker.localnet.profiles import profile_named
 from cranker.localnet.tactics import Contender, Fate, Race, Tactics, tactics_of
 from tests.engine.makers import FULL_TURN_UNITS, address, head
+from tests.engine.stalls import Stalls
 
 BASE_FEE = 5_000
 FAILURE_UNITS = 3_000
@@ -112,7 +113,8 @@ class Books:
 
 
 class World:
-    def __init__(self, profile="classic", seed=0, *, drop=0.0, floor=0, **overrides):
+    def __init__(self, profile="classic", seed=0, *, drop=0.0, floor=0, stalled=0.0, **overrides):
+        """The cluster, and apart from it each cranker, stands still for a `stalled` share."""
         self.profile = profile_named(profile, **overrides)
         self.random = Random(seed)
         self.drop, self.floor = drop, floor
@@ -121,6 +123,7 @@ class World:
         self.base_fee = BASE_FEE
         self.pays = self.bundles_up = self.takes_bundles = True
         self.now = 1_000_000.0
+        self.stalled, self._stalls = stalled, Stalls(stalled, f"{seed} stalls", self.now)
         self.slot = self.block_slot = 1_000  # the last that ended, and the last with a block
         self.runs = {}
         self.heads = {}  # as of the last slot that ended
@@ -134,7 +137,8 @@ class World:
         self._skipped_s = 0.0  # the network's time stands still in a skip
         self._agenda = []
         self._order = count()
-        self.after(self.network.schedule.slot_s(self.slot + 1), self._end_slot)
+        self._slot_due_at = self.now
+        self._end_slot_when_due()
 
     def open_run(self, reward=20_000, length=10**6, units=FULL_TURN_UNITS, opener=None, **traits):
         at = address(f"run {len(self.runs)}")
@@ -143,7 +147,11 @@ class World:
         return at
 
     def after(self, delay_s, call, *arguments):
-        heapq.heappush(self._agenda, (self.now + delay_s, next(self._order), call, arguments))
+        """Work for the cluster."""
+        self.at(self._stalls.after(self.now + delay_s), call, *arguments)
+
+    def at(self, time, call, *arguments):
+        heapq.heappush(self._agenda, (time, next(self._order), call, arguments))
 
     def play(self, slots):
         end = self.slot + slots
@@ -162,6 +170,7 @@ class World:
         self._agenda = [(at + seconds, *rest) for at, *rest in self._agenda]
         self.now += seconds
         self._skipped_s += seconds
+        self._slot_due_at += seconds
 
     def rate(self, *signers):
         """Turns a slot, from these owners' first turn until now."""
@@ -178,7 +187,8 @@ class World:
         rank = (self._priority_fee(sent) + 2_500) * 10**6 // sent.cost
         offer = Offer(sent, sent, rank, sent.price, sent.cost, sent.writable, sent.last_height)
         if to:
-            self.network.arrive(to, offer, self.now - self._skipped_s + to.distance_s)
+            arrives_at = self._stalls.after(self.now + to.distance_s)
+            self.network.arrive(to, offer, arrives_at - self._skipped_s)
         else:
             self.network.send(offer, self.now - self._skipped_s)
 
@@ -228,7 +238,11 @@ class World:
                 listener()
         self.network.begin(self.slot + 1, self.now - self._skipped_s)
         self._take(self.now - self._skipped_s)
-        self.after(schedule.slot_s(self.slot + 1), self._end_slot)
+        self._end_slot_when_due()
+
+    def _end_slot_when_due(self):
+        self._slot_due_at += self.network.schedule.slot_s(self.slot + 1)
+        self.after(max(0, self._slot_due_at - self.now), self._end_slot)
 
     def _take(self, network_s):
         for transaction in self.network.take(network_s, self.slot + 1, self.floor):
