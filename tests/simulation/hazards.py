@@ -3,12 +3,14 @@
 import asyncio
 from contextlib import contextmanager, suppress
 
+from solders.pubkey import Pubkey
+
 from cranker.chain.errors import ChainError
 from cranker.chain.rpc.node import Node
 from cranker.control.protocol import Refused
 from cranker.localnet.faults import ClusterFaults, EndpointFaults
 from cranker.localnet.rivals import KINDS
-from cranker.localnet.stage import LocalnetError
+from cranker.localnet.stage import LocalnetError, RunOrder
 from cranker.treasury import withdrawals
 from tests.daemon.scene import SINGLE
 from tests.simulation import strangers
@@ -116,7 +118,8 @@ async def second_endpoint_fault(play, dice):
 @hazard
 async def no_history(play, dice):
     play.books_may_be_blind = True
-    await _switch_on(play.net, {"no_history": True, "hidden_statuses": dice.choice((0.0, 0.2))})
+    switches = {"no_history": True, "hidden_statuses": dice.choice((0.0, 0.2))}
+    await _switch_on(play.net, switches if play.has_history else {"hidden_statuses": 0.2})
 
 
 @hazard
@@ -185,6 +188,17 @@ async def rival(play, dice):
 
 
 @hazard
+async def front_running(play, dice):
+    """On the runs of so many openers that backing off does not keep the losses small."""
+    key = await play.net.add_rival("front-runner")
+    try:
+        await asyncio.gather(*(strangers.open_bait(play.net) for _ in range(16)))
+        await _ever()
+    finally:
+        await play.net.remove_rival(key)
+
+
+@hazard
 async def many_baits(play, dice):
     """Each blows a fuse, and they come faster than the fuses are free again."""
 
@@ -223,6 +237,16 @@ async def churning(play, dice):
 
 
 @hazard
+async def large_runs(play, dice):
+    """In one slot, so that a node which streams them whole spends a small call budget."""
+    runs = [play.net.stage.open_run(RunOrder(strangers.LARGE, max_tokens=1)) for _ in range(20)]
+    await play.net.wait_slots(2)
+    for run in runs:
+        play.net.stage.close_run(run)
+    await _ever()
+
+
+@hazard
 async def dust(play, dice):
     await strangers.dust(play.net, play.wallet, dice.choice((1, 4)), fuses_too=True)
 
@@ -243,6 +267,16 @@ async def emptied_wallet(play, dice):
         await _ever()
     finally:
         stage.pay(stage.faucet, wallet, max(1, lamports))
+
+
+@hazard
+async def spoilt_fuses(play, dice):
+    """A program owns them, so they can pay no fee."""
+    await play.assign_fuses(play.net.program_id)
+    try:
+        await _ever()
+    finally:
+        await play.assign_fuses(Pubkey.default())
 
 
 @hazard

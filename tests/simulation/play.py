@@ -8,6 +8,9 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
+from solders.account import Account
+
+from cranker.chain.keys.fuses import fuse_keys
 from cranker.clock import monotonic
 from cranker.control.protocol import Refused
 from cranker.curta import RunState
@@ -68,7 +71,6 @@ def play_seed(seed, without=(), added=()):
 
 class Play:
     def __init__(self, result, folder, without, added):
-        self.books_may_be_blind = False
         self._result, self._folder = result, folder
         self._dice = dice = Random(result.seed)
         profile = dice.choice([name for name in PROFILES if name != "fast"])
@@ -94,6 +96,9 @@ class Play:
         self.variables["call_budget_per_hour"] = dice.choice((1_000, 10_000, 10_000))
         self._sponsor_budget = dice.choice((0, 0, 0, 30_000, 300_000))
         self._settles = dice.random() < 0.25
+        self._overrides["slices_notifications"] = dice.random() < 0.6
+        self.has_history = dice.random() < 0.85
+        self.books_may_be_blind = not self.has_history
         self._hazards = [
             name
             for name in HAZARDS
@@ -105,6 +110,7 @@ class Play:
         result.world |= self._overrides | self.variables | {"endpoints": self.endpoints}
         result.world |= {"wallets": self._wallet_count, "sponsor_budget": self._sponsor_budget}
         result.world |= {"settles": self._settles, "pays_out": self._pays_out}
+        result.world |= {"has_history": self.has_history}
 
     async def run(self):
         self._began_s = asyncio.get_running_loop().time()
@@ -134,6 +140,8 @@ class Play:
         self.wallet, self.cold_wallet = wallets[0], net.stage.new_key().pubkey()
         self._friend = await net.new_wallet()
         urls = [net.rpc_url] + [(await net.add_endpoint())[0] for _ in range(self.endpoints - 1)]
+        for endpoint in range(self.endpoints):
+            await net.set_faults(endpoint, no_history=not self.has_history)
         variables["rpc_url"] = ",".join(urls)
         if self._pays_out:
             variables |= {"payout": self.cold_wallet, "working_balance": "9.989 SOL"}
@@ -161,6 +169,11 @@ class Play:
         with suppress(OSError, Refused):
             return await self.daemon.ask("reload_settings", arguments=fresh)
 
+    async def assign_fuses(self, owner):
+        for fuse in fuse_keys(self.wallet):
+            if lamports := self.net.cluster.bank.block.balance(fuse.pubkey()):
+                await self.net.set_account(fuse.pubkey(), Account(lamports, b"", owner))
+
     async def _restart_when_it_ends(self):
         """As systemd would."""
         dice = Random(f"{self._result.seed} restarts")
@@ -168,7 +181,7 @@ class Play:
             await self.daemon.process.wait()
             if self.daemon.error and not isinstance(self.daemon.error, LedgerError):
                 raise self.daemon.error
-            await asyncio.sleep(dice.choice((0.1, 1, 5, 70)))
+            await asyncio.sleep(dice.choice((0.1, 1, 5, 70, 200)))
             await self.daemon.start()
 
     async def _storm(self):
@@ -187,8 +200,10 @@ class Play:
         await self.net.wait_slots(2)
         if "emptied_wallet" in self._hazards:  # a dead fork may have undone the refund
             await self.net.fund(self.wallet, SOL)
-        if "reload" in self._hazards:
-            await until(self.reload, 100)
+        await until(self.reload if "reload" in self._hazards else self._is_up, _RECOVERY_S)
+
+    def _is_up(self):
+        return self.daemon.process.alive
 
     async def _open_runs(self, dice):
         openers = [await self.net.new_wallet() for _ in range(dice.choice((1, 3)))]

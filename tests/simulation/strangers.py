@@ -10,6 +10,8 @@ from cranker.localnet.stage import LocalnetError, RunOrder, run_head
 from tests.daemon.scene import ENDLESS, ENDLESS_TOKENS, SINGLE
 
 FAILING = replace(SINGLE, name="fails-at-1", failing_turn=1)
+# A fifth of the largest run, since the localnet takes its time over each.
+LARGE = replace(SINGLE, name="large", config=replace(SINGLE.config, vocab_size=262_000))
 
 
 def is_running(net, run):

@@ -1,7 +1,6 @@
 """Calls and bytes are money too."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 
@@ -9,8 +8,6 @@ from cranker.model.constants import BYTES_A_CALL
 from tests.daemon.scene import SINGLE, two_turns_a_slot
 from tests.simulation import strangers
 
-# A fifth of the largest run, since the localnet takes its time over each.
-LARGE = replace(SINGLE, name="large", config=replace(SINGLE.config, vocab_size=262_000))
 streams_whole_accounts = pytest.mark.localnet(slices_notifications=False)
 
 
@@ -26,7 +23,7 @@ async def test_runs_that_open_and_close_cost_a_bounded_amount_and_are_named(scen
     budget = 1_000
     daemon = await scene.start(call_budget_per_hour=budget)
     await scene.subscribed()
-    net.spawn(strangers.churn(net, LARGE))
+    net.spawn(strangers.churn(net, strangers.LARGE))
     [warning] = await daemon.until(lambda: daemon.events("call_budget_low"))
     assert warning["opener"] == str(net.stage.opener.pubkey())
     await scene.completes(await net.open_run(SINGLE, opener=await net.new_wallet()))
@@ -41,7 +38,7 @@ async def test_runs_that_open_and_close_cost_a_bounded_amount_and_are_named(scen
 @streams_whole_accounts
 async def test_new_runs_are_taken_up_at_once_again_when_the_budget_has_recovered(scene, net):
     daemon = await scene.start(call_budget_per_hour=1_000)
-    churning = net.spawn(strangers.churn(net, LARGE))
+    churning = net.spawn(strangers.churn(net, strangers.LARGE))
     await daemon.until(lambda: daemon.events("call_budget_low"))
     churning.cancel()
     await asyncio.sleep(1_800)
