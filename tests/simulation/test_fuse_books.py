@@ -61,9 +61,15 @@ async def test_a_kill_during_funding(scene, net, lands):
 
 @two_turns_a_slot
 async def test_kills_while_blown_fuses_are_funded_again(scene, net):
-    await net.set_faults(drop_sends=0.4)
     run = await scene.open_endless(reward=80_000)
     daemon, signers = await scene.start(), set()
+
+    async def blow_fuses():
+        while True:
+            await net.wait_slots(4)
+            await net.turn_run(run)
+
+    blowing = net.spawn(blow_fuses())
 
     def kill_at_a_second_funding(sent):
         if sent.payer != scene.wallet.pubkey():
@@ -78,8 +84,8 @@ async def test_kills_while_blown_fuses_are_funded_again(scene, net):
         assert any(map(is_funding, journalled(scene)))
         await daemon.start()
     net.referee.on_sent.clear()
+    blowing.cancel()
     await scene.wins(10)
-    await net.clear_faults()
     await end_and_sweep(scene, run)
     assert scene.wallet.pubkey() not in {e.signer for e in (await scene.books()).entries if e.run}
 
