@@ -320,9 +320,9 @@ async def test_a_catch_up_keeps_to_half_the_plans_rate_while_the_daemon_earns(sc
     await asyncio.sleep(30)
     await daemon.command("restore", str(tmp_path / "copy"))
 
-    await scene.restart(rpc_rate=20)
-    await asyncio.sleep(8)
+    await scene.restart(rpc_rate=50)  # turning leaves it more than half
+    await asyncio.sleep(6)
     fetched, won = await scene.calls("getTransaction"), await scene.won()
-    await asyncio.sleep(10)
-    assert 50 < await scene.calls("getTransaction") - fetched <= 101
+    await asyncio.sleep(5)
+    assert 90 < await scene.calls("getTransaction") - fetched <= 126
     assert await scene.won() > won and (await status(daemon)).history.catching_up
