@@ -272,11 +272,11 @@ async def emptied_wallet(play, dice):
 @hazard
 async def spoilt_fuses(play, dice):
     """A program owns them, so they can pay no fee."""
-    await play.assign_fuses(play.net.program_id)
+    play.assign_fuses(play.net.program_id)
     try:
         await _ever()
     finally:
-        await play.assign_fuses(Pubkey.default())
+        play.assign_fuses(Pubkey.default())
 
 
 @hazard

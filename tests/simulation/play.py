@@ -2,19 +2,22 @@
 
 import asyncio
 import gc
-from contextlib import suppress
+import signal
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
 from solders.account import Account
+from solders.pubkey import Pubkey
 
 from cranker.chain.keys.fuses import fuse_keys
 from cranker.clock import monotonic
 from cranker.control.protocol import Refused
 from cranker.curta import RunState
 from cranker.ledger.errors import LedgerError
+from cranker.localnet.accounts import Stored
 from cranker.localnet.handle import SOL
 from cranker.localnet.profiles import PROFILES
 from cranker.localnet.stage import LocalnetError, run_head
@@ -32,6 +35,8 @@ from tests.support.waiting import until
 
 _RECOVERY_S = 900
 _AUDITS_S = 150
+_RENT_LAMPORTS = 890_880
+_MOST_CPU_S = 180
 _LEAST_ROOM_LAMPORTS = 60_000  # of a limit that is not truly reached: it funds a fuse, and more
 _MODELS = (
     SINGLE,
@@ -52,7 +57,7 @@ class Result:
     trace: str = ""
     reached: set = field(default_factory=set)
     log: str = ""
-    failure: Exception | None = None
+    failure: BaseException | None = None
 
 
 def play_seed(seed, without=(), added=()):
@@ -62,11 +67,32 @@ def play_seed(seed, without=(), added=()):
     with TemporaryDirectory() as folder, asyncio.Runner(loop_factory=WiredLoop) as runner:
         play = Play(result, Path(folder), without, added)
         try:
-            runner.run(play.run())
-        except Exception as error:
+            with _cpu_limit():
+                runner.run(play.run())
+        except (Exception, Stuck) as error:
             result.failure = error
         play.note_result(runner.get_loop().time())
     return result
+
+
+class Stuck(SystemExit):
+    """An exit, so that neither the daemon nor the loop catches it."""
+
+
+@contextmanager
+def _cpu_limit():
+    """A daemon that spins never lets virtual time pass, so no timeout would end it."""
+
+    def stuck(*_):
+        raise Stuck(f"it has taken {_MOST_CPU_S} s of CPU")
+
+    before = signal.signal(signal.SIGVTALRM, stuck)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_S)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
 
 
 class Play:
@@ -132,7 +158,7 @@ class Play:
         wallets = [key.pubkey() for key in daemon.wallets]
         result.turns_won = self.net.cluster.bookkeeper.books(wallets, False).turns_won
         result.log = daemon.output
-        result.reached |= branches.logged(daemon.output)
+        result.reached |= branches.logged("".join(each.output for each in self.scene.daemons))
 
     async def _set_the_scene(self):
         net, variables = self.net, self.variables
@@ -169,10 +195,12 @@ class Play:
         with suppress(OSError, Refused):
             return await self.daemon.ask("reload_settings", arguments=fresh)
 
-    async def assign_fuses(self, owner):
+    def assign_fuses(self, owner):
+        block = self.net.cluster.bank.block
         for fuse in fuse_keys(self.wallet):
-            if lamports := self.net.cluster.bank.block.balance(fuse.pubkey()):
-                await self.net.set_account(fuse.pubkey(), Account(lamports, b"", owner))
+            if not block.balance(address := fuse.pubkey()):
+                self.net.stage.pay(self.net.stage.faucet, address, _RENT_LAMPORTS)
+            block.writes[address] = Stored.of(Account(block.balance(address), b"", owner))
 
     async def _restart_when_it_ends(self):
         """As systemd would."""
@@ -198,8 +226,11 @@ class Play:
         await asyncio.wait(tasks)
         self.daemon.disk.kill_at_journal_write(0, None)
         await self.net.wait_slots(2)
-        if "emptied_wallet" in self._hazards:  # a dead fork may have undone the refund
+        # A dead fork may have undone these hazards' own cleaning up.
+        if "emptied_wallet" in self._hazards:
             await self.net.fund(self.wallet, SOL)
+        if "spoilt_fuses" in self._hazards:
+            self.assign_fuses(Pubkey.default())
         await until(self.reload if "reload" in self._hazards else self._is_up, _RECOVERY_S)
 
     def _is_up(self):

@@ -12,7 +12,7 @@ from tests.simulation.play import play_seed
 from tests.simulation.referee import Limits
 from tests.support.tools import ROOT
 
-SEEDS = (1, 3, 6, 9, 10, 12)
+SEEDS = (0, 4, 6, 161, 239, 244, 254)  # short storms that draw every hazard and setting
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -25,10 +25,10 @@ def test_a_seed(seed):
 
 
 def test_a_seed_replays_exactly_in_another_process():
-    command = [sys.executable, "-m", "tests.simulation", "--replay", "12"]
+    command = [sys.executable, "-m", "tests.simulation", "--replay", "6"]
     environment = os.environ | {"PYTHONHASHSEED": "1"}
     other = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert other.stdout.splitlines()[-1] == f"trace {play_seed(12).trace}"
+    assert other.stdout.splitlines()[-1] == f"trace {play_seed(6).trace}"
 
 
 @pytest.mark.parametrize(
