@@ -54,11 +54,14 @@ def test_a_rival_under_way_is_overtaken_with_no_rest_and_no_bid_against_ourselve
 
 @median_seed
 def test_a_short_slot_before_a_fed_leader_does_not_cost_it_a_slot_too(seed):
-    world, _ = start("mainnet-forgetful", seed)
+    world, ours = start("mainnet-forgetful", seed)
     run = world.open_run()
     world.play(60)
     leader = world.network.schedule.leader
-    while world.slot % 4 != 2 or not leader(world.slot + 2).client.has_builder:
+    met = {window.client for window in ours.windows}
+    fed = {each for each in world.network.schedule.leaders if each.client.name in met}
+    fed = {each for each in fed if each.client.has_builder and each.distance_s < 0.1}
+    while world.slot % 4 != 2 or leader(world.slot + 2) not in fed:
         world.play(1)
     world.network.space.charge(5_000_000, {run})
     world.play(3)
