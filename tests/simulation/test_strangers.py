@@ -6,8 +6,9 @@ from random import Random
 
 import pytest
 
+from cranker.engine.tuning import UNPAID_OPENERS
 from cranker.localnet.handle import SOL
-from tests.daemon.scene import BASE_FEE, worst_fall
+from tests.daemon.scene import BASE_FEE, SINGLE, two_turns_a_slot, worst_fall
 from tests.simulation import strangers
 
 LIMIT = 100_000
@@ -148,10 +149,13 @@ async def test_a_blown_fuses_late_copies_cost_little_speed(scene, net):
     honest, speed = await at_full_speed(scene, max_loss_per_hour=LIMIT)
     net.spawn(strangers.delay_copies(net, Random(0)))
     await scene.wins(40)
-    for _ in range(3):
+    for _ in range(8):
         await net.turn_run(honest)
-        await net.wait_slots(10)
-    assert await turns_a_slot(scene, honest, 130) > 0.8 * speed
+        assert await turns_a_slot(scene, honest, 10) > 0.8 * speed
+    failed = (await scene.books()).failed
+    assert failed >= 8, "each turn of the rival's must blow a fuse"
+    assert await turns_a_slot(scene, honest, 140) > 0.95 * speed
+    assert (await scene.books()).failed == failed, "no fuse is funded while a copy may land"
 
 
 async def test_turning_starts_when_the_blockhash_call_works_again(scene, net):
@@ -181,3 +185,18 @@ async def test_a_flood_of_dust_raises_no_alert(scene, net, no_history):
     await scene.close_books(unexplained=no_history)
     assert await scene.held() - 10 * SOL > 300
     await scene.accounts_for_every_lamport()
+
+
+@two_turns_a_slot
+@pytest.mark.parametrize("no_history", [False, True])
+@pytest.mark.parametrize("fuses", ["on", "off"])
+async def test_runs_swapped_under_many_keys_stop_no_other_run(scene, net, fuses, no_history):
+    await net.set_faults(no_history=no_history)
+    daemon = await scene.start(fuses=fuses)
+    for _ in range(UNPAID_OPENERS + 1):
+        for _ in range(UNPAID_OPENERS):
+            await net.open_run(SINGLE, max_tokens=1, opener=await net.new_wallet())
+        await asyncio.sleep(2)
+        await strangers.swap_for_a_pauper(net, *await strangers.open_bait(net))
+    await asyncio.sleep(10)
+    assert not daemon.events("sending_halted")

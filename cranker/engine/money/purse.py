@@ -118,12 +118,14 @@ class Purse:
         if excess_lamports and borne_out:
             self.fees.overcharged(excess_lamports // len(borne_out), now)
         wins = [booking for booking in borne_out if booking.reward_lamports]
+        # A shortfall that leaves room for one of their rewards shows that the program still pays.
+        rewards = [booking.reward_lamports for booking in wins]
+        if wins and sum(rewards) - audit.unpaid_lamports >= min(rewards):
+            self.unpaid.paid(wins[-1].slot or 0)
         if audit.unpaid_lamports:  # with no history, the audit cannot say which
             return wins
         # A smaller reward may come from a new run at the same address; none at all cannot.
         corrected = (c for c in audit.corrections if c.before.reward_lamports)
-        for booking in wins[-1:]:
-            self.unpaid.paid(booking.slot or 0)
         return [c.before for c in corrected if not c.after.reward_lamports]
 
     def wallet_changes(self) -> list[WalletChanged]:
