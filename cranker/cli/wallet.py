@@ -162,13 +162,13 @@ def _sent(slip: "Slip") -> None:
 
 def _finish_interrupted(settings: "Settings", request: "Request", path: Path) -> bool:
     """Whether an earlier withdrawal paid. Only a request for all that is spare may then go on."""
-    from cranker.treasury import interrupted, pending
+    from cranker.treasury import pending
 
     if (earlier := pending.load(path)) is None:
         return False
     typer.echo("Finding out how an interrupted withdrawal ended.", err=True)
     slip = earlier.slip
-    landed = run_or_exit(interrupted.landed(settings, request.wallets, earlier, path), RESUME)
+    landed = run_or_exit(pending.finish(settings, request.wallets, earlier, path), RESUME)
     if landed and request.lamports:
         complain(str(pending.did_land(slip.lamports, slip.signature)))
     elif landed:

@@ -42,6 +42,10 @@ class OfflineSession:
         self.slot = 0  # no read from before this one will do
 
     async def audit(self) -> None:
+        payouts = (booking for booking in self.bookings.values() if booking.signed.order.payout)
+        if any(booking.outcome is Outcome.UNKNOWN for booking in payouts):
+            await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
+
         async def reconcile() -> None:
             if not await self._reconciler.reconcile(self.slot):
                 raise Unavailable("the balances cannot be read and compared with the books")
@@ -58,8 +62,6 @@ class OfflineSession:
 
         if earlier:
             await until(ended)
-            if any(self.bookings[nonce].outcome is Outcome.UNKNOWN for nonce in earlier):
-                await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
             await self.audit()
         return [self.bookings[n] for n in earlier if self.bookings[n].withdrawn_lamports]
 

@@ -18,7 +18,6 @@ from cranker.chain.retries import with_retries
 from cranker.chain.rpc.node import Node
 from cranker.control.client import ask
 from cranker.control.protocol import ControlError, NoDaemon, NoSocket, Refused
-from cranker.ledger.audit.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.journal.withdrawals import Unbooked, booked_as
 from cranker.ledger.storage.database import refuse_if_in_use
 from cranker.model.records import Outcome
@@ -96,8 +95,6 @@ async def withdraw(
 
         async def send(slip: Slip) -> Outcome:
             booking = await session.transfer_sender.withdraw(slip)
-            if booking.outcome is Outcome.UNKNOWN:
-                await asyncio.sleep(BOOKING_OVERLAP_S)  # only a later audit ends the doubt
             with suppress(ChainError):  # a failure here would hide that the money has gone
                 await session.audit()
             return session.bookings[booking.signed.order.nonce].outcome

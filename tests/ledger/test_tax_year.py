@@ -8,7 +8,8 @@ from cranker.cli.export import export
 from cranker.ledger.reports import statement
 from cranker.ledger.retention import archive
 from cranker.ledger.retention.lines import Line
-from cranker.ledger.retention.rollup import Retention, add_calls
+from cranker.ledger.retention import rollup
+from cranker.ledger.retention.rollup import Retention
 from cranker.ledger.retention.space import shortage
 from tests.ledger.history import START
 from tests.ledger.samples import (
@@ -45,7 +46,7 @@ async def test_the_running_balance_goes_from_the_opening_to_the_chains(
 
 @pytest.mark.parametrize("retention", RETENTIONS)
 async def test_days_follow_the_time_zone_and_take_their_own_price(ledger, tmp_path, retention):  # noqa: F811
-    await ledger.transact(lambda db: add_calls(db, int(NOON), 60, "getSlot", 4, 200))
+    await ledger.transact(lambda db: rollup.add(db, "calls", 60, int(NOON), "getSlot", 4, 200))
     await roll_up(ledger, retention)
     (prices := tmp_path / "prices.csv").write_text("Datum;Kurs\n01.01.2026;150,50\n")
     options = "--by", "day", "--timezone", "pacific/auckland", "--prices", prices

@@ -7,6 +7,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -22,6 +23,18 @@ BOOKING_OVERLAP_S = 5.0  # an anchor is written a little after its balances were
 # An anchor further ahead of the node would keep every audit from comparing anything.
 _MOST_LAG_SLOTS = 150
 _LAST_SLOT = 2**62
+_SIGN = "CASE kind WHEN 'withdrawal' THEN -1 ELSE 1 END"
+_AUDITED = "coalesce(slot, 0) <= :slot"
+# Tables, each with its condition and the columns that add to a balance or take from it.
+_CHANGES = (
+    *(
+        (table, where, {"reward": "1", "fee": "-1", "tip": "-1"})
+        for table, where in (("bookings", _AUDITED), ("hours", "1"), ("days", "1"))
+    ),
+    ("transfers", _AUDITED, {"lamports": _SIGN}),
+    ("transfer_days", "1", {"lamports": _SIGN}),
+    ("gaps", "lamports NOT NULL", {"lamports": "1"}),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +69,17 @@ def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Boo
     return map(read_booking, found)
 
 
+def unseen(db: sqlite3.Connection, wallet: Pubkey, until: float = inf) -> list[Booking]:
+    """What has ended since the wallet's last audit without being seen to land. Newest first."""
+    found = db.execute(
+        """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
+        AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap
+        AND booked_at <= :until ORDER BY booked_at DESC""",
+        {"w": bytes(wallet), "overlap": BOOKING_OVERLAP_S, "until": until},
+    )
+    return [read_booking(row) for row in found]
+
+
 def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range, now: float) -> Exposure:
     """What our transactions could have taken in these slots, beyond what the books say."""
     found = Exposure(wallet)
@@ -63,13 +87,7 @@ def exposure(db: sqlite3.Connection, wallet: Pubkey, slots: range, now: float) -
         found.add_landed(booking)
     for row in db.execute("SELECT * FROM journal WHERE wallet = ?", (bytes(wallet),)):
         found.add_unseen(read_signed(row).order)
-    for row in db.execute(
-        """SELECT * FROM bookings INDEXED BY bookings_by_time WHERE slot IS NULL AND wallet = :w
-        AND booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :w) - :overlap
-        AND booked_at <= :now""",
-        {"w": bytes(wallet), "overlap": BOOKING_OVERLAP_S, "now": now},
-    ):
-        booking = read_booking(row)
+    for booking in unseen(db, wallet, now):
         found.add_unseen(booking.signed.order, -booking.counted_lamports)
     return found
 
@@ -130,3 +148,21 @@ def record(db: sqlite3.Connection, audited: Audited, now: float, *, no_history: 
         "REPLACE INTO anchors VALUES (?, ?, ?, ?, ?)",
         (bytes(audited.wallet), fit(audited.slot), fit(audited.balance_lamports), now, fuses),
     )
+
+
+def opening_lamports(db: sqlite3.Connection, wallet: Pubkey | None = None) -> int:
+    """What one wallet and its fuses, or all, held when the books began."""
+    total = 0
+    for anchor in db.execute("SELECT * FROM anchors").fetchall():
+        if wallet not in (None, Pubkey(anchor["wallet"])):
+            continue
+        total += int(anchor["balance"]) + sum(n for _, n in unpack(anchor["fuses"]))
+        for table, where, columns in _CHANGES:
+            for column, sign in columns.items():
+                sums = db.execute(
+                    f"""SELECT {sign}, exact_sum({column}) FROM {table}
+                    WHERE wallet = :wallet AND {where} GROUP BY {sign} > 0""",
+                    {"wallet": anchor["wallet"], "slot": anchor["slot"]},
+                )
+                total -= sum(each * int(lamports) for each, lamports in sums)
+    return total

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from cranker.ledger.audit import balances, gifts
+from cranker.ledger.audit import anchors, gifts
 from cranker.ledger.history import gaps
 from cranker.ledger.history.classify import UNRECORDED
 from cranker.ledger.history.gaps import Gap
@@ -23,8 +23,8 @@ def close_finished(db: sqlite3.Connection, max_loss_lamports: int) -> list[Gap]:
             continue
         gaps.remove(db, gap)
         gifts.spend(db, gap.wallet, gap.opened_at)  # before the gap's losses can be merged
-        held_before = gap.lamports is None and gap.ran_out and balances.opening(db, gap.wallet)
-        if gap.lamports or held_before:
+        cut_short = gap.lamports is None and gap.ran_out
+        if gap.lamports or (cut_short and anchors.opening_lamports(db, gap.wallet)):
             _book_unexplained(db, gap, max_loss_lamports)
             short.append(gap)
     return short

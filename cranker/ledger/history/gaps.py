@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 from solders.pubkey import Pubkey
 from solders.signature import Signature
@@ -22,6 +23,7 @@ class Gap:
     wallet: Pubkey
     first_slot: int
     last_slot: int
+    next_slot: int  # the newest that is not yet booked
     lamports: int | None  # still to be accounted for; None for the time before the books began
     since: float  # these two bound such a time, in Unix seconds
     until: float
@@ -57,24 +59,11 @@ def add(
 
 
 def select(db: sqlite3.Connection, where: str = "1") -> list[Gap]:
-    return [
-        Gap(
-            row["id"],
-            Pubkey(row["wallet"]),
-            row["first_slot"],
-            row["last_slot"],
-            None if row["lamports"] is None else int(row["lamports"]),
-            row["since"],
-            row["until"],
-            row["opened_at"],
-            row["listings"],
-            bool(row["listed"]),
-            bool(row["ran_out"]),
-            bool(row["sifted"]),
-            row["waiting"],
-        )
-        for row in db.execute(f"SELECT * FROM gaps WHERE {where} ORDER BY id")
-    ]
+    def read(row: dict[str, Any]) -> Gap:
+        row.update(wallet=Pubkey(row["wallet"]), lamports=row["lamports"] and int(row["lamports"]))
+        return Gap(**row)
+
+    return [read(dict(row)) for row in db.execute(f"SELECT * FROM gaps WHERE {where} ORDER BY id")]
 
 
 def enqueue(db: sqlite3.Connection, gap: Gap, infos: Sequence[SignatureInfo], fused: bool) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from cranker.ledger.ledger import Ledger
-from cranker.ledger.retention.rollup import RIVAL, STATE, TAKEN, WINDOW_SUMS, add_tally, add_windows
+from cranker.ledger.retention import rollup
+from cranker.ledger.retention.rollup import RIVAL, STATE, TAKEN, WINDOW_SUMS
 from cranker.model.actions import Action, HaltChanged, WindowClosed
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Event, WinnersSampled
@@ -103,7 +104,7 @@ def _add(
     tallies: Counter[tuple[int, str, str]],
     db: sqlite3.Connection,
 ) -> None:
-    for (hour, leader, client), sums in windows.items():
-        add_windows(db, HOUR_S, hour, leader, client, *(sums[name] for name in WINDOW_SUMS))
-    for (hour, kind, name), amount in tallies.items():
-        add_tally(db, HOUR_S, hour, kind, name, amount)
+    for key, sums in windows.items():
+        rollup.add(db, "windows", HOUR_S, *key, *(sums[name] for name in WINDOW_SUMS))
+    for key, amount in tallies.items():
+        rollup.add(db, "tallies", HOUR_S, *key, amount)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cranker.ledger.ledger import Ledger
-from cranker.ledger.retention.rollup import add_calls
+from cranker.ledger.retention import rollup
 from cranker.model.constants import BYTES_A_CALL, MINUTE_S
 
 _WRITE_INTERVAL_S = 10.0  # the most that a crash can leave uncounted
@@ -49,4 +49,4 @@ def _add(
     calls: Counter[tuple[int, str]], costs: Counter[tuple[int, str]], db: sqlite3.Connection
 ) -> None:
     for (start, method), count in calls.items():
-        add_calls(db, start, MINUTE_S, method, count, costs[start, method])
+        rollup.add(db, "calls", MINUTE_S, start, method, count, costs[start, method])

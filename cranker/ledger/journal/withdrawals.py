@@ -10,11 +10,10 @@ from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.ledger.audit import anchors
-from cranker.ledger.audit.anchors import BOOKING_OVERLAP_S
 from cranker.ledger.journal import entries
 from cranker.ledger.journal.moves import moves
 from cranker.ledger.storage import database
-from cranker.ledger.storage.rows import fit, read_booking, read_signed
+from cranker.ledger.storage.rows import fit, read_signed
 from cranker.model.records import Booking, Outcome, Signed
 
 
@@ -31,7 +30,9 @@ def admit(db: sqlite3.Connection, signed: Signed, balance_slot: int) -> bool:
         SELECT 1 FROM bookings WHERE wallet = :wallet AND slot > :slot AND payout NOT NULL""",
         {"wallet": bytes(wallet), "slot": fit(balance_slot)},
     ).fetchone()
-    if earlier or _in_doubt(db, wallet) or anchors.look_up(db, [signed.signature]):
+    unseen = anchors.unseen(db, wallet)
+    in_doubt = any(b.signed.order.payout and b.outcome is Outcome.UNKNOWN for b in unseen)
+    if earlier or in_doubt or anchors.look_up(db, [signed.signature]):
         return False
     entries.journal(db, [signed])
     if payout := signed.order.payout:
@@ -61,15 +62,13 @@ def shown_by_balances(
 
     Each comes with its booking so far, or None if it is only journalled, and as landed.
     """
-    journal = db.execute(
-        "SELECT * FROM journal WHERE wallet = ? AND fuse IS NULL", (bytes(wallet),)
-    )
+    journal = db.execute("SELECT * FROM journal WHERE wallet = ?", (bytes(wallet),))
     unseen: list[tuple[Booking | None, Signed]] = [(None, read_signed(row)) for row in journal]
-    unseen += ((booking, booking.signed) for booking in _unfound(db, wallet))
+    unseen += ((booking, booking.signed) for booking in anchors.unseen(db, wallet))
     left, shown = differences.copy(), []
     for before, signed in unseen:
         order = signed.order
-        if not (order.payout or any(lamports < 0 for _, lamports in order.transfers)):
+        if order.fuse or not (order.payout or any(n < 0 for _, n in order.transfers)):
             continue
         at = before.booked_at if before else now
         landed = Booking(signed, Outcome.WON, slot, order.fee_lamports, 0, 0, at)
@@ -81,21 +80,3 @@ def shown_by_balances(
             left.subtract(moves(landed))
             shown.append((before, landed))
     return shown
-
-
-def _in_doubt(db: sqlite3.Connection, wallet: Pubkey) -> bool:
-    return any(
-        booking.signed.order.payout and booking.outcome is Outcome.UNKNOWN
-        for booking in _unfound(db, wallet)
-    )
-
-
-def _unfound(db: sqlite3.Connection, wallet: Pubkey) -> list[Booking]:
-    """What the wallet itself signed, and ended unseen since its last audit. Newest first."""
-    rows = db.execute(
-        """SELECT * FROM bookings INDEXED BY bookings_by_time
-        WHERE booked_at >= (SELECT checked_at FROM anchors WHERE wallet = :wallet) - :overlap
-        AND wallet = :wallet AND fuse IS NULL AND slot IS NULL ORDER BY booked_at DESC""",
-        {"wallet": bytes(wallet), "overlap": BOOKING_OVERLAP_S},
-    )
-    return [read_booking(row) for row in rows]

@@ -7,7 +7,7 @@ from math import inf
 
 from solders.pubkey import Pubkey
 
-from cranker.ledger.audit import balances
+from cranker.ledger.audit import anchors
 from cranker.ledger.history.classify import UNRECORDED
 from cranker.ledger.journal.entries import TransferKind
 from cranker.ledger.retention import archive
@@ -26,7 +26,7 @@ def lines(db: sqlite3.Connection, since: float | None, until: float | None) -> I
 
 def opening_balance(db: sqlite3.Connection, since: float | None) -> int:
     """What all the wallets and their fuses held before the first of the `lines` from `since`."""
-    held = balances.opening(db)
+    held = anchors.opening_lamports(db)
     if since is None:
         return held
     sources = (_totals, _transfer_totals, _bookings, _transfers, _gaps)

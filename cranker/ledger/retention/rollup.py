@@ -1,7 +1,6 @@
 """Keeps the ledger quick: old rows go to the archive, and become hourly, then daily totals."""
 
 import sqlite3
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from solders.pubkey import Pubkey
@@ -9,7 +8,7 @@ from solders.pubkey import Pubkey
 from cranker.ledger.journal import backoffs, entries, losses
 from cranker.ledger.retention import archive, lines
 from cranker.ledger.storage.rows import fit, marks
-from cranker.model.constants import HOUR_S
+from cranker.model.constants import HOUR_S, MINUTE_S
 
 DAY_S = 24 * HOUR_S
 STEP_ROWS = 100  # a journal entry may have to wait behind one step
@@ -20,6 +19,12 @@ LANDING_SLOTS = 1_000  # well past a blockhash's 150 blocks, even if most slots 
 # Kinds of tally: milliseconds spent, a rival's sampled turns, and all the turns that rivals took.
 STATE, RIVAL, TAKEN = "state", "rival", "taken"
 WINDOW_SUMS = ("windows", "forecast", "landed", "rivals", "missed", "prices", "profit")
+# Tables whose rows are of the `seconds` from `start`: the rest of the key, and the sums.
+_BY_PERIOD = {
+    "calls": ("method", ("calls", "cost")),
+    "windows": ("leader, client", WINDOW_SUMS),
+    "tallies": ("kind, name", ("amount",)),
+}
 
 # A booking in the shape of a total. Its stake is what it would cost if it landed and paid nothing;
 # what a fuse paid for unknown ones is left to the audit.
@@ -55,14 +60,13 @@ def step(db: sqlite3.Connection, retention: Retention, now: float) -> bool:
     """Roll up a little. True if there may be more to do."""
     losses.merge_old(db, now)
     backoffs.forget_surplus(db, retention.backoffs)
+    old = now - retention.run_days * DAY_S
     rolled = (
         _roll_bookings(db, retention.bookings, now),
-        _roll_hours(db, now - retention.run_days * DAY_S),
+        _roll_hours(db, old),
         _roll_transfers(db, retention.transfers, now),
-        _roll_calls(db, 60, HOUR_S, now - _CALL_MINUTES_KEPT_S),
-        _roll_calls(db, HOUR_S, DAY_S, now - retention.run_days * DAY_S),
-        _roll_activity(db, "windows", add_windows, now - retention.run_days * DAY_S),
-        _roll_activity(db, "tallies", add_tally, now - retention.run_days * DAY_S),
+        _roll_periods(db, "calls", MINUTE_S, HOUR_S, now - _CALL_MINUTES_KEPT_S),
+        *(_roll_periods(db, table, HOUR_S, DAY_S, old) for table in _BY_PERIOD),
     )
     kept_days = now // DAY_S if retention.archive_days is None else retention.archive_days
     return archive.forget_before(db, (now // DAY_S - kept_days) * DAY_S) or STEP_ROWS in rolled
@@ -148,61 +152,28 @@ def _roll_transfers(db: sqlite3.Connection, keep: int, now: float) -> int:
     return db.execute(f"DELETE FROM transfers WHERE id IN (SELECT id {oldest})", bounds).rowcount
 
 
-def add_calls(
-    db: sqlite3.Connection, at: int, seconds: int, method: str, calls: int, cost_lamports: int
-) -> None:
-    """Add to the minute, hour or day that holds `at`."""
+def add(db: sqlite3.Connection, table: str, seconds: int, at: int, *values: str | int) -> None:
+    """Add to the minute, hour or day that holds `at`. The values are its names, then its sums."""
+    names, sums = _BY_PERIOD[table]
+    added = ", ".join(f"{column} = exact_add({column}, excluded.{column})" for column in sums)
     db.execute(
-        """INSERT INTO calls VALUES (?, ?, ?, ?, ?) ON CONFLICT (seconds, start, method)
-        DO UPDATE SET calls = calls + excluded.calls, cost = exact_add(cost, excluded.cost)""",
-        (seconds, at - at % seconds, method, calls, fit(cost_lamports)),
+        f"""INSERT INTO {table} VALUES (?, ?, {marks(values)})
+        ON CONFLICT (seconds, start, {names}) DO UPDATE SET {added}""",
+        (seconds, at - at % seconds, *(fit(v) if isinstance(v, int) else v for v in values)),
     )
 
 
-def _roll_calls(db: sqlite3.Connection, seconds: int, into_seconds: int, before: float) -> int:
-    due = db.execute(
-        f"SELECT * FROM calls WHERE seconds = ? AND start < ? LIMIT {STEP_ROWS}",
-        (seconds, before - before % into_seconds),
-    ).fetchall()
-    if due:  # a rolled row starts before its first call did, and fixed costs count from that
-        db.execute("INSERT OR IGNORE INTO facts SELECT 'first_call_at', min(start) FROM calls")
-    for row in due:
-        add_calls(db, row["start"], into_seconds, row["method"], row["calls"], int(row["cost"]))
-        db.execute("DELETE FROM calls WHERE (seconds, start, method) = (?, ?, ?)", row[:3])
-    return len(due)
-
-
-def add_windows(
-    db: sqlite3.Connection, seconds: int, start: int, leader: str, client: str, *sums: int | str
-) -> None:
-    added = ", ".join(f"{name} = exact_add({name}, excluded.{name})" for name in WINDOW_SUMS)
-    db.execute(
-        f"""INSERT INTO windows VALUES (?, ?, ?, ?, {marks(sums)})
-        ON CONFLICT (seconds, start, leader, client) DO UPDATE SET {added}""",
-        (seconds, start, leader, client, *(fit(int(each)) for each in sums)),
-    )
-
-
-def add_tally(
-    db: sqlite3.Connection, seconds: int, start: int, kind: str, name: str, amount: int
-) -> None:
-    if kind != RIVAL or seconds == HOUR_S:  # anyone can make keys without end
-        db.execute(
-            """INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT (seconds, start, kind, name)
-            DO UPDATE SET amount = amount + excluded.amount""",
-            (seconds, start, kind, name, amount),
-        )
-
-
-def _roll_activity(
-    db: sqlite3.Connection, table: str, add: Callable[..., None], before: float
+def _roll_periods(
+    db: sqlite3.Connection, table: str, seconds: int, into_seconds: int, before: float
 ) -> int:
-    due = db.execute(
-        f"SELECT * FROM {table} WHERE seconds = {HOUR_S} AND start < ? LIMIT {STEP_ROWS}",
-        (before - before % DAY_S,),
-    ).fetchall()
-    for row in due:
-        add(db, DAY_S, row["start"] - row["start"] % DAY_S, *row[2:])
-        key = ", ".join(row.keys()[:4])
-        db.execute(f"DELETE FROM {table} WHERE ({key}) = (?, ?, ?, ?)", row[:4])
-    return len(due)
+    key = f"seconds, start, {_BY_PERIOD[table][0]}"
+    due = f"FROM {table} WHERE seconds = ? AND start < ? ORDER BY {key} LIMIT {STEP_ROWS}"
+    bounds = seconds, before - before % into_seconds
+    rows = db.execute(f"SELECT * {due}", bounds).fetchall()
+    if rows and table == "calls":  # a rolled row starts earlier, and fixed costs count from this
+        db.execute("INSERT OR IGNORE INTO facts SELECT 'first_call_at', min(start) FROM calls")
+    db.execute(f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} {due})", bounds)
+    for row in rows:
+        if (table, row[2]) != ("tallies", RIVAL):  # anyone can make keys without end
+            add(db, table, into_seconds, *row[1:])
+    return len(rows)
