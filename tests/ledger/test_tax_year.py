@@ -6,9 +6,8 @@ import pytest
 
 from cranker.cli.export import export
 from cranker.ledger.reports import statement
-from cranker.ledger.retention import archive
+from cranker.ledger.retention import archive, rollup
 from cranker.ledger.retention.lines import Line
-from cranker.ledger.retention import rollup
 from cranker.ledger.retention.rollup import Retention
 from cranker.ledger.retention.space import shortage
 from tests.ledger.history import START

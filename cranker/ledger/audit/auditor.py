@@ -60,7 +60,7 @@ class _Watch:
     refused_checks: int = 0
     fell_short: bool = False
     audited: bool = False
-    revision: int = 0  # of the catch-up, when the loss limits were last worked out
+    revision: int | None = 0  # of the catch-up, as of the engine's limits; None if they are stale
 
 
 @dataclass(slots=True)
@@ -129,12 +129,14 @@ class Auditor:
                 raise
             audited, spent = await self.ledger.transact(partial(self._record, result, expected))
             watch.refused_checks = 0
+            if spent or audited.adopted:
+                watch.revision = None
             if result.gap or result.has_past:
                 self.catch_up.gap_opened()
             if result.gap and not watch.audited:
                 await self.catch_up.sifted(_SIFTING_S)
             watch.audited = True
-            return await self._with_history(audited, watch, gifts_spent=spent)
+            return await self._with_history(audited, watch)
 
     def _record(
         self, result: _Result, expected: Expectation | None, db: sqlite3.Connection
@@ -157,10 +159,10 @@ class Auditor:
         audited = replace(audited, gifts=gifts.unspent(db, audited.wallet, audited.slot))
         return findings.added_to(audited), spent
 
-    async def _with_history(self, audited: Audited, watch: _Watch, *, gifts_spent: bool) -> Audited:
+    async def _with_history(self, audited: Audited, watch: _Watch) -> Audited:
         """Add what the catch-up has found, and the loss limits if history has changed them."""
         revision, now = self.catch_up.revision, self.ledger.clock()
-        if audited.adopted or gifts_spent or revision != watch.revision:
+        if revision != watch.revision:
             limits = await self.ledger.transact(partial(anchors.limits, slot=audited.slot, now=now))
             audited, watch.revision = replace(audited, limits=limits), revision
         for findings in self.catch_up.take_findings(audited.wallet):
