@@ -64,6 +64,7 @@ async def open_port(**traits):
     return port, TpuAddress(IPv4Address(host), int(number))
 
 
+@pytest.mark.usefixtures("localnet")  # for its clock
 async def test_a_leader_may_close_a_connection_that_carries_no_stream():
     port, address = await open_port(idle_close_s=0.2)
     connection = await quic.connect(address, quic.client_configuration(Keypair()))
@@ -71,6 +72,7 @@ async def test_a_leader_may_close_a_connection_that_carries_no_stream():
     port._socket.close()
 
 
+@pytest.mark.usefixtures("localnet")  # for its clock
 async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
     (port, address), arrived = await open_port(distance_s=0.05), []
     port.receive = lambda _key, wire: arrived.append(wire)
