@@ -101,8 +101,6 @@ class Results:
         """An audit missed a reward among these. Tried alone, each run will show if it pays."""
         for booking in bookings:
             self._backoffs.strike((booking.signed.order.opener, None), now, now)
-        for booking in list(bookings)[-1:]:
-            self._purse.unpaid.missed(booking.signed.order.opener, booking.slot or 0, now)
 
     def _won(self, turn: _Turn, slot: int) -> None:
         order, run = turn.order, turn.run

@@ -120,13 +120,16 @@ class Purse:
         wins = [booking for booking in borne_out if booking.reward_lamports]
         # A shortfall that leaves room for one of their rewards shows that the program still pays.
         rewards = [booking.reward_lamports for booking in wins]
-        if wins and sum(rewards) - audit.unpaid_lamports >= min(rewards):
+        pays = bool(wins) and sum(rewards) - audit.unpaid_lamports >= min(rewards)
+        if pays:
             self.unpaid.paid(wins[-1].slot or 0)
-        if audit.unpaid_lamports:  # with no history, the audit cannot say which
-            return wins
         # A smaller reward may come from a new run at the same address; none at all cannot.
         corrected = (c for c in audit.corrections if c.before.reward_lamports)
-        return [c.before for c in corrected if not c.after.reward_lamports]
+        missed = [c.before for c in corrected if not c.after.reward_lamports]
+        suspects = wins if audit.unpaid_lamports else missed  # with no history, it may be any
+        for booking in (missed if pays else suspects)[-1:]:
+            self.unpaid.missed(booking.signed.order.opener, booking.slot or 0, now)
+        return suspects
 
     def wallet_changes(self) -> list[WalletChanged]:
         def needs_lamports(wallet: Pubkey) -> int:
