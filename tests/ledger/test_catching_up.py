@@ -21,6 +21,8 @@ from tests.ledger.samples import (
     NOON,
     WALLET,
     auditor_of,
+    booked,
+    enter,
     open_ledger,
     roll_up,
     signature,
@@ -117,6 +119,17 @@ async def test_the_fall_ends_exact_though_rows_are_rolled_up_meanwhile(books, tm
     chain.slot += 1
     own, _ = (await books.check()).limits
     assert (own.below_peak_lamports, own.last_hour) == (max(nets) - nets[-1], ())
+
+
+async def test_our_unpaid_turn_is_corrected_beside_another_daemons_work(books, tmp_path):
+    chain = books.chain
+    await enter(books.ledger, booked(chain.slot, slot=chain.slot, fuse=FUSE))
+    chain.add(FUSE, [turn(FUSE)], {FUSE: -FEE})
+    chain.turns(True, True, True)
+    await books.check()
+    await books.catch_up()
+    total = read_report(tmp_path).total
+    assert (total.profit_lamports, total.unexplained_lamports) == (3 * GAIN - FEE, 0)
 
 
 @pytest.mark.parametrize("moved", [10**9, -5_000_000])

@@ -66,6 +66,7 @@ class HistorySearch:
         self._listed: defaultdict[Pubkey, set[Signature]] = defaultdict(set)
         self._noted: set[Signature] = set()
         self._unfetched: dict[Signature, SignatureInfo] = {}
+        self._fetched: set[Signature] = set()
         self._ours: dict[Signature, Booking | None] = {}
 
     async def run(self, lag_waits_s: Sequence[float]) -> None:
@@ -79,13 +80,15 @@ class HistorySearch:
                     await self._list_history(account)
                     for info in self._surprises():
                         if info.signature in self._ours or not self.others_work:
-                            await self._fetch(info)
+                            await self._fetch(info.signature)
         # Failures first: they are few, and a status cannot show whether one paid its fee.
         for info in sorted(self._unfetched.values(), key=lambda info: not info.failed):
             if self._explained or self.others_work:
                 break
-            await self._fetch(info)
-        if not self.others_work:
+            await self._fetch(info.signature)
+        if self.others_work:  # a catch-up fetches only what the books lack
+            await self._fetch_ours()
+        else:
             self._admit_fuses()
 
     @property
@@ -102,6 +105,12 @@ class HistorySearch:
         fuses = [account for account in self._accounts if account not in self._searched]
         if (held := sum(self.differences.pop(fuse, 0) for fuse in fuses)) != 0:
             self.entries.append(Transfer(None, self._seen.slot, held, None, self._ledger.clock()))
+
+    async def _fetch_ours(self) -> None:
+        for signature in sorted(self._expected - self._fetched, key=bytes):
+            if self._calls_left and not self._explained:
+                await self._look_up([signature])
+                await self._fetch(signature)
 
     async def _list_history(self, account: Pubkey) -> None:
         """Page back to the anchor, or to what an earlier walk has listed."""
@@ -153,30 +162,29 @@ class HistorySearch:
                 found.append(info)
         return sorted(found, key=lambda info: (info.signature not in self._ours, info.failed))
 
-    async def _fetch(self, info: SignatureInfo) -> None:
-        landed = await self._ask(partial(self._node.transaction, info.signature))
+    async def _fetch(self, signature: Signature) -> None:
+        landed = await self._ask(partial(self._node.transaction, signature))
         if landed is None:
             return
-        del self._unfetched[info.signature]
+        self._unfetched.pop(signature, None)
+        self._fetched.add(signature)
         changes = {account: landed.balance_changes.get(account, 0) for account in self._accounts}
         self.differences.subtract(changes)
-        if info.signature in self._ours and self._ours[info.signature] is None:
-            self._found(info.signature, Status(landed.slot, landed.failure, confirmed=True))
-            await self._look_up([info.signature])
-        booking = self._ours.get(info.signature)
+        if signature in self._ours and self._ours[signature] is None:
+            self._found(signature, Status(landed.slot, landed.failure, confirmed=True))
+            await self._look_up([signature])
+        booking = self._ours.get(signature)
         if booking is not None and booking.signed.order.wallet == self._seen.wallet:
             after = as_landed(booking, landed, self._accounts)
             if after != booking:
                 self.corrections.append(Correction(booking, after))
-            if after != booking or info.signature not in self._expected:
+            if after != booking or signature not in self._expected:
                 # The loss limits need every one, and no stranger can add to their number.
                 self._calls_left += 1
-            if info.signature in self._expected:
+            if signature in self._expected:
                 self.differences.update(moves(booking))
-        elif info.signature not in self._ours:
-            entry = await self._reader.entry(
-                info.signature, landed, self._seen.wallet, self._seen.fuses
-            )
+        elif signature not in self._ours:
+            entry = await self._reader.entry(signature, landed, self._seen.wallet, self._seen.fuses)
             self.entries.append(entry)
             self.other_payer |= landed.signer in self._accounts
             funds = isinstance(entry, Booking) and entry.signed.order.transfers
