@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, assert_never
 
 from cranker.model import actions
 from cranker.model.events import Audited, Event, HeadsRead
-from cranker.model.records import Outcome
+from cranker.model.records import NO_RUN, Outcome
 
 if TYPE_CHECKING:
     from cranker.service.parts import Parts
@@ -59,7 +59,8 @@ def observe(parts: "Parts", fact: Event | actions.Action) -> None:
         parts.leaders.slot_read(fact.slot)
         parts.sender.report_routes()
     if isinstance(fact, actions.Book) and fact.booking.outcome is Outcome.WON:
-        parts.budget.won(fact.booking.signed.order.turn_count)
+        order = fact.booking.signed.order
+        parts.budget.won(order.turn_count or int(order.run != NO_RUN))  # a settle was asked for
     elif isinstance(fact, Audited) and not parts.standby.standing_by:
         parts.budget.won(len(fact.adopted))  # only our keys can add to these
     parts.telemetry.saw(fact)

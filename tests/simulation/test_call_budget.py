@@ -107,3 +107,14 @@ async def test_a_standby_keeps_to_it_and_books_the_rest_when_it_takes_over(scene
     await net.cancel_run(run)
     await asyncio.sleep(60)
     await scene.close_books(second)
+
+
+async def test_settling_what_it_was_told_to_spends_none_of_it(scene, net):
+    for _ in range(60):
+        await net.cancel_run(await net.open_run(SINGLE, max_tokens=1))
+    daemon = await scene.start(
+        call_budget_per_hour=1_000, settle_models=SINGLE.address, settle_grace=0
+    )
+    await asyncio.sleep(120)
+    assert (await scene.books()).landed == 60
+    assert not daemon.events("call_budget_low")
