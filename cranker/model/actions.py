@@ -68,6 +68,7 @@ class Draft(Struct, frozen=True):
     order: Order
     shape: Shape
     weights: tuple[tuple[Pubkey, ...], ...]  # for each turn: section zero, then those it reads
+    least_left_lamports: int = 0  # it is to fail if it would leave its payer with less
 
 
 class Sign(Struct, frozen=True):

@@ -44,6 +44,8 @@ def order_message(
         assert tip_account is not None
         instructions.append(_transfer(order.payer, tip_account, order.tip_lamports))
     instructions += [_transfer(order.payer, to, lamports) for to, lamports in order.transfers]
+    if draft.least_left_lamports:
+        instructions.append(_transfer(order.payer, order.payer, draft.least_left_lamports))
     return Message.new_with_blockhash(instructions, order.payer, blockhash)
 
 

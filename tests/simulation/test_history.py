@@ -272,6 +272,16 @@ async def test_of_two_that_start_together_one_goes_on(scene, net, seed):
         assert (await catches_up(scene, daemon))["unexplained_lamports"] == 0
 
 
+async def test_two_that_fund_the_same_new_fuses_do_not_put_the_rent_at_stake(scene, net):
+    daemons = [await scene.start(max_loss=100_000) for _ in range(2)]
+    await asyncio.sleep(5)
+    await scene.open_endless()
+    await scene.wins(10)
+    assert [entry.funding for entry in (await scene.books()).entries[:2]] == [True, True]
+    assert max([await net.balance(fuse) for fuse in fuse_keys(scene.wallet)]) < 1_000_000
+    assert daemons[0].limits.worst_fall_lamports < 100_000
+
+
 async def test_the_loss_limits_cover_the_two_together(scene, net):
     openers = await asyncio.gather(*(net.new_wallet() for _ in range(40)))
     await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))

@@ -111,4 +111,14 @@ def _move(
     )
     # Funding is of no use unless the limit then has room for a line.
     committed = purse.commit(order, now, 0 if fuse else need.target_lamports)
-    return Draft(committed, shape, ()) if isinstance(committed, Order) else committed
+    if not isinstance(committed, Order):
+        return committed
+    return Draft(committed, shape, (), _least_left_lamports(purse, committed))
+
+
+def _least_left_lamports(purse: Purse, order: Order) -> int:
+    """Rent that another daemon with this key has just paid would, if paid again, be a float."""
+    amounts, rent_lamports = [n for _, n in order.transfers], purse.fuses.rent_lamports
+    if order.fuse or max(amounts) < rent_lamports:
+        return 0
+    return purse.wallets.balances[order.wallet] - sum(amounts) - rent_lamports // 2
