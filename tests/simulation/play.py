@@ -207,8 +207,10 @@ class Play:
         dice = Random(f"{self._result.seed} restarts")
         while True:
             await self.daemon.process.wait()
-            if self.daemon.error and not isinstance(self.daemon.error, LedgerError):
-                raise self.daemon.error
+            error = self.daemon.error
+            refused = "not on the cluster of the ledger" in str(error)  # as the manual says
+            if error and not (refused or isinstance(error, LedgerError)):
+                raise error
             await asyncio.sleep(dice.choice((0.1, 1, 5, 70, 200)))
             await self.daemon.start()
 

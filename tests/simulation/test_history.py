@@ -336,3 +336,21 @@ async def test_a_catch_up_keeps_to_half_the_plans_rate_while_the_daemon_earns(sc
     await asyncio.sleep(5)
     assert 90 < await scene.calls("getTransaction") - fetched <= 126
     assert await scene.won() > won and (await status(daemon)).history.catching_up
+
+
+@pytest.mark.parametrize("new_wallets", [0, 1])
+async def test_a_lost_folder_sends_nothing_before_it_knows_that_a_limit_is_reached(
+    scene, net, new_wallets
+):
+    await scene.open_endless_for(12)
+    await net.add_rival("front-runner")
+    daemon = await scene.start(max_loss_per_hour=60_000)
+    await scene.halts("hourly_loss_limit")
+    await daemon.kill()
+    await asyncio.sleep(60)
+    wallets = [scene.wallet, *[await net.new_wallet() for _ in range(new_wallets)]]
+    moved = scene.prepare(wallets, max_loss_per_hour=60_000)
+    sends = sends_of(moved)
+    await moved.start()
+    await asyncio.sleep(20)
+    assert ((await status(moved)).halt, sends) == ("hourly_loss_limit", [])

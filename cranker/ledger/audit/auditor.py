@@ -40,7 +40,7 @@ MAX_REFUSED_CHECKS = 5  # providers word a lasting refusal in many ways, but it 
 # it sent for a few slots.
 LEFTOVER_SLOTS = 32
 _CATCH_UP_S = 30.0
-_SIFTING_S = 10.0  # past this, a withdrawal in a gap counts as a loss until it is found
+_FIRST_WAIT_S = 10.0  # past this, the loss limits make do with what history has shown so far
 
 
 class Journalled(Protocol):
@@ -133,8 +133,10 @@ class Auditor:
                 watch.revision = None
             if result.gap or result.has_past:
                 self.catch_up.gap_opened()
-            if result.gap and not watch.audited:
-                await self.catch_up.sifted(_SIFTING_S)
+            if result.has_past:  # its newest transactions show whether a limit was reached
+                await self.catch_up.done(_FIRST_WAIT_S)
+            elif result.gap and not watch.audited:
+                await self.catch_up.sifted(_FIRST_WAIT_S)
             watch.audited = True
             return await self._with_history(audited, watch)
 

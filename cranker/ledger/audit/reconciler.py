@@ -1,9 +1,10 @@
 """Reads the wallets' balances every minute, or when asked, and has each one audited."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
+from msgspec.structs import replace
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
@@ -87,9 +88,16 @@ class Reconciler:
 
     async def reconcile(self, min_slot: int = 0) -> bool:
         self._slot = max(self._slot, min_slot)
-        return await self._knows_rent() and all(
-            await asyncio.gather(*map(self._audit, self._fuses))
-        )
+        if not await self._knows_rent():
+            return False
+        # One wallet's past counts against what all may lose, so the first audits go out together.
+        firsts: list[Audited] = []
+        emit = self._emit if self._audits else firsts.append
+        worked = await asyncio.gather(*(self._audit(wallet, emit) for wallet in self._fuses))
+        limits = next((each.limits for each in reversed(firsts) if each.limits), None)
+        for audited in firsts:
+            self._emit(replace(audited, limits=limits))
+        return all(worked)
 
     async def read_rent(self, min_slot: int) -> None:
         """Call it as each epoch begins, which is when a cluster may change its rent."""
@@ -108,7 +116,7 @@ class Reconciler:
             self.streak.failed(error)
         return self._rent_slot >= 0
 
-    async def _audit(self, wallet: Pubkey) -> bool:
+    async def _audit(self, wallet: Pubkey, emit: Callable[[Audited], None]) -> bool:
         try:
             audited = seen = await self._read(wallet)
             if self._auditor:
@@ -127,7 +135,7 @@ class Reconciler:
         self._slot = max(self._slot, audited.slot)
         (self._at_rest.add if self._as_audited(audited) else self._at_rest.discard)(wallet)
         self._audits[wallet] = audited
-        self._emit(audited)
+        emit(audited)
         return True
 
     async def _read(self, wallet: Pubkey, *, binding: bool = True) -> Audited:
