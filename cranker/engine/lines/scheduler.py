@@ -67,7 +67,7 @@ class Scheduler:
             waits = not reading.passed or course.run.raced
             if waits and line is course.line and isinstance(bid := course.bid, Bid):
                 # Samples of one rival differ by as much as the margin that each bid allows for.
-                margin = tuning.RIVAL_MARGIN_MICROLAMPORTS * course.run.raced
+                margin = tuning.RIVAL_MARGIN_MICROLAMPORTS * course.run.rivals.outbidding
                 outranked = bid.price_microlamports > line.ladder.bid.price_microlamports + margin
                 rerouted = isinstance(line, Bundle) != course.bundled
                 if course.admitted and (outranked or rerouted):

@@ -46,8 +46,8 @@ class Starter:
         turn, opens_slot = run.head.turns, self._leaders.first_useful_slot(now)
         if taken_turns := run.turns_spoken_for(self._per_slot(course, bid)):
             # A turn too far fails the whole line, and one too near only its own fee.
-            turn += taken_turns * max(1, opens_slot - run.slot) - tuning.SPARE_FAILURES
-            opens_slot = run.slot + 1
+            slots = max(1, self._leaders.clock.slot_at(now) - run.slot)
+            turn, opens_slot = turn + slots * taken_turns - tuning.SPARE_FAILURES, run.slot + 1
             run.rivals.filled_slots()
         rungs = self._rungs(course, bid, turn, opens_slot, now)
         ladder = ladder_for(bid, rungs)

@@ -93,7 +93,8 @@ class Leaders:
         outrunning = replace(stakes, per_slot=stakes.per_slot * tuning.OVERDRIVE)
         exposed_copies = best_copies(self._losses[route, True].chance, outrunning)
         if route is Route.DIRECT:
-            copies = max(copies, tuning.LEAST_DIRECT_COPIES)
+            defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
+            copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
             fed = self.lead(window.first_slot).fed
             if fed or stakes.rival_per_slot:  # there is no time to spare for copies
                 exposed_copies = 1
