@@ -9,7 +9,7 @@ resources:
 images:
   - name: cranker
     newName: registry.example.com/cranker
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # The n of CRANKER_SHARD=i/n follows the StatefulSet's replicas.
 replacements:
