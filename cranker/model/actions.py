@@ -68,7 +68,7 @@ class Draft(Struct, frozen=True):
     order: Order
     shape: Shape
     weights: tuple[tuple[Pubkey, ...], ...]  # for each turn: section zero, then those it reads
-    least_left_lamports: int = 0  # it is to fail if it would leave its payer with less
+    new_fuse: Pubkey | None = None  # it signs too, and all fails unless it is still empty
 
 
 class Sign(Struct, frozen=True):

@@ -66,6 +66,7 @@ class Shape(Struct, frozen=True):
     loaded_bytes: int
     transfers: int = 0  # each adds a write lock
     turns: bool = True  # False for funding
+    creates: bool = False  # a fuse, which takes its signature
 
 
 class Order(Struct, frozen=True):

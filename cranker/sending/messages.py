@@ -4,7 +4,8 @@ from solders.hash import Hash
 from solders.instruction import Instruction
 from solders.message import Message
 from solders.pubkey import Pubkey
-from solders.system_program import transfer
+from solders.system_program import ID as SYSTEM_ID
+from solders.system_program import create_account, transfer
 
 from cranker.chain.compute_budget import budget_instructions
 from cranker.curta import settle_instruction, turn_instruction
@@ -40,12 +41,12 @@ def order_message(
                 nonce=order.nonce,
             )
         )
+    if draft.new_fuse:
+        instructions.append(_create(order.payer, draft.new_fuse))
     if order.tip_lamports:
         assert tip_account is not None
         instructions.append(_transfer(order.payer, tip_account, order.tip_lamports))
     instructions += [_transfer(order.payer, to, lamports) for to, lamports in order.transfers]
-    if draft.least_left_lamports:
-        instructions.append(_transfer(order.payer, order.payer, draft.least_left_lamports))
     return Message.new_with_blockhash(instructions, order.payer, blockhash)
 
 
@@ -68,8 +69,17 @@ def quote_message(program_id: Pubkey, wallet: Pubkey, shape: Shape, blockhash: H
                 nonce=0,
             )
         )
+    if shape.creates:
+        instructions.append(_create(wallet, payees[0]))
     instructions += [_transfer(wallet, payee, 0) for payee in payees]
     return Message.new_with_blockhash(instructions, wallet, blockhash)
+
+
+def _create(payer: Pubkey, fuse: Pubkey) -> Instruction:
+    """Changes nothing, but fails if the fuse holds any lamports."""
+    return create_account(
+        {"from_pubkey": payer, "to_pubkey": fuse, "lamports": 0, "space": 0, "owner": SYSTEM_ID}
+    )
 
 
 def _transfer(payer: Pubkey, to: Pubkey, lamports: int) -> Instruction:

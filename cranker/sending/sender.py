@@ -122,7 +122,8 @@ class Sender:
         recent, order = await self._quoter.blockhash(), draft.order
         tip_account = await self._bundles.tip_account() if order.tip_lamports else None
         message = order_message(self._program_id, draft, recent.hash, tip_account)
-        transaction = Transaction([self._keys[order.payer]], message, recent.hash)
+        signers = [self._keys[key] for key in message.signer_keys()]
+        transaction = Transaction(signers, message, recent.hash)
         signature = transaction.signatures[0]
         signed = Signed(order, signature, recent.slot, recent.last_valid_height, self._clock())
         return signed, bytes(transaction)

@@ -1,7 +1,8 @@
 """What a transaction was, from its content and balances alone."""
 
 import pytest
-from solders.system_program import transfer
+from solders.pubkey import Pubkey
+from solders.system_program import create_account, transfer
 
 from cranker.chain.compute_budget import budget_instructions
 from cranker.chain.replies import Failure, LandedInstruction, LandedTransaction
@@ -44,6 +45,9 @@ def classified(*transaction):
 
 
 SETTLE = settle_instruction(PROGRAM, caller=WALLET, run=RUN.address, model=MODEL)
+CREATE = create_account(
+    {"from_pubkey": WALLET, "to_pubkey": FUSE, "lamports": 0, "space": 0, "owner": Pubkey.default()}
+)
 # The signer, the instructions, the changes, a failure; the outcome, and some of the order.
 OURS = {
     "a turn": (
@@ -66,6 +70,10 @@ OURS = {
     "funding": (
         (WALLET, [pay(WALLET, FUSE, 900)], {WALLET: -900 - FEE, FUSE: 900}, None),
         (Outcome.WON, {"run": NO_RUN, "turn_count": 0}),
+    ),
+    "a new fuse's funding": (
+        (WALLET, [CREATE, pay(WALLET, FUSE, 900)], {WALLET: -900 - FEE, FUSE: 900}, None),
+        (Outcome.WON, {"run": NO_RUN, "transfers": ((FUSE, 900),)}),
     ),
     "a surplus": (
         (FUSE, [pay(FUSE, WALLET, 900)], {WALLET: 900, FUSE: -900 - FEE}, None),

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -272,9 +273,13 @@ async def test_of_two_that_start_together_one_goes_on(scene, net, seed):
         assert (await catches_up(scene, daemon))["unexplained_lamports"] == 0
 
 
-async def test_two_that_fund_the_same_new_fuses_do_not_put_the_rent_at_stake(scene, net):
+@pytest.mark.parametrize("deposit", [False, True])
+async def test_two_that_fund_the_same_new_fuses_do_not_put_the_rent_at_stake(scene, net, deposit):
     daemons = [await scene.start(max_loss=100_000) for _ in range(2)]
     await asyncio.sleep(5)
+    if deposit:  # just ahead of each funding, so that the wallet's balance shows nothing
+        pay = partial(net.stage.pay, net.stage.faucet, scene.wallet.pubkey(), SOL)
+        net.referee.on_sent.append(lambda sent: sent.payer == scene.wallet.pubkey() and pay())
     await scene.open_endless()
     await scene.wins(10)
     assert [entry.funding for entry in (await scene.books()).entries[:2]] == [True, True]

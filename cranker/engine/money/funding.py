@@ -77,8 +77,9 @@ def _fee_lamports(purse: Purse, need: Need, shape: Shape) -> int | None:
     )
 
 
-def _shape(transfers: int, way: Way) -> Shape:
-    return Shape(_MOVE_UNITS, _MOVE_BYTES, transfers + bool(way.tip_lamports), turns=False)
+def _shape(transfers: int, way: Way, *, creates: bool = False) -> Shape:
+    transfers += bool(way.tip_lamports)
+    return Shape(_MOVE_UNITS, _MOVE_BYTES, transfers, turns=False, creates=creates)
 
 
 def _move(
@@ -89,10 +90,15 @@ def _move(
     way: Way,
     now: float,
 ) -> Draft | Reason:
-    shape = _shape(len(transfers), way)
+    # Rent that another daemon with this key has just paid would, if paid again, be a float. Both
+    # fill the empty fuses in one order, so it is enough that the first is still empty.
+    empty = (to for to, _ in transfers if not fuse and to not in purse.fuses.of(need.wallet))
+    new_fuse = next(empty, None)
+    shape = _shape(len(transfers), way, creates=new_fuse is not None)
     if (fee := _fee_lamports(purse, need, shape)) is None:
         return Reason.PLANNING
-    kept_lamports = 2 * tuning.LOW_WALLET_FEES * fee  # so that this does not leave the wallet low
+    # So that this does not leave the wallet low.
+    kept_lamports = 2 * tuning.LOW_WALLET_FEES * purse.base_fee_lamports
     moved_lamports = sum(lamports for _, lamports in transfers)
     if not fuse and purse.wallets.spendable_lamports(need.wallet) < moved_lamports + kept_lamports:
         return Reason.WALLET_LOW
@@ -111,14 +117,4 @@ def _move(
     )
     # Funding is of no use unless the limit then has room for a line.
     committed = purse.commit(order, now, 0 if fuse else need.target_lamports)
-    if not isinstance(committed, Order):
-        return committed
-    return Draft(committed, shape, (), _least_left_lamports(purse, committed))
-
-
-def _least_left_lamports(purse: Purse, order: Order) -> int:
-    """Rent that another daemon with this key has just paid would, if paid again, be a float."""
-    amounts, rent_lamports = [n for _, n in order.transfers], purse.fuses.rent_lamports
-    if order.fuse or max(amounts) < rent_lamports:
-        return 0
-    return purse.wallets.balances[order.wallet] - sum(amounts) - rent_lamports // 2
+    return Draft(committed, shape, (), new_fuse) if isinstance(committed, Order) else committed

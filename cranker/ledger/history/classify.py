@@ -20,6 +20,7 @@ from cranker.model.records import NO_RUN, Booking, Order, Outcome, Payout, Route
 UNRECORDED = Pubkey(b"\xff" * 32)
 
 _TRANSFER = (2).to_bytes(4, "little")
+_CREATE_EMPTY = bytes(52)  # an account of the System program, with no lamports and no space
 _MOST_TIP_LAMPORTS = 1_000_000  # beyond the reward; more is money taken out behind a turn
 
 
@@ -70,6 +71,8 @@ def _content(landed: LandedTransaction, program_id: Pubkey) -> _Content | None:
             content.budget_instructions += 1
         elif program == SYSTEM_PROGRAM_ID and data.startswith(_TRANSFER) and len(keys) >= 2:
             content.moves.append((keys[0], keys[1], int.from_bytes(data[4:12], "little")))
+        elif program == SYSTEM_PROGRAM_ID and data == _CREATE_EMPTY:
+            continue
         elif program == program_id and len(keys) >= 3:
             try:
                 instruction = decode_instruction(data)
