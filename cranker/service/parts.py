@@ -40,7 +40,7 @@ from cranker.sending.routes.bundle import BundleRoute
 from cranker.sending.routes.direct import DirectRoute
 from cranker.sending.routes.rpc import RpcRoute
 from cranker.sending.sender import Sender
-from cranker.service import routing, takeover
+from cranker.service import binding, routing, takeover
 from cranker.service.leaders import LeaderFeed
 from cranker.service.payers import Payers
 from cranker.service.place import Place
@@ -236,6 +236,7 @@ class Parts:
         if reloading.of_node(new) != reloading.of_node(old):
             await self.node.switch(new.rpc_access, new.rpc_rate, new.send_rate)
             self.telemetry.endpoints_changed()
+            binding.remember_endpoints(self.node, self.ledger)
         self.settings, self._policy, self._bundles.engine = new, new.policy(), bundles
         if new.ws_access != old.ws_access:
             self.subscriptions.switch(new.ws_access)

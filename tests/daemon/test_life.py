@@ -39,9 +39,14 @@ async def test_a_start_that_cannot_work_is_refused_in_a_line_that_names_the_caus
     assert (code, "another cranker" in line) == (1, True), line
     report, _ = await scene.close_books()
 
+    other_url, _ = await net.add_endpoint()
+    await net.set_faults(1, other_genesis=True)
+    code, line = await refusal(daemon, rpc_url=other_url)
+    assert (code, "correct the URL" in line) == (2, True), line
+    # A node that strays is no bad setting, and systemd tries again after any code but 2.
     await net.set_faults(other_genesis=True)
     code, line = await refusal(daemon)
-    assert (code, "CRANKER_STATE_DIR" in line) == (2, True), line
+    assert (code, "the node has left the cluster" in line) == (1, True), line
     after = await daemon.report()
     # The call that found the other cluster was made, and is booked.
     changed = {key for key, value in report.items() if after[key] != value}

@@ -208,8 +208,7 @@ class Play:
         while True:
             await self.daemon.process.wait()
             error = self.daemon.error
-            refused = "not on the cluster of the ledger" in str(error)  # as the manual says
-            if error and not (refused or isinstance(error, LedgerError)):
+            if error and not isinstance(error, LedgerError):
                 raise error
             await asyncio.sleep(dice.choice((0.1, 1, 5, 70, 200)))
             await self.daemon.start()
