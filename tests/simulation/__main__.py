@@ -11,7 +11,7 @@ import typer
 
 from tests.simulation import branches
 from tests.simulation.hazards import HAZARDS
-from tests.simulation.play import play_seed
+from tests.simulation.seeds import play_seed
 
 
 def main(

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.daemon.scene import BASE_FEE
-from tests.simulation.play import play_seed
 from tests.simulation.referee import Limits
+from tests.simulation.seeds import play_seed
 from tests.support.tools import ROOT
 
 SEEDS = (0, 4, 6, 161, 239, 244, 254)  # short storms that draw every hazard and setting
