@@ -175,6 +175,19 @@ async def test_dust_costs_a_bounded_number_of_calls_and_hides_nothing_of_ours(
     assert (audited.transferred_lamports, audited.unexplained_lamports) == (5_000, 0)
 
 
+@pytest.mark.parametrize("ours", [False, True])
+async def test_dust_hides_neither_a_withdrawal_nor_an_unpaid_turn(ledger, auditor, chain, ours):
+    if ours:
+        await enter(ledger, booked(1))
+    chain.land(1, -5_000)
+    for number in range(2, 302):
+        chain.land(number, 1)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert (audited.unexplained_lamports, len(audited.corrections)) == (0, ours)
+    assert audited.withdrawn_lamports == (0 if ours else 5_000)
+    assert len(chain.fetched) <= (MAX_CALLS if ours else 301)
+
+
 async def test_any_number_of_unpaid_turns_is_corrected(ledger, auditor, chain):
     numbers = range(1, 3 * MAX_CALLS)
     await enter(ledger, *map(booked, numbers))

@@ -25,6 +25,7 @@ from cranker.rpc.refusals import METHOD_NOT_FOUND, NO_HISTORY
 T = TypeVar("T")
 
 MAX_CALLS = 100  # for one check, our own apart: anyone can fill a wallet's history with dust
+MAX_FALL_CALLS = 1_000  # more, for a fall in a balance, which no stranger's transaction can cause
 MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
 NO_HISTORY_CODES = frozenset({NO_HISTORY, METHOD_NOT_FOUND})
@@ -86,6 +87,8 @@ class HistorySearch:
             if self._explained or self.others_work:
                 break
             await self._fetch(info.signature)
+        if self.flooded:
+            await self._find_fall()
         if self.others_work:  # a catch-up fetches only what the books lack
             await self._fetch_ours()
         else:
@@ -105,6 +108,15 @@ class HistorySearch:
         fuses = [account for account in self._accounts if account not in self._searched]
         if (held := sum(self.differences.pop(fuse, 0) for fuse in fuses)) != 0:
             self.entries.append(Transfer(None, self._seen.slot, held, None, self._ledger.clock()))
+
+    async def _find_fall(self) -> None:
+        """Ours first, so that a stranger who leaves a turn unpaid cannot have all dust fetched."""
+        self._calls_left = MAX_FALL_CALLS
+        for signature in sorted(self._unfetched, key=lambda key: key not in self._ours):
+            if self.others_work or all(self.differences[each] >= 0 for each in self._searched):
+                break
+            await self._fetch(signature)
+        self._calls_left, self.flooded = 0, True
 
     async def _fetch_ours(self) -> None:
         for signature in sorted(self._expected - self._fetched, key=bytes):
