@@ -60,6 +60,7 @@ LEAST_DIRECT_COPIES = 2  # they cost no call, and leaders lose some of what QUIC
 RACING_COPIES = 4  # the least by RPC, since one gap lets a rival back in
 MOST_COPIES = 8
 STRETCH_AT_GAP, STRETCH_AT_WIN = 1.2, 0.996  # of the spacing: steady at one gap in fifty
+UNSTRETCHED_GAPS = 2  # may come of a busy machine, and wider spacing keeps a line exposed longer
 GAP_SLOTS = 2  # of profit that a gap costs: the rest of its slot, and the new start
 LEAST_SEND_LAMPORTS = 10  # a send that no provider bills still takes time and bandwidth
 CLEAN_SENDS = 30  # assumed, so that a gap right at the start does not prove a hopeless link

@@ -35,6 +35,7 @@ def test_small_turns_do_not_break_the_order(seed):
     world.play(100)
     assert ours.rate > 8
     assert ours.books.waste <= 0.05
+    assert ours.calls[Route.PLAIN] < 2.5 * ours.books.turns  # copies would not cure these gaps
 
 
 def test_a_run_is_turned_to_its_end_and_no_further():

@@ -177,6 +177,14 @@ def test_the_chance_of_loss_is_that_which_explains_the_gaps(copies, gaps, chance
     assert losses.chance == pytest.approx(chance, rel=0.1)
 
 
+@pytest.mark.parametrize(("copies", "gaps", "wider"), [(1, 9, False), (4, 2, False), (4, 3, True)])
+def test_only_repeated_gaps_that_copies_did_not_cure_widen_the_spacing(copies, gaps, wider):
+    losses = Losses()
+    for _ in range(gaps):
+        losses.count(copies, gap=True)
+    assert (losses.stretch > 1.01) == wider
+
+
 @pytest.mark.parametrize(
     ("claims", "block", "shares"),
     [

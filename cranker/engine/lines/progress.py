@@ -1,5 +1,6 @@
 """What a slot's read of the heads says of each line, and through them of the leader."""
 
+from collections import deque
 from collections.abc import Sequence
 
 from cranker.engine import tuning
@@ -22,6 +23,7 @@ class Progress:
     ) -> None:
         self.slot = 0
         self._leaders, self._floor, self._errands, self._actions = leaders, floor, errands, actions
+        self._crowded_out: deque[Flight] = deque(maxlen=tuning.ACTIVE_RUNS)
 
     def read(self, courses: Sequence[Course], slot: int, now: float) -> list[Judged] | None:
         if (slots := slot - self.slot) <= 0:
@@ -53,7 +55,8 @@ class Progress:
 
     def gaps(self, missed: Sequence[tuple[Flight, int]]) -> None:
         for flight, slot in missed:
-            self._count_fate(flight, slot, gap=True)
+            if flight not in self._crowded_out:
+                self._count_fate(flight, slot, gap=True)
 
     def _note_work(self, courses: Sequence[Course], slot: int, slots: int) -> None:
         leaders, working = self._leaders, [course for course in courses if course.admitted]
@@ -78,6 +81,11 @@ class Progress:
         elif reading.carried:
             dropped, gap = (reading.verdict is each for each in (Verdict.DROPPED, Verdict.GAP))
             leaders.record.count(slot, dropped_slots=dropped, gap_slots=gap)
+        # A leader that reserves by the batch can refuse one at a slot's end, and take the next.
+        units = sum(flight.units for flight in reading.passed)
+        units += 2 * line.ladder.bid.terms.shape.compute_limit
+        if reading.first and units > leaders.capacity.proven_units:
+            self._crowded_out.append(reading.first)
         for flight in reading.passed:
             self._count_fate(flight, slot, gap=False)
 

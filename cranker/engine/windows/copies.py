@@ -41,17 +41,22 @@ class Losses:
 
     def __init__(self) -> None:
         self.chance = 0.0  # that one copy is lost or late
-        self.stretch = 1.0  # of the spacing, against jitter that copies cannot cure
+        self._strain = 1.0  # grows with each gap that copies did not cure
         self._sent: defaultdict[int, float] = defaultdict(float)
         self._lost_copies = 0.0
+
+    @property
+    def stretch(self) -> float:
+        """Of the spacing, against jitter."""
+        return max(1.0, self._strain / tuning.STRETCH_AT_GAP**tuning.UNSTRETCHED_GAPS)
 
     def count(self, copies: int, *, gap: bool) -> None:
         self._sent[min(copies, tuning.MOST_COPIES)] += 1
         self._lost_copies += copies * gap
         if gap and copies >= tuning.MOST_COPIES // 2:
-            self.stretch *= tuning.STRETCH_AT_GAP
+            self._strain *= tuning.STRETCH_AT_GAP
         elif not gap:
-            self.stretch = max(1.0, self.stretch * tuning.STRETCH_AT_WIN)
+            self._strain = max(1.0, self._strain * tuning.STRETCH_AT_WIN)
 
     def review(self) -> None:
         """Age the counts by a slot, and find the chance that explains them best."""

@@ -89,9 +89,12 @@ class Leaders:
         return (hoped if bundled is None else bundled) > single * tuning.BUNDLE_ADVANTAGE
 
     def pace(self, route: Route, window: Window, stakes: Stakes, now: float) -> Pace:
-        copies = best_copies(self._losses[route, False].chance, stakes)
+        # Copies must leave the route room to get ahead of the leader.
         outrunning = replace(stakes, per_slot=stakes.per_slot * tuning.OVERDRIVE)
-        exposed_copies = best_copies(self._losses[route, True].chance, outrunning)
+        copies, exposed_copies = (
+            best_copies(self._losses[route, exposed].chance, outrunning)
+            for exposed in (False, True)
+        )
         if route is Route.DIRECT:
             defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
             copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
