@@ -118,10 +118,19 @@ def test_an_unexplained_stall_doubles_the_rank_but_leaves_some_profit(bench, rea
     assert bench.needs == needs
 
 
-def test_no_guess_is_made_under_a_floor_that_is_known_to_be_too_dear(bench):
-    bench.turn_away(100, 12_800)
+@pytest.mark.parametrize(("rank", "need"), [(12_800, 13_200), (3_200, 3_300)])
+def test_no_guess_is_made_once_a_block_has_shown_the_floor(bench, rank, need):
+    bench.turn_away(100, rank)
     bench.stall(6, 104)
-    assert bench.needs == [13_200]
+    assert bench.needs == [need]
+
+
+def test_a_row_of_leaders_that_are_too_dear_leaves_the_affordable_floor_known(bench):
+    bench.turn_away(96)
+    bench.land(100, 3_300)
+    bench.turn_away(104, 12_800)
+    bench.stall(11, 105, offered=3_300)
+    assert bench.needs == [3_300, 13_200]
 
 
 @pytest.mark.parametrize("landed", [True, False])

@@ -100,7 +100,7 @@ class Line:
         self.cut_microlamports: int | None = None  # the highest price of any part that was cut off
         self._unjournalled: set[int] = set()
         self._spaced_until: dict[tuple[Route, int], float] = {}  # keyed as `given` is
-        self._backlog_slot = self._stalled_slot = -1
+        self._backlog_slot = self.stalled_slot = -1
 
     @property
     def rungs_left(self) -> int:
@@ -231,7 +231,7 @@ class Line:
 
     def send_again(self, slot: int) -> None:
         """Perhaps all were lost, so at a leader's first stall it gets them all again."""
-        first_stall, self._stalled_slot = self._stalled_slot < window_of(slot), slot
+        first_stall, self.stalled_slot = self.stalled_slot < window_of(slot), slot
         for flight in self.flights if first_stall else [self.flights[0]]:
             for key in flight.given.keys() & {(route, window_of(slot + 1)) for route in Route}:
                 flight.given[key] = replace(flight.given[key], copies=0)

@@ -39,6 +39,7 @@ class Floor:
         self._tried_reads = 0  # at the rank now offered
         self._offered_rank = self._most_rank = self._compute_limit = 0
         self._unaffordable = False  # the latest sample asked for more than any stalled turn pays
+        self._explained = False  # it asked for more than was offered
         self._guessed = False
         self._since_slot = self._slot = self._sampled_slot = -1
 
@@ -61,7 +62,8 @@ class Floor:
         return self._stalled_reads > 0 and self._tried_reads >= reads
 
     def moved(self, slot: int) -> None:
-        self._stalled_reads, self._unaffordable, self._guessed = 0, False, False
+        self._stalled_reads = 0
+        self._unaffordable = self._explained = self._guessed = False
         self._review(slot)
 
     def stalled(self, slot: int, offered_rank: int, most_rank: int, compute_limit: int) -> bool:
@@ -74,10 +76,10 @@ class Floor:
         self._compute_limit = compute_limit
         self._record.note(slot, offered_rank=offered_rank)
         self._record.count(slot, stalled_slots=1)
-        if self._stalled_reads == tuning.STALLED_READS:
+        if self._stalled_reads == tuning.STALLED_READS and not self._unaffordable:
             # So many leaders in a row are no chance: what earlier ones took no longer holds.
             self._since_slot = window_of(slot - tuning.STALLED_READS + 1)
-        if self._tried_reads == tuning.GUESS_READS and not self._unaffordable:
+        if self._tried_reads == tuning.GUESS_READS and not self._explained:
             self._guess(slot)
         self._review(slot)
         if sampling := window_of(slot) > self._sampled_slot and (
@@ -91,6 +93,7 @@ class Floor:
             return
         rank = max(sample.rank, rank_at(sample.price_microlamports, self._compute_limit))
         self._unaffordable = self._stalled_reads > 0 and rank > self._most_rank
+        self._explained = self._stalled_reads > 0 and rank > self._offered_rank
         if rank > self._offered_rank:
             need = int(rank * tuning.FLOOR_MARGIN)
             self._record.note(sample.slot, full=True)
