@@ -30,7 +30,7 @@ def signature(number):
 WALLET, OTHER_WALLET, MODEL, OTHER_MODEL, OPENER = map(address, range(1, 6))
 RUN = RunKey(address(6), 50)
 PROGRAM, COLD = address(7), address(8)
-TERMS = SimpleNamespace(program_id=PROGRAM, payout=COLD, policy=Policy)
+TERMS = SimpleNamespace(program_id=PROGRAM, payout=COLD, working_balance=0, policy=Policy)
 
 
 def signed(nonce, *, at=NOON, **changes):

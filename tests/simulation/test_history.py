@@ -313,6 +313,23 @@ async def test_two_idle_daemons_do_not_both_pay_out(scene, net):
         assert (await status(daemon)).ok
 
 
+@pytest.mark.parametrize("then_work", [False, True])
+async def test_a_deposit_that_the_other_pays_out_between_audits_is_booked(scene, net, then_work):
+    daemon = await scene.start(payout=COLD, working_balance="10 SOL")
+    await asyncio.sleep(5)
+    await net.fund(scene.wallet, SOL)
+    other = await scene.start(payout=COLD, working_balance="10 SOL")  # which audits at once
+    await asyncio.sleep(20)
+    assert await net.balance(scene.wallet) == 10 * SOL and not daemon.events("wallet_transfer")
+    await other.kill()
+    if then_work:
+        await net.open_run(SINGLE, max_tokens=1)
+    await asyncio.sleep(60)
+    report = await daemon.report()
+    assert report["fees_lamports"] == (await scene.books()).fees_lamports > 0
+    assert (report["deposits_lamports"], report["unexplained_lamports"]) == (SOL, 0)
+
+
 async def test_a_filling_disk_is_told_and_fixed_costs_reach_a_report_without_settings(
     scene, monkeypatch
 ):

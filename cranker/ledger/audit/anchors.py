@@ -45,6 +45,7 @@ class Expectation:
     balances: Counter[Pubkey]
     signatures: set[Signature]  # of the bookings that are in `balances`
     knows_fuses: bool  # an anchor from format 1 is of the wallet alone
+    anchor_lamports: int  # the wallet's balance before these slots
 
 
 def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | None:
@@ -58,7 +59,8 @@ def expect(db: sqlite3.Connection, wallet: Pubkey, slot: int) -> Expectation | N
     for booking in landed(db, wallet, slots):
         balances.update(moves(booking))
         signatures.add(booking.signed.signature)
-    return Expectation(slots, balances, signatures, knows_fuses=anchor["fuses"] is not None)
+    knows_fuses = anchor["fuses"] is not None
+    return Expectation(slots, balances, signatures, knows_fuses, int(anchor["balance"]))
 
 
 def landed(db: sqlite3.Connection, wallet: Pubkey, slots: range) -> Iterator[Booking]:

@@ -120,7 +120,7 @@ class Auditor:
             try:
                 if expected is None:
                     result = await self._look_back(audited)
-                elif watch.fell_short or differences(audited, expected):
+                elif watch.fell_short or differences(audited, expected) or self._paid_out(expected):
                     result = await self._explain(audited, expected, watch)
                 else:
                     result = _Result(audited)
@@ -184,6 +184,11 @@ class Auditor:
             await self._journalled.caught_up(seen.slot, dormant_too=dormant_too)
         return await self.ledger.transact(lambda db: anchors.expect(db, seen.wallet, seen.slot))
 
+    def _paid_out(self, expected: Expectation) -> bool:
+        """From this balance, a deposit and another daemon's payout of it cancel out exactly."""
+        terms = self._reader.terms()
+        return terms.payout is not None and expected.anchor_lamports == terms.working_balance
+
     async def _explain(self, seen: Audited, expected: Expectation, watch: _Watch) -> _Result:
         patient = watch.refused_checks < MAX_REFUSED_CHECKS
         off = differences(seen, expected)
@@ -191,7 +196,7 @@ class Auditor:
         search = HistorySearch(
             self.ledger, self._node, self._reader, seen, expected, off, patient=patient, found=found
         )
-        await search.run(self._lag_waits_s)
+        await search.run(self._lag_waits_s, may_cancel_out=self._paid_out(expected))
         left = search.differences
         shown = await self.ledger.transact(
             lambda db: withdrawals.shown_by_balances(

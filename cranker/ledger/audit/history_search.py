@@ -70,7 +70,10 @@ class HistorySearch:
         self._fetched: set[Signature] = set()
         self._ours: dict[Signature, Booking | None] = {}
 
-    async def run(self, lag_waits_s: Sequence[float]) -> None:
+    async def run(self, lag_waits_s: Sequence[float], *, may_cancel_out: bool = False) -> None:
+        """With `may_cancel_out`, the wallet's history is searched even if its balance agrees."""
+        if may_cancel_out and await self._wallet_was_used():
+            await self._search(self._seen.wallet)
         # History may lag the balance, and looking again is cheaper than fetching all of ours.
         for wait_s in (0.0, *lag_waits_s):
             if self._explained or self.others_work or not self._calls_left:
@@ -78,10 +81,7 @@ class HistorySearch:
             await asyncio.sleep(wait_s)
             for account in self._searched:
                 if self.differences[account] and not self.others_work:
-                    await self._list_history(account)
-                    for info in self._surprises():
-                        if info.signature in self._ours or not self.others_work:
-                            await self._fetch(info.signature)
+                    await self._search(account)
         # Failures first: they are few, and a status cannot show whether one paid its fee.
         for info in sorted(self._unfetched.values(), key=lambda info: not info.failed):
             if self._explained or self.others_work:
@@ -108,6 +108,17 @@ class HistorySearch:
         fuses = [account for account in self._accounts if account not in self._searched]
         if (held := sum(self.differences.pop(fuse, 0) for fuse in fuses)) != 0:
             self.entries.append(Transfer(None, self._seen.slot, held, None, self._ledger.clock()))
+
+    async def _wallet_was_used(self) -> bool:
+        """Asks for one signature, since a whole page is a large download."""
+        newest = await self._ask(partial(self._node.signatures_for, self._seen.wallet, limit=1))
+        return any(info.slot >= self._slots.start for info in newest or ())
+
+    async def _search(self, account: Pubkey) -> None:
+        await self._list_history(account)
+        for info in self._surprises():
+            if info.signature in self._ours or not self.others_work:
+                await self._fetch(info.signature)
 
     async def _find_fall(self) -> None:
         """Ours first, so that a stranger who leaves a turn unpaid cannot have all dust fetched."""

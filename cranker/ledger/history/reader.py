@@ -33,6 +33,9 @@ class Terms(Protocol):
     @property
     def payout(self) -> Pubkey | None: ...
 
+    @property
+    def working_balance(self) -> int: ...
+
     def policy(self) -> Policy: ...
 
 
