@@ -22,7 +22,6 @@ from pathlib import Path
 from rich.console import Console
 
 from benchmarks import results, suite, tables
-from benchmarks.plot import draw
 from benchmarks.results import Result
 from benchmarks.summary import beside, summarise
 from benchmarks.trial import Options
@@ -47,7 +46,6 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="CASE or GROUP", help="default: all but `idle`")
     add("--json", type=Path, metavar="FILE", help="keep the raw results, written after each case")
-    add("--plot", type=Path, metavar="FILE", help="draw turns against slots, as .svg")
     add("--from", type=Path, nargs="+", dest="saved", metavar="FILE", help="merge saved results")
     add("--seeds", "--seed", type=seeds, default=[0], help="as 0,1,2; the worst of each figure")
     add("--against", metavar="PYTHON", help="also measure the cranker that this interpreter has")
@@ -67,11 +65,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise ValueError("--slots is at least 2")
     if arguments.jobs < 1:
         raise ValueError("--jobs is at least 1")
-    for path in filter(None, (arguments.json, arguments.plot)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise ValueError(f"{path} is not a file in a folder that exists")
-    if arguments.plot and arguments.plot.suffix != ".svg":
-        raise ValueError("--plot takes a file that ends in .svg")
+    if (path := arguments.json) and (path.is_dir() or not path.parent.is_dir()):
+        raise ValueError(f"{path} is not a file in a folder that exists")
     if arguments.checkpoint:
         read_checkpoint(arguments.checkpoint)
     if arguments.only_other and not arguments.against:
@@ -149,11 +144,6 @@ def main() -> int:
     else:
         Console(width=shutil.get_terminal_size((140, 24)).columns).print(tables.terminal(found))
         print(f"\n{tables.markdown(found)}")
-    if arguments.plot:
-        try:
-            draw(found, arguments.plot)
-        except ValueError as error:
-            parser.exit(2, f"{error}\n")
     return int(any(result.missed for result in found))
 
 

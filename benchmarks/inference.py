@@ -63,7 +63,7 @@ async def _measure(trial: Trial) -> None:
 
     rates = {who: sum(series) / len(series) for who, series in result.series.items()}
     rate, plain_rate = rates["ours"], rates.get("baseline")
-    result.limit_turns, result.details["leads"] = scene.limit_turns, leads
+    result.details["leads"] = leads
     gain = Target("≥", 20 if options.baseline else None)
     wrong_sections = books.failures[ProgramError.INVALID_WEIGHTS]
     ahead = Target("≥", scene.limit_turns, "a slot's full turns")

@@ -83,7 +83,6 @@ async def race(
 
 def _keep_series(trial: Trial, ours: Race) -> None:
     trial.result.series = {"ours": ours.series, "rivals": ours.rivals_series}
-    trial.result.limit_turns = ours.limit_turns
 
 
 async def public_rival(trial: Trial) -> None:
@@ -118,7 +117,7 @@ async def held_runs(trial: Trial) -> None:
         theirs = measures.turns_by_slot((await net.books(rival)).entries, window.slots)
     on_held = [entry for entry in books.entries if entry.run in held]
     series = measures.turns_by_slot([e for e in books.entries if e.run == newer], window.slots)
-    limit = trial.result.limit_turns = scene.limit_turns
+    limit = scene.limit_turns
     trial.result.series = {"ours": series}
     half = Target("≥", limit / 2, "half the limit")
     trial.add(
@@ -255,7 +254,6 @@ async def two_copies(trial: Trial) -> None:
         ),
         *window.figures(together),
     )
-    trial.result.limit_turns = scene.limit_turns
     for name, books in zip(("first", "second"), copies, strict=True):
         trial.result.series[name] = measures.turns_by_slot(books.entries, window.slots)
         fees = 20 * (measures.ratio(books.fees_lamports, books.landed) or 0)

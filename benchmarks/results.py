@@ -66,7 +66,6 @@ class Result:
     seeds: list[int] = field(default_factory=list)  # that a summary covers
     figures: list[Figure] = field(default_factory=list)
     series: dict[str, list[int]] = field(default_factory=dict)  # turns won in each slot
-    limit_turns: float | None = None  # a slot
     late_slots: int = 0  # which the localnet skipped because it was starved of processor time
     seconds: float = 0.0
     machine: dict[str, Any] = field(default_factory=dict)

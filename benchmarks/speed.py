@@ -51,7 +51,6 @@ class SpeedCase:
         scene = trial.options.fit(self.scene)
         ours = await our_sprint(trial, scene, bundles=self.bundles, **self.variables)
         result = trial.result
-        result.limit_turns = self.limit_turns or scene.limit_turns
         result.series["ours"] = ours.series
         result.details["calls"] = ours.calls and dict(ours.calls)
         if baseline:

@@ -1,10 +1,7 @@
-from xml.etree import ElementTree
-
 import pytest
 
 from benchmarks import results
 from benchmarks.meter import NET_PROFIT
-from benchmarks.plot import draw
 from benchmarks.results import Figure, Result, Target, Verdict, check
 from benchmarks.summary import COMPARED, summarise
 
@@ -63,12 +60,3 @@ def test_results_saved_apart_are_compared_seed_by_seed(tmp_path):
     assert (figure.ours, figure.other, figure.verdict) == (1.7e5, 2e5, Verdict.MISSED)
     [alone] = summarise(results.load([old]))
     assert [(f.ours, f.other, f.verdict) for f in alone.figures] == [(None, 5e4, None)]
-
-
-def test_the_plot_is_small_and_its_text_is_text(tmp_path):
-    series = {"ours": [13] * 150, "baseline": [0] * 150}
-    found = [Result(f"case <{n}>", "", series=series, limit_turns=14) for n in range(30)]
-    draw(found, tmp_path / "plot.svg")
-    drawn = (tmp_path / "plot.svg").read_text()
-    assert drawn.count("\n") < 300
-    assert {"case <29>", "ours, 13.0 a slot"} <= set(ElementTree.fromstring(drawn).itertext())
