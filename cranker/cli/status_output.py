@@ -29,7 +29,7 @@ def _leaders(status: Status) -> str:
     client = "an unknown client" if worst.name == UNKNOWN_CLIENT else inert(worst.name)
     return (
         f"Leaders that run {client} cost most: they earned {sol(worst.cost_lamports)} SOL less "
-        f"than others in the last hour.\n  {plural(worst.windows, 'window')}, "
+        f"than others lately.\n  {plural(worst.windows, 'window')}, "
         f"{plural(worst.landed_turns, 'turn')} landed of {worst.forecast_turns:,} forecast."
     )
 

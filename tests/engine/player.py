@@ -47,6 +47,7 @@ class Cranker:
             world.lamports.update(dict.fromkeys(fuses, 0) | {wallet: 10**10})
         self.connections = Connections(world, self._leaders_changed, dials=direct)
         self.unfit = frozenset()
+        self.audits = True
         self.unsignable = 0  # so many times, no blockhash is to be had
         self.quoted_fee = None  # if the node quotes another fee than the chain charges
         self.sees_floors = True  # whether the node tells what blocks took
@@ -199,6 +200,8 @@ class Cranker:
         return events.StatusesRead(slot, tuple(landings), tuple(missing))
 
     def _audit(self):
+        if not self.audits:
+            return
         self.calls["read"] += 1
         landed = [sent.slot for _, sent in self._pending.values() if sent.slot is not None]
         slot = min([self.world.block_slot, *landed]) - 1

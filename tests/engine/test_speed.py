@@ -257,6 +257,15 @@ def test_sends_keep_to_the_endpoints_rate():
     assert 4.7 * seconds <= ours.books.turns <= ours.calls[Route.PLAIN] <= 5 * seconds
 
 
+def test_a_wallet_is_not_called_low_while_its_first_audit_is_awaited():
+    world = World()
+    run = world.open_run()
+    ours = Cranker(world)
+    ours.audits = False
+    world.play(10)
+    assert (ours.books.entries, ours.reasons.get(run)) == ([], None)
+
+
 def test_a_low_wallet_is_named_once_and_used_again_when_funded():
     world = World()
     world.open_run()

@@ -171,9 +171,12 @@ class Scheduler:
             reason, wake_at = self._turner.sign(course, bid, now)
         elif not course.line and run.sizing_up_rivals(now):
             reason = Reason.PLANNING
-        else:
-            waiting = Reason.QUEUED if self._purse.wallets.usable else Reason.WALLET_LOW
-            reason = Reason.DRY_RUN if dry_run else waiting
+        elif dry_run:
+            reason = Reason.DRY_RUN
+        elif self._purse.wallets.usable:
+            reason = Reason.QUEUED
+        else:  # a balance may not be known yet
+            reason = Reason.WALLET_LOW if self._purse.wallets.all_low else Reason.PLANNING
         self._holdups[run.key] = reason
         if reason in tuning.RESTS_S and not (reason is Reason.OUTBID and dry_run):
             assert reason
