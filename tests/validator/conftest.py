@@ -16,6 +16,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.xdist_group("validator"))
+    # The recorded replies are those of a cluster that no other test has changed.
+    items.sort(key=lambda item: item.path != Path(__file__).with_name("test_fixtures.py"))
 
 
 @pytest.fixture(scope="session")
