@@ -268,19 +268,26 @@ def test_lines_go_on_across_an_epoch_if_the_limit_can_bear_the_worst(limit, paus
     assert ours.books.worst_fall() <= limit
 
 
-@pytest.mark.parametrize("other_payer", [False, True])
-def test_a_shortfall_is_taken_for_higher_fees_only_if_nobody_else_pays(other_payer):
+@pytest.mark.parametrize(
+    ("lamports", "other_payer", "surcharged"),
+    [
+        (4_000, False, True),
+        (4_000, True, False),
+        (50_000, False, False),  # an opener could have withheld this
+        (1_000_000, False, True),
+    ],
+)
+def test_a_shortfall_is_taken_for_higher_fees_unless_another_may_be_its_cause(
+    lamports, other_payer, surcharged
+):
     world = World()
     world.open_run()
     ours = Cranker(world, fuses=False)
     world.play(20)
     [wallet] = ours.wallets
-    found = {"short_lamports": 50_000, "other_payer": other_payer}
+    found = {"short_lamports": lamports, "other_payer": other_payer}
     ours.tell(Audited(wallet, world.slot, world.lamports[wallet], **found))
-    world.play(20)
-    # The simulated audit corrects every booking, but not the order that it was made from.
-    right = all(each.signed.order.fee_lamports == each.fee_lamports for each in ours.bookings)
-    assert right == other_payer
+    assert (ours.engine.snapshot(world.now).fee_lamports > BASE_FEE) == surcharged
 
 
 def test_a_dry_run_funds_nothing():

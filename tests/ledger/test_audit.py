@@ -208,19 +208,19 @@ async def test_without_history_a_difference_is_unexplained_once(auditor, chain, 
 
 
 @pytest.mark.parametrize(
-    ("shortfall", "kind"),
+    ("shortfall", "kind", "lost"),  # of three wins, each of 20,000 for a fee of 5,000
     [
-        (20_000, "unpaid"),
-        (60_000, "unpaid"),
-        (59_993, "unpaid"),
-        (80_000, "short"),
-        (25_000, "short"),
-        (5_000_000, "withdrawn"),
-        (-20_000, None),
+        (20_000, "unpaid", 5_000),
+        (60_000, "unpaid", 15_000),
+        (59_993, "unpaid", 14_993),
+        (80_000, "short", 35_000),
+        (25_000, "short", 5_000),
+        (5_000_000, "withdrawn", 0),
+        (-20_000, None, 0),
     ],
 )
 async def test_without_history_a_fall_that_could_be_ours_counts_as_a_loss_after_a_restart(
-    chain, tmp_path, shortfall, kind
+    chain, tmp_path, shortfall, kind, lost
 ):
     chain.list_error = RpcError("no history", -32011)
     async with open_ledger(tmp_path) as ledger:
@@ -233,7 +233,7 @@ async def test_without_history_a_fall_that_could_be_ours_counts_as_a_loss_after_
     assert audited.unexplained_lamports == -shortfall
     for name in ("unpaid", "short", "withdrawn"):
         assert getattr(audited, f"{name}_lamports") == shortfall * (kind == name)
-    assert counted == shortfall * (kind in ("unpaid", "short"))
+    assert counted == lost
 
 
 @pytest.mark.parametrize("error", [Unavailable("down"), RpcError("storage is down", -32019)])

@@ -139,6 +139,27 @@ async def test_with_no_history_a_gift_pays_what_the_fuse_could_not(books, steps,
     assert await books.fall() == lost
 
 
+@pytest.mark.parametrize(
+    ("gift", "turns", "lost", "unspent"),
+    [
+        (0, 1, FEE, 0),
+        (700, 1, FEE - 700, 0),
+        (18 * FEE, 2, 0, 10 * FEE),
+        (18 * FEE, 5, 0, 0),
+    ],
+)
+async def test_with_no_history_an_unpaid_turn_loses_at_most_its_fee(
+    books, gift, turns, lost, unspent
+):
+    books.chain.list_error = NO_HISTORY
+    story = Story(books, journalled=True)
+    await story.gift(gift)
+    await books.check()
+    await story.unpaid(turns)
+    assert (await books.check()).gifts.get(FUSE, 0) == unspent
+    assert await books.fall() == lost
+
+
 @pytest.mark.parametrize("journalled", [False, True])
 async def test_with_no_history_funding_that_nobody_saw_land_is_no_gift(books, journalled):
     books.chain.list_error = NO_HISTORY

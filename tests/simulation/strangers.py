@@ -45,12 +45,18 @@ async def open_bait(net, reward=40_000):
     return run, opener
 
 
-async def swap_for_a_pauper(net, run, opener):
-    """Close the run under its next turn, and open its address again with a budget of 1."""
+async def swap_for_a_pauper(net, run, opener, *, reward=None, gift_lamports=0):
+    """Close the run under its next turn, and open its address again with a budget of 1.
 
-    def swap(_):
+    With a `reward`, the new run pays that. The gift goes to whoever pays for the turn.
+    """
+
+    def swap(parsed):
+        if gift_lamports:
+            net.stage.pay(net.stage.faucet, parsed.payer, gift_lamports)
+        terms = {"reward": reward} if reward else {"budget": 1}
         net.stage.close_run(run)
-        net.stage.open_run(RunOrder(ENDLESS, ENDLESS_TOKENS, budget=1, opener=opener), run)
+        net.stage.open_run(RunOrder(ENDLESS, ENDLESS_TOKENS, opener=opener, **terms), run)
 
     await before_a_turn(net, run, swap)
 

@@ -144,6 +144,24 @@ async def test_a_gift_to_a_fuse_that_is_then_spent_is_no_loss(scene, net, tmp_pa
     await scene.close_books(unexplained=mishap == "no history")
 
 
+@pytest.mark.parametrize("paid", [None, LIMIT])
+async def test_with_no_history_a_large_reward_that_never_comes_stops_nothing(scene, net, paid):
+    await net.set_faults(no_history=True)
+    daemon = await scene.start(fuses="off", max_loss=LIMIT)
+    await scene.subscribed()
+    bait, opener = await strangers.open_bait(net, reward=4 * LIMIT)
+    await strangers.swap_for_a_pauper(net, bait, opener, reward=paid)
+    await net.close_run(bait)
+    await asyncio.sleep(10)
+    assert (await daemon.report())["unexplained_lamports"] < -LIMIT
+    for _ in range(2):  # the second with the limits that the ledger kept
+        async with asyncio.timeout(10):
+            await scene.completes(await net.open_run(SINGLE, max_tokens=1))
+        assert not daemon.events("sending_halted")
+        await daemon.stop()
+        await daemon.start()
+
+
 @pytest.mark.localnet(blockhash_life_blocks=150)
 async def test_a_blown_fuses_late_copies_cost_little_speed(scene, net):
     honest, speed = await at_full_speed(scene, max_loss_per_hour=LIMIT)

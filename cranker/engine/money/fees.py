@@ -28,6 +28,10 @@ class Fees:
         self.surcharge_lamports = max(0, self.surcharge_lamports + lamports)
         self._surcharged_at = now
 
+    def would_double(self, lamports: int) -> bool:
+        """Whether this much more on the surcharge would take it past the quote itself."""
+        return self.surcharge_lamports + lamports > self._quotes.get(SMALLEST, 0)
+
     def learn(self, quote: FeeQuoted, now: float) -> bool:
         """Take a quote, and say whether runs must be screened again."""
         shape, lamports = quote.shape, quote.lamports

@@ -110,23 +110,27 @@ class Purse:
         balances = self.fuses.audited(audit.wallet, audit.fuses, audit.unfit, audit.slot)
         borne_out = self.risk.audit(audit, balances, now)
         self.wallets.audited(audit)
-        excess_lamports = (0 if audit.other_payer else audit.short_lamports) + sum(
+        wins = [booking for booking in borne_out if booking.reward_lamports]
+        rewards = [booking.reward_lamports for booking in wins]
+        short, unpaid = 0 if audit.other_payer else audit.short_lamports, audit.unpaid_lamports
+        # An opener can cause a shortfall within its rewards, which must not price out other runs.
+        if 0 < short <= sum(rewards) and self.fees.would_double(short // len(borne_out)):
+            short, unpaid = 0, unpaid + short
+        excess_lamports = short + sum(
             c.after.fee_lamports - c.before.fee_lamports
             for c in audit.corrections
             if c.before.fee_lamports and c.after.fee_lamports
         )
         if excess_lamports and borne_out:
             self.fees.overcharged(excess_lamports // len(borne_out), now)
-        wins = [booking for booking in borne_out if booking.reward_lamports]
         # A shortfall that leaves room for one of their rewards shows that the program still pays.
-        rewards = [booking.reward_lamports for booking in wins]
-        pays = bool(wins) and sum(rewards) - audit.unpaid_lamports >= min(rewards)
+        pays = bool(wins) and sum(rewards) - unpaid >= min(rewards)
         if pays:
             self.unpaid.paid(wins[-1].slot or 0)
         # A smaller reward may come from a new run at the same address; none at all cannot.
         corrected = (c for c in audit.corrections if c.before.reward_lamports)
         missed = [c.before for c in corrected if not c.after.reward_lamports]
-        suspects = wins if audit.unpaid_lamports else missed  # with no history, it may be any
+        suspects = wins if unpaid else missed  # with no history, it may be any
         for booking in (missed if pays else suspects)[-1:]:
             self.unpaid.missed(booking.signed.order.opener, booking.slot or 0, now)
         return suspects

@@ -144,7 +144,6 @@ def record(db: sqlite3.Connection, audited: Audited, now: float, *, no_history: 
         entries.add_unexplained(
             db, audited.wallet, lamports, audited.slot, now, no_history=no_history
         )
-    losses.count(db, False, audited.slot, now, -audited.unpaid_lamports - audited.short_lamports)
     fuses = pack(audited.fuses.items())
     db.execute(
         "REPLACE INTO anchors VALUES (?, ?, ?, ?, ?)",

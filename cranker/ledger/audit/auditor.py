@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -16,7 +16,7 @@ from solders.signature import Signature
 from cranker.chain.errors import ChainError
 from cranker.chain.replies import Status
 from cranker.chain.rpc.node import Node
-from cranker.ledger.audit import anchors, gifts
+from cranker.ledger.audit import anchors, gifts, withheld
 from cranker.ledger.audit.anchors import Expectation
 from cranker.ledger.audit.history_search import HistorySearch
 from cranker.ledger.audit.shortfalls import blame, gifts_among, shows_another_signer
@@ -71,6 +71,7 @@ class _Result:
     no_history: bool = False
     has_past: bool | None = None  # set by the first check of a wallet
     undated_gifts: Mapping[Pubkey, int] = field(default_factory=dict)
+    fallen: Collection[Pubkey] = ()  # the accounts that hold less than the books explain
 
 
 class Auditor:
@@ -155,9 +156,11 @@ class Auditor:
         if result.has_past:  # a daemon that a limit has stopped did its last work long ago
             worked_at = audited.past_work.booked_at if audited.past_work else now
             past.fetch_since(db, audited.wallet, worked_at - HOUR_S, now, asked=False)
+        unpaid = Counter[Signature]()
         if expected:
+            unpaid = withheld.count(db, audited, expected.slots, result.fallen, now)
             gifts.add_undated(db, audited.wallet, result.undated_gifts, expected)
-        spent = gifts.spend(db, audited.wallet, now)
+        spent = gifts.spend(db, audited.wallet, now, unpaid)
         audited = replace(audited, gifts=gifts.unspent(db, audited.wallet, audited.slot))
         return findings.added_to(audited), spent
 
@@ -249,7 +252,9 @@ class Auditor:
             or (expected.slots.start > ours_from and idle_fuse_fell),
             other_payer=audited.other_payer or idle_fuse_fell,
         )
-        return _Result(audited, search.entries, no_history=search.ran_out, undated_gifts=given)
+        return _Result(
+            audited, search.entries, no_history=search.ran_out, undated_gifts=given, fallen=-left
+        )
 
 
 def differences(seen: Audited, expected: Expectation) -> Counter[Pubkey]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
+from solders.signature import Signature
 
 from cranker.ledger.audit import anchors
 from cranker.ledger.journal import entries
@@ -32,7 +33,9 @@ def add_undated(
         entries.add_gifts(db, wallet, expected.slots.stop, [(fuse, lamports - needed)])
 
 
-def spend(db: sqlite3.Connection, wallet: Pubkey, now: float) -> bool:
+def spend(
+    db: sqlite3.Connection, wallet: Pubkey, now: float, withheld: Mapping[Signature, int] = {}
+) -> bool:
     """Set gifts against the losses that followed them. True if that changes the loss limits."""
     key = bytes(wallet)
     anchor = db.execute("SELECT * FROM anchors WHERE wallet = ?", (key,)).fetchone()
@@ -56,10 +59,11 @@ def spend(db: sqlite3.Connection, wallet: Pubkey, now: float) -> bool:
     corrections = []
     for booking in anchors.landed(db, wallet, range(gifts[0]["slot"], stop)):
         receive(booking.slot or 0)
-        if (paid := min(left[booking.signed.order.payer], -booking.counted_lamports)) > 0:
+        payer, unpaid = booking.signed.order.payer, withheld.get(booking.signed.signature, 0)
+        if (paid := min(left[payer], unpaid - booking.counted_lamports)) > 0:
             after = replace(booking, gifted_lamports=booking.gifted_lamports + paid)
             corrections.append(Correction(booking, after))
-        left -= -moves(booking)
+        left -= Counter({payer: unpaid}) - moves(booking)
     receive(stop)
     for correction in corrections:
         entries.correct(db, correction, now)

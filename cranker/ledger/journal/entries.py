@@ -118,11 +118,8 @@ def correct(db: sqlite3.Connection, correction: Correction, now: float) -> None:
     )
     # One that was never seen to land was counted after all others, so that is where it is undone.
     slot = before.slot if before.counted_lamports else after.slot
-    # A gain that never came is taken off the slot's peak, or the way down from it would be a loss.
     change = after.counted_lamports - before.counted_lamports
-    unearned = max(0, min(before.counted_lamports, -change))
-    losses.count(db, order.sponsored, slot, now, -unearned, first=True)
-    losses.count(db, order.sponsored, slot, now, change + unearned)
+    losses.revise(db, order.sponsored, slot, now, before.counted_lamports, change)
     if before.withdrawn_lamports:
         names = key, bytes(order.wallet)
         db.execute("DELETE FROM transfers WHERE signature = ? AND wallet = ?", names)

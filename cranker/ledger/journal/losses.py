@@ -44,6 +44,20 @@ def count(
     )
 
 
+def revise(
+    db: sqlite3.Connection,
+    sponsored: bool,
+    slot: int | None,
+    at: float,
+    counted_lamports: int,
+    change_lamports: int,
+) -> None:
+    """A gain that never came is taken off the slot's peak, or the way down would be a loss."""
+    unearned = max(0, min(counted_lamports, -change_lamports))
+    count(db, sponsored, slot, at, -unearned, first=True)
+    count(db, sponsored, slot, at, change_lamports + unearned)
+
+
 def history(
     db: sqlite3.Connection, sponsored: bool, now: float, last_slot: float = inf
 ) -> LossHistory:

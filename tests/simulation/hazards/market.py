@@ -39,7 +39,9 @@ async def many_baits(play, dice):
 
 
 async def pauper(play, dice):
-    await strangers.swap_for_a_pauper(play.net, *await strangers.open_bait(play.net))
+    bait = await strangers.open_bait(play.net, dice.choice((40_000, 40_000, 2_000_000)))
+    reward, gift = dice.choice((None, None, 12_000)), dice.choice((0, 0, 200_000))
+    await strangers.swap_for_a_pauper(play.net, *bait, reward=reward, gift_lamports=gift)
 
 
 async def cancellation(play, dice):
