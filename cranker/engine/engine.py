@@ -238,6 +238,8 @@ class Engine:
             addresses |= self._settler.watched
         wallets = {c.wallet for c in self._scheduler.courses if c.admitted and c.wallet}
         wallets |= {line.wallet for line in self._scheduler.lines}
+        if addresses and purse.twin.may_send(now) and not purse.policy.dry_run:
+            wallets |= purse.wallets.balances.keys()
         fuses = (fuse for wallet in wallets for fuse in purse.fuses.of(wallet))
         watch = Watch(frozenset(addresses), frozenset((*wallets, *fuses, *self._errands.payees)))
         if watch != self._watch:
@@ -245,5 +247,5 @@ class Engine:
             self._actions.append(watch)
         self._actions += purse.fees.requests(now, busy=bool(addresses))
         self._actions += map(Remember, self._backoffs.take_unsaved())
-        if purse.wallets.wants_audit(now):
+        if purse.wallets.wants_audit(now, fell=bool(addresses and purse.twin.lost_lamports(now))):
             self._actions.append(WantAudit())

@@ -205,6 +205,8 @@ class Cranker:
         self.calls["read"] += 1
         landed = [sent.slot for _, sent in self._pending.values() if sent.slot is not None]
         slot = min([self.world.block_slot, *landed]) - 1
+        if not self._balances:  # no slot has ended yet
+            self._balances[slot] = dict(self.world.lamports)
         for wallet in self.wallets:
             due = [p for p in self._unaudited if p[1].owner == wallet and p[1].slot <= slot]
             done = {sent for _, sent in due}

@@ -10,7 +10,7 @@ from cranker.model.reasons import Reason
 from cranker.model.records import Booking, LossHistory, Outcome, Recovered
 from tests.engine.makers import address, order, signed
 from tests.engine.player import Cranker
-from tests.engine.world import Rival, World
+from tests.engine.world import BASE_FEE, Rival, World
 
 HOURLY, TOTAL = 30_000, 50_000
 WALLETS = (address("one"), address("two"))
@@ -151,11 +151,12 @@ def test_a_binding_limit_is_announced_and_lifts_after_an_hour():
     assert ours.halts[-1] is Reason.UNSETTLED
     world.play(500)
     assert ours.halts[-1] is Reason.HOURLY_LOSS_LIMIT
-    assert 140_000 < -ours.books.profit <= 150_000
+    unused = 4 * BASE_FEE  # a float, and as much for a twin
+    assert 150_000 - unused < -ours.books.profit <= 150_000
     world.skip(HOUR_S)
     world.play(500)
     assert ours.halts[-2:] == [None, Reason.TOTAL_LOSS_LIMIT]
-    assert 190_000 < -ours.books.profit <= 200_000
+    assert 200_000 - unused < -ours.books.profit <= 200_000
 
 
 def test_earlier_profit_does_not_widen_a_limit():

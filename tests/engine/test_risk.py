@@ -274,6 +274,22 @@ def test_a_refusal_names_the_limit_and_holds_nothing(below_peak, costs, sponsore
 
 
 @pytest.mark.parametrize(
+    ("held", "cost", "twins_loss", "reason"),
+    [
+        (0, HOURLY // 2, 0, None),
+        (0, HOURLY // 2, 1, Reason.UNSETTLED),
+        (0, HOURLY // 2 + 1, 0, Reason.HOURLY_LOSS_LIMIT),
+        (FEE, HOURLY // 2 - FEE, 0, None),
+        (FEE, HOURLY // 2, 0, Reason.UNSETTLED),
+        (FEE, HOURLY // 2, None, None),
+    ],
+)
+def test_a_twin_is_left_its_loss_and_as_much_as_we_hold(risk, held, cost, twins_loss, reason):
+    risk.hold(order(fee_lamports=held))
+    assert risk.refusal(order(fee_lamports=cost), NOW, 0, twins_loss) is reason
+
+
+@pytest.mark.parametrize(
     ("below_peak", "reason"),
     [
         (0, Reason.UNSETTLED),

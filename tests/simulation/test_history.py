@@ -7,11 +7,14 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from solders.account import Account
 from solders.keypair import Keypair
+from solders.pubkey import Pubkey
 
 from cranker.chain.keys.fuses import fuse_keys
 from cranker.ledger.journal import entries
 from cranker.ledger.storage import database
+from cranker.localnet.accounts import rent_exempt_lamports
 from cranker.localnet.handle import SOL
 from cranker.model.actions import Deliver
 from cranker.model.status import Status, StatusRequest
@@ -299,6 +302,24 @@ async def test_the_loss_limits_cover_the_two_together(scene, net):
     await second.until(lambda: second.events("taking_over"))
     await scene.shows("cranker_halted", 1, second, reason="total_loss_limit")
     assert first.limits.worst_fall_lamports <= 150_000  # the referee follows the keys
+
+
+@pytest.mark.parametrize(
+    ("limit", "fuses", "funded"),
+    [(25_000, "on", False), (22_000, "on", True), (33_000, "on", True), (22_000, "off", False)],
+)
+async def test_a_tight_limit_covers_two_that_both_find_work(scene, net, limit, fuses, funded):
+    for fuse in fuse_keys(scene.wallet)[: 8 * funded]:
+        ready = Account(rent_exempt_lamports(0) + 10_500, b"", Pubkey.default())
+        await net.set_account(fuse.pubkey(), ready)  # a transfer would be a gift
+    await net.wait_slots(4)
+    daemons = [await scene.start(max_loss=limit, fuses=fuses) for _ in range(2)]
+    await asyncio.sleep(5)
+    await net.add_rival("front-runner")
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(12)))
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await asyncio.sleep(45)
+    assert 0 < daemons[0].limits.worst_fall_lamports <= limit
 
 
 async def test_two_idle_daemons_do_not_both_pay_out(scene, net):

@@ -10,6 +10,7 @@ from cranker.engine import tuning
 from cranker.engine.money.fees import Fees
 from cranker.engine.money.fuses import Fuses
 from cranker.engine.money.risk import Outlook, Risk, is_fused
+from cranker.engine.money.twin import Twin
 from cranker.engine.money.unpaid import Unpaid
 from cranker.engine.money.wallets import Wallets
 from cranker.model.actions import WalletChanged
@@ -32,6 +33,7 @@ class Purse:
         self.fees, self.fuses, self.unpaid = Fees(), Fuses(fuses_by_wallet), Unpaid()
         self.risk = Risk(policy, list(fuses_by_wallet), recovered)
         self.wallets = Wallets(list(fuses_by_wallet), self.risk)
+        self.twin = Twin(lambda w: self.wallets.balances[w] + sum(self.fuses.of(w).values()))
         self._outlook, self._epoch_due = Outlook.STEADY, False
         self._nonces = count(first_nonce)
         self._orders: dict[int, Order] = {}  # that are not yet booked, by nonce
@@ -84,7 +86,7 @@ class Purse:
         spent_lamports = order.cost_lamports + sum(lamports for _, lamports in order.transfers)
         if not order.fuse and self.wallets.spendable_lamports(order.wallet) < spent_lamports:
             return Reason.WALLET_LOW
-        if reason := self.risk.refusal(order, now, spare_lamports):
+        if reason := self.risk.refusal(order, now, spare_lamports, self.twin.lost_lamports(now)):
             return reason
         order = replace(order, nonce=next(self._nonces))
         self._hold(order)
@@ -110,6 +112,7 @@ class Purse:
         balances = self.fuses.audited(audit.wallet, audit.fuses, audit.unfit, audit.slot)
         borne_out = self.risk.audit(audit, balances, now)
         self.wallets.audited(audit)
+        self.twin.audited(audit, borne_out)
         wins = [booking for booking in borne_out if booking.reward_lamports]
         rewards = [booking.reward_lamports for booking in wins]
         short, unpaid = 0 if audit.other_payer else audit.short_lamports, audit.unpaid_lamports

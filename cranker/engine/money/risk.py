@@ -147,21 +147,33 @@ class Risk:
         limit = self._limit(sponsored)
         return limit.room_lamports(now) + limit.held_lamports
 
-    def refusal(self, order: Order, now: float, spare_lamports: int = 0) -> Reason | None:
-        """The limit that this order could break, if any. `spare_lamports` must also be left."""
+    def refusal(
+        self, order: Order, now: float, spare_lamports: int = 0, twins_lamports: int | None = None
+    ) -> Reason | None:
+        """The limit that this order could break, if any. `spare_lamports` must also be left.
+
+        If there may be a twin, it is left what it may have lost, and as much again as we hold.
+        """
         own_limit, limits = self._limit(order.sponsored), (self.own, self.sponsored)
         before = [limit.held_lamports for limit in limits]
         self.hold(order)
+        added_lamports = own_limit.held_lamports - before[order.sponsored]
+        # While anything else is held, its audit may yet show that there is no twin.
+        if shared := twins_lamports is not None and not before[order.sponsored]:
+            spare_lamports = max(spare_lamports, added_lamports)
         reasons = [
             self._shortage(limit, spare_lamports, held, now)
             for limit, held in zip(limits, before, strict=True)
             if limit.held_lamports > held or limit is own_limit
         ]
-        needed_lamports = own_limit.held_lamports - before[order.sponsored] + spare_lamports
+        if twins_lamports is not None:
+            crowded = own_limit.room_lamports(now) < own_limit.held_lamports + twins_lamports
+            reasons.append(Reason.UNSETTLED if crowded else None)
         self.release(order)
         reason = next(filter(None, reasons), None)
         # A large stake is no reason to halt, since a smaller one may serve.
-        least_lamports = min(needed_lamports, _LEAST_LINE_FEES * order.cost_lamports)
+        least_fees = _LEAST_LINE_FEES + shared
+        least_lamports = min(added_lamports + spare_lamports, least_fees * order.cost_lamports)
         self._refused_lamports[order.sponsored] = least_lamports if reason else 0
         if reason is None:
             self._committed_at = now

@@ -74,11 +74,11 @@ class Wallets:
         changed, self.low = low ^ self.low, low
         return [WalletChanged(w, w in low, n) for w, n in self.balances.items() if w in changed]
 
-    def wants_audit(self, now: float) -> bool:
+    def wants_audit(self, now: float, *, fell: bool) -> bool:
         """True, once, when an audit is due: soonest if what it would release is needed."""
         waited_s = now - self._audit_asked_at
-        if self._risk.awaits_audit:
-            urgent = waited_s >= tuning.URGENT_AUDIT_S and self._risk.audit_is_urgent(now)
+        if fell or self._risk.awaits_audit:
+            urgent = waited_s >= tuning.URGENT_AUDIT_S and (fell or self._risk.audit_is_urgent(now))
             due = urgent or waited_s >= tuning.BUSY_AUDIT_S
         else:
             due = bool(self.low) and waited_s >= tuning.LOW_WALLET_AUDIT_S
