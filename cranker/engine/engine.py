@@ -57,13 +57,18 @@ class Engine:
         self._deployed_slot: int | None = None
         self._ledger_writable = True
         self._stopping = self._calls_spent = self._standby = self.paused = False
+        self._planned = False  # since the runs were last appraised
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
         self._review_at = self.wake_at = -inf
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
         judged = self._learn(event, now)
-        fault, news = self._fault(now), not isinstance(event, _TIMING)
+        if isinstance(event, events.Planned):  # those of many runs come at once
+            self._planned, self.wake_at = True, now
+            return []
+        fault, news = self._fault(now), self._planned or not isinstance(event, _TIMING)
+        self._planned = False
         if (
             now >= self._review_at
             or (fault and not self._halt)
@@ -76,7 +81,8 @@ class Engine:
             self._scheduler.share(self._runs.active, now)
         if judged is not None:
             self._scheduler.react(judged, now)
-        self.wake_at = min(self._review_at, self._scheduler.step(now))
+        due_at = self._scheduler.step(now, all_due=news or not isinstance(event, events.Tick))
+        self.wake_at = min(self._review_at, due_at)
         if fault is None:
             self.wake_at = min(self.wake_at, self._run_errands(now, news=news))
         if news:

@@ -41,6 +41,7 @@ class Scheduler:
         self._leaders, self._purse, self._floor, self._backoffs = leaders, purse, floor, backoffs
         self._starter, self._turner, self._actions = starter, turner, actions
         self._courses: dict[RunKey, Course] = {}  # in the order of runs
+        self._due_at: dict[Course, float] = {}
         self._speeds: dict[RunKey, Speed] = {}
         self._holdups: dict[RunKey, Reason | None] = {}
 
@@ -104,16 +105,22 @@ class Scheduler:
         for course in self.courses:
             course.lost(nonces)
 
-    def step(self, now: float) -> float:
+    def step(self, now: float, *, all_due: bool) -> float:
         """Send what is due, best run first, and return when more will be."""
-        wake_at = inf
-        for course in self.courses:
-            if course.run.active_reads and now - course.run.read_at > tuning.STALE_HEAD_S:
-                continue
-            wake_at = min(wake_at, self._sign(course, now))
-            if course.admitted and course.line:
-                wake_at = min(wake_at, self._turner.give(course, now))
-        return wake_at
+        if all_due:
+            self._due_at = dict.fromkeys(self.courses, now)
+        for course, due_at in self._due_at.items():
+            if due_at <= now:
+                self._due_at[course] = self._step(course, now)
+        return min(self._due_at.values(), default=inf)
+
+    def _step(self, course: Course, now: float) -> float:
+        if course.run.active_reads and now - course.run.read_at > tuning.STALE_HEAD_S:
+            return inf
+        due_at = self._sign(course, now)
+        if course.admitted and course.line:
+            due_at = min(due_at, self._turner.give(course, now))
+        return due_at
 
     def _follow(self, active: Sequence[Run]) -> None:
         before, fee = self._courses, self._purse.base_fee_lamports

@@ -38,6 +38,7 @@ class Plan:
         if planned.generation != self.generation:
             return
         self.turns.update((turn.index, turn) for turn in planned.turns)
+        self._packs = self._packs[:-1]  # the last may grow
         self.footprint, self.rehearsed = planned.footprint, planned.rehearsed
         self.end, self.end_turn, self.detail = planned.end, planned.end_turn, planned.detail
 
@@ -78,7 +79,7 @@ class Plan:
         """The transactions into which the planned turns fit, from the head on."""
         if self.footprint is None:
             return []
-        kept = [pack for pack in self._packs[:-1] if pack[0].index >= head.turns]  # the last grows
+        kept = [pack for pack in self._packs if pack[0].index >= head.turns]
         if most_turns != self._most_pack_turns or (kept and kept[0][0].index != head.turns):
             kept = []
         first = kept[-1][-1].index + 1 if kept else head.turns
