@@ -138,7 +138,7 @@ class Course:
 
     def open(self, line: Line) -> None:
         if line.fuse:
-            self._fuses.take(line.fuse)
+            self._fuses.take(line.fuse, lone=line.ladder.is_lone)
         if self.line:
             self.successor = line
         else:

@@ -157,10 +157,16 @@ class Starter:
         purse, fuse, floats = self._purse, None, (0, 0)
         if purse.policy.fuses:
             need = self._need(course, course.wallet, ladder, failures, now)
-            if not (ready := ready_fuses(purse, need, course.run.slot)):
-                return self._replenish(course, ladder.bid, need, now)
-            fuse = ready[0]
-            floats = purse.fuses.float_lamports(fuse), need.target_lamports
+            if ready := ready_fuses(purse, need, course.run.slot):
+                fuse = ready[0]
+                floats = purse.fuses.float_lamports(fuse), need.target_lamports
+            else:
+                reason = self._replenish(course, ladder.bid, need, now)
+                shared = purse.fuses.shared(course.wallet) if ladder.is_lone else []
+                fuse = next((f for f in shared if need.is_met(purse.fuses.float_lamports(f))), None)
+                if fuse is None:
+                    return reason
+                floats = need.target_lamports, need.target_lamports  # its first line sees to that
         elif not purse.may_sign(course.wallet, now):
             return None
         course.open(kind(course.wallet, fuse, ladder, turn, opens_slot, floats))

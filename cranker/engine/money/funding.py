@@ -25,6 +25,9 @@ class Need(Struct, frozen=True):
     sponsored: bool
     price_microlamports: int  # for a move, which is so small that any price costs next to nothing
 
+    def is_met(self, float_lamports: int) -> bool:
+        return self.least_lamports <= float_lamports <= self.most_lamports
+
 
 class Way(Struct, frozen=True):
     route: Route
@@ -35,7 +38,7 @@ def ready_fuses(purse: Purse, need: Need, slot: int) -> list[Pubkey]:
     """The best first: a clean one, with no more at stake than is wanted."""
     fuses = purse.fuses
     floats = {fuse: fuses.float_lamports(fuse) for fuse in fuses.idle(need.wallet, slot)}
-    ready = [f for f, n in floats.items() if need.least_lamports <= n <= need.most_lamports]
+    ready = [f for f, n in floats.items() if need.is_met(n)]
     return sorted(
         ready, key=lambda f: (not fuses.is_clean(f), floats[f] // need.target_lamports > 1)
     )

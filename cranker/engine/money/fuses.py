@@ -4,6 +4,7 @@ A fuse holds its rent and a float. Each winning turn passes its profit on to the
 spends the float, and the leader then drops the rest of the line free of charge.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from solders.pubkey import Pubkey
@@ -20,7 +21,8 @@ class Fuses:
         self._read_slots = dict.fromkeys(self._lamports, -1)
         self._released_slots = dict.fromkeys(self._lamports, -tuning.FUSE_REST_SLOTS)
         self._unlanded: dict[Pubkey, set[int]] = {fuse: set() for fuse in self._lamports}
-        self._in_use: set[Pubkey] = set()
+        self._lines = Counter[Pubkey]()  # that use each
+        self._shared: set[Pubkey] = set()  # of those, the ones whose lines are all lone
         self._unfit: set[Pubkey] = set()  # a program owns them, so they can pay no fee
 
     def of(self, wallet: Pubkey) -> dict[Pubkey, int]:
@@ -50,11 +52,12 @@ class Fuses:
         self._unfit = (self._unfit - balances.keys()) | (balances.keys() & unfit)
         return balances
 
-    def take(self, fuse: Pubkey) -> None:
-        self._in_use.add(fuse)
+    def take(self, fuse: Pubkey, *, lone: bool) -> None:
+        self._lines[fuse] += 1
+        (self._shared.add if lone else self._shared.discard)(fuse)
 
     def release(self, fuse: Pubkey, slot: int) -> None:
-        self._in_use.discard(fuse)
+        self._lines[fuse] -= 1
         self._released_slots[fuse] = slot
 
     def signed(self, order: Order) -> None:
@@ -70,9 +73,14 @@ class Fuses:
         """Whether nothing that it signed can still turn up, and be charged to its next line."""
         return not self._unlanded[fuse]
 
+    def shared(self, wallet: Pubkey) -> list[Pubkey]:
+        """Those that another lone line may join, the least used first."""
+        used = (f for f in self._of[wallet] if self._lines[f] and f in self._shared)
+        return sorted(used, key=self._lines.__getitem__)
+
     def idle(self, wallet: Pubkey, slot: int) -> list[Pubkey]:
         """Those that are free for a new line: the clean ones, then those that rested longest."""
         rested_slot = slot - tuning.FUSE_REST_SLOTS
-        free = (f for f in self._of[wallet] if f not in self._in_use and f not in self._unfit)
+        free = (f for f in self._of[wallet] if not self._lines[f] and f not in self._unfit)
         idle = (f for f in free if self.is_clean(f) or self._released_slots[f] <= rested_slot)
         return sorted(idle, key=lambda f: (not self.is_clean(f), self._released_slots[f]))

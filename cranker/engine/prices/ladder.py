@@ -62,6 +62,11 @@ class Ladder(Struct, frozen=True):
     def top_fee_lamports(self) -> int:
         return self.bid.terms.fee_at(self.top_microlamports)
 
+    @property
+    def is_lone(self) -> bool:
+        """One transaction that pays for itself leaves no gap, so it needs no fuse of its own."""
+        return self.rungs == 1 and self.bid.terms.margin_at(self.top_microlamports) > 0
+
     def float_lamports(self, failures: int) -> int:
         """The float that pays for this many failures and no more, and for a sponsor's losses.
 
