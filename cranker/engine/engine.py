@@ -16,6 +16,7 @@ from cranker.engine.money.purse import Purse
 from cranker.engine.prices.floor import Floor
 from cranker.engine.runs.backoffs import Backoffs
 from cranker.engine.runs.known import Runs
+from cranker.engine.runs.run import Run
 from cranker.engine.runs.settling import Settler
 from cranker.engine.view import ranked_runs, snapshot
 from cranker.engine.windows.leaders import Leaders
@@ -28,6 +29,8 @@ from cranker.model.snapshot import RunView, Snapshot
 
 # These change when and where a send can go, but not what is worth sending.
 _TIMING = (events.Tick, events.Journalled, events.SlotBegan, events.LeadersSeen)
+# These come for many runs at once, so they are acted on together, at the next Tick.
+_BURSTS = (events.Planned, events.RunNoticed)
 
 
 class Engine:
@@ -57,41 +60,39 @@ class Engine:
         self._deployed_slot: int | None = None
         self._ledger_writable = True
         self._stopping = self._calls_spent = self._standby = self.paused = False
-        self._planned = False  # since the runs were last appraised
+        self._changed: set[Run] = set()  # by a burst, since they were last appraised
         self._halt: Reason | None = None
         self._watch = Watch(frozenset())
         self._review_at = self.wake_at = -inf
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
         judged = self._learn(event, now)
-        if isinstance(event, events.Planned):  # those of many runs come at once
-            self._planned, self.wake_at = True, now
-            return []
-        fault, news = self._fault(now), self._planned or not isinstance(event, _TIMING)
-        self._planned = False
+        if isinstance(event, _BURSTS):
+            self.wake_at = now
+            return self._take_actions()
+        fault, news = self._fault(now), not isinstance(event, _TIMING)
+        changed, self._changed = self._changed, set()
         if (
             now >= self._review_at
             or (fault and not self._halt)
-            or (news and self._runs.need_review(now))
+            or ((news or changed) and self._runs.need_review(now))
         ):
             self._review(now)
             news = True
-        if news:
+        changed = set(self._runs.active) if news else changed
+        if news := news or bool(changed):
             self._purse.see_slot(self._leaders.clock.slot_at(now), now)
-            self._scheduler.share(self._runs.active, now)
+            self._scheduler.share(self._runs.active, changed, now)
         if judged is not None:
             self._scheduler.react(judged, now)
-        due_at = self._scheduler.step(now, all_due=news or not isinstance(event, events.Tick))
-        self.wake_at = min(self._review_at, due_at)
+        self.wake_at = min(self._review_at, self._scheduler.step(now))
         if fault is None:
             self.wake_at = min(self.wake_at, self._run_errands(now, news=news))
         if news:
             self._review_at = now if self._runs.need_review(now) else self._review_at
             self.wake_at = min(self.wake_at, self._review_at)
             self._ask(now)
-        actions = self._actions.copy()
-        self._actions.clear()
-        return actions
+        return self._take_actions()
 
     def steer(self, policy: Policy, *, paused: bool, standby: bool = False, now: float) -> None:
         """The operator's latest wishes, which hold from the next event on."""
@@ -114,20 +115,28 @@ class Engine:
     def ranked_runs(self) -> Iterator[RunView]:
         return ranked_runs(self._runs, self._scheduler)
 
+    def _take_actions(self) -> list[Action]:
+        actions = self._actions.copy()
+        self._actions.clear()
+        return actions
+
     def _learn(self, event: events.Event, now: float) -> list[Judged] | None:
         """Returns the verdicts on the lines, if the event is a new slot's read."""
         runs, leaders, purse = self._runs, self._leaders, self._purse
         match event:
             case events.SlotBegan(slot):
                 leaders.clock.began(slot, now)
+                self._scheduler.hurry(now)
             case events.LeadersSeen(windows):
                 for first_slot in leaders.see(windows):
                     for line in self._scheduler.lines:
                         line.disconnected(first_slot)
+                self._scheduler.hurry(now)
             case events.Scanned():
                 runs.scanned(event, now)
             case events.RunNoticed():
                 runs.noticed(event.heads, event.slot, now)
+                self._review_at = now if runs.need_review(now) else self._review_at
             case events.HeadsRead():
                 return self._read(event, now)
             case events.ProgramSeen(deployed_slot):
@@ -138,6 +147,7 @@ class Engine:
                 if run := runs.get(event.run):
                     run.plan.extend(event)
                     run.plan.check(run.head)
+                    self._changed.add(run)
             case events.FeeQuoted():
                 if purse.fees.learn(event, now):
                     runs.screen_all()
@@ -150,8 +160,7 @@ class Engine:
                 leaders.outlets.learn(event)
             case events.Journalled(nonces):
                 self._errands.journalled(nonces)
-                for line in self._scheduler.lines:
-                    line.journalled(nonces)
+                self._scheduler.journalled(nonces, now)
             case events.Withdrawn(nonces):
                 self._results.withdrawn(nonces, now)
                 self._scheduler.lost(nonces)

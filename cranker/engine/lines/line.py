@@ -130,8 +130,11 @@ class Line:
         self.price_microlamports -= self.ladder.bid.terms.rung_microlamports
         self._float_lamports += order.kept_lamports
 
-    def journalled(self, nonces: Collection[int]) -> None:
-        self._unjournalled.difference_update(nonces)
+    def journalled(self, nonces: Collection[int]) -> bool:
+        """Whether any of them is this line's."""
+        ours = self._unjournalled.intersection(nonces)
+        self._unjournalled -= ours
+        return bool(ours)
 
     def refused(self, nonces: Collection[int], route: Route) -> None:
         """A copy of each did not go out."""

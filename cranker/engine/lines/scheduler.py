@@ -77,11 +77,11 @@ class Scheduler:
             if course.run.reason is None:
                 self._judge_speed(course, [each for each in judged if each[0] is course], now)
 
-    def share(self, active: Sequence[Run], now: float) -> None:
-        """Appraise every run from the latest facts, and admit the best that there is room for."""
+    def share(self, active: Sequence[Run], changed: Collection[Run], now: float) -> None:
+        """Appraise the runs that have changed, and admit the best that there is room for."""
         self._follow(active)
         capacity, bundled = self._leaders.capacity, self._leaders.prefers_bundles(now)
-        for course in self.courses:
+        for course in (course for course in self.courses if course.run in changed):
             course.look_ahead(one_at_a_time=self._one_at_a_time(course.run), bundled=bundled)
             course.appraise(self._starter.appraise(course, course.run.head.turns))
             self._ask(course, now)
@@ -93,22 +93,32 @@ class Scheduler:
         shares = share_out(claims, wallets, capacity.account_units, capacity.block_units)
         courses = list(self.courses)
         for place, (course, wallet) in enumerate(zip(courses, shares, strict=True)):
-            before = course.least_rank
+            wallet_before, rank_before = course.wallet, course.least_rank
             course.place(wallet, _rank_above(courses[place + 1 :], wallet) if wallet else 0)
-            if course.least_rank != before:
+            if course.least_rank != rank_before:
                 course.appraise(self._starter.appraise(course, course.run.head.turns))
+            elif wallet == wallet_before and course.run not in changed:
+                continue
+            self._due_at[course] = now
             if wallet:
                 course.foresee(capacity.account_units)
                 self._starter.keep_spares(course, now)
+
+    def journalled(self, nonces: Collection[int], now: float) -> None:
+        for course in self.courses:
+            if sum(line.journalled(nonces) for line in course.lines):
+                self._due_at[course] = now
+
+    def hurry(self, now: float) -> None:
+        """The leaders or their slots have changed, so any run may have something to send."""
+        self._due_at = dict.fromkeys(self.courses, now)
 
     def lost(self, nonces: Collection[int]) -> None:
         for course in self.courses:
             course.lost(nonces)
 
-    def step(self, now: float, *, all_due: bool) -> float:
+    def step(self, now: float) -> float:
         """Send what is due, best run first, and return when more will be."""
-        if all_due:
-            self._due_at = dict.fromkeys(self.courses, now)
         for course, due_at in self._due_at.items():
             if due_at <= now:
                 self._due_at[course] = self._step(course, now)
@@ -136,6 +146,7 @@ class Scheduler:
             self._speeds.pop(key, None)
             self._holdups.pop(key, None)
         self._courses = {course.run.key: course for course in courses}
+        self._due_at = {course: self._due_at.get(course, inf) for course in courses}
 
     def _one_at_a_time(self, run: Run) -> bool:
         """A run that has rested must first win a turn, except in a race, which that could not."""
