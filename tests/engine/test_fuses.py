@@ -207,7 +207,7 @@ def test_enough_for_one_fuse_is_enough_to_earn(limit, balance):
     assert ours.books.turns == 300
 
 
-def test_runs_of_one_transaction_pay_no_ladder_and_wait_for_a_fuse():
+def test_runs_of_one_transaction_pay_no_ladder_and_only_fuses_sign_them():
     world = World()
     for _ in range(96):
         world.open_run(length=4, units=50_000)
@@ -215,7 +215,20 @@ def test_runs_of_one_transaction_pay_no_ladder_and_wait_for_a_fuse():
     world.play(30)
     assert (ours.books.turns, ours.books.failures) == (96 * 4, 0)
     assert {turn.price for turn in ours.turns} == {0}
-    assert {turn.signer for turn in ours.turns} == set(ours.fuses[ours.wallets[0]])
+    assert {turn.signer for turn in ours.turns} <= set(ours.fuses[ours.wallets[0]])
+
+
+@pytest.mark.parametrize(("length", "shared"), [(4, True), (40, False)])
+def test_only_lines_of_one_transaction_share_a_fuse(length, shared):
+    world = World()
+    ours = Cranker(world)
+    ours.unfit = frozenset(ours.fuses[ours.wallets[0]][1:])
+    for _ in range(8):
+        world.open_run(length=length, units=50_000)
+    world.play(30)
+    assert len({turn.run for turn in ours.turns}) > 1
+    slots_and_runs = {(turn.slot, turn.run) for turn in ours.turns}
+    assert (len(slots_and_runs) > len(dict(slots_and_runs))) == shared
 
 
 def test_a_fuse_that_a_program_owns_is_left_out():
