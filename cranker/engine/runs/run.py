@@ -60,8 +60,11 @@ class Run:
 
     def worth(
         self, fee_lamports: int, backoffs: Backoffs, *, incumbent: bool
-    ) -> tuple[bool, float]:
-        """The one order of runs: sponsored first, then by profit for each compute unit."""
+    ) -> tuple[bool, bool, float]:
+        """The one order of runs: sponsored first, then by profit for each compute unit.
+
+        That cannot be told while a pipeline's price is unknown, so such a run comes last.
+        """
         head, plan = self.head, self.plan
         units = plan.units_per_turn or MAX_COMPUTE_UNITS
         profit = max(1, head.turn_reward - fee_lamports * units / MAX_COMPUTE_UNITS) / units
@@ -73,10 +76,13 @@ class Run:
         if incumbent:
             profit *= tuning.INCUMBENT_WORTH
         setbacks = self._setbacks + backoffs[self.key].strikes + self.raced
-        return self.sponsored, profit / (1 + setbacks)
+        priced = not self.raced or self.rivals.above_microlamports > 0
+        return self.sponsored, priced, profit / (1 + setbacks)
 
     def see(self, head: RunHead, slot: int, now: float) -> None:
         """A later slot is believed even with fewer turns: that is a fork."""
+        if self.active and not self.active_reads and _is_lively(head, slot):
+            self.rivals.still_there(slot)
         if self.active and (slot > self.slot or not self.active_reads):
             self.read_at, self.active_reads = now, self.active_reads + 1
         if slot == self.slot:
@@ -104,8 +110,7 @@ class Run:
         """On coming to a run that others are turning, a look is cheaper than a guess."""
         if self.raced:
             return self.rivals.awaits_sample(now)
-        lively = self.head.turns > 0 and self.slot - self.head.last_slot < 2 and not self._orders
-        return lively and self.active_reads < 2
+        return _is_lively(self.head, self.slot) and not self._orders and self.active_reads < 2
 
     def turns_spoken_for(self, per_slot: int) -> int:
         """A rival that fills every slot has these turns of each that a send cannot get ahead of."""
@@ -167,3 +172,7 @@ class Run:
 
     def close(self) -> None:
         self.closed = True
+
+
+def _is_lively(head: RunHead, slot: int) -> bool:
+    return head.turns > 0 and slot - head.last_slot < 2
