@@ -105,7 +105,7 @@ CHASES = 3  # of a pipeline, that may fail before a run is backed off
 FRUITLESS_READS = 25  # in which only rivals win, after which a run gives up its place
 RIVAL_SAMPLE_S, DRY_RUN_SAMPLE_S = 1.0, 10.0
 EMPTY_SAMPLE_S = 0.3  # a rival's turns show in history once they are confirmed
-BLIND_S = 3.0  # the longest wait for a pipeline's price
+BLIND_S = 3.0  # of samples that show no price, before a pipeline is raced without one
 
 # Money
 FUSE_REST_SLOTS = 8  # both leaders that hold a broken line have then emptied their queues

@@ -133,6 +133,14 @@ class Market:
     async def _sample_winners(self) -> None:
         run = next(iter(self._runs))
         del self._runs[run]
+        try:
+            winners = await self._winners(run)
+        except ChainError as error:
+            log.debug("sample_failed", error=str(error))
+            winners = []
+        self._emit(WinnersSampled(run, tuple(winners)))
+
+    async def _winners(self, run: RunKey) -> list[Winner]:
         listed = await self._node.signatures_for(run.address, limit=_LISTED_SIGNATURES)
         theirs = [
             info
@@ -147,7 +155,7 @@ class Market:
             winner = winner_of(landed, self._program_id, run.address) if landed else None
             if winner and winner.signer not in self._wallets:
                 winners.append(winner)
-        self._emit(WinnersSampled(run, tuple(winners)))
+        return winners
 
 
 async def _serve(waiting: Sized, wakeup: Wakeup, sample: Callable[[], Awaitable[None]]) -> None:
@@ -155,8 +163,5 @@ async def _serve(waiting: Sized, wakeup: Wakeup, sample: Callable[[], Awaitable[
         if not waiting:
             await wakeup.wait()
             continue
-        try:
-            await sample()
-        except ChainError as error:
-            log.debug("sample_failed", error=str(error))
+        await sample()
         await asyncio.sleep(_PAUSE_S)

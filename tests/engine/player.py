@@ -51,7 +51,7 @@ class Cranker:
         self.unsignable = 0  # so many times, no blockhash is to be had
         self.quoted_fee = None  # if the node quotes another fee than the chain charges
         self.sees_floors = True  # whether the node tells what blocks took
-        self.sees_winners = True  # and what rivals paid
+        self.sampling_s = 0.0  # for which a sample of what rivals paid waits its turn
         self.slowdowns, self.windows = {}, []
         self._backoffs, self._balances, self._noticed = {}, {}, {}
         self.bookings = []
@@ -253,8 +253,8 @@ class Cranker:
                         shape, self.quoted_fee or world.base_fee, world.next_epoch_slot
                     )
                 )
-            case actions.SampleWinners(run) if self.sees_winners:
-                self._reply(lambda: self._winners(run), 4 * self._trip_s)
+            case actions.SampleWinners(run):
+                self._reply(lambda: self._winners(run), self.sampling_s + 4 * self._trip_s)
             case actions.SampleFloor(slot):
                 rank = world.network.schedule.leader(slot).rank_floor * self.sees_floors
                 sample = events.FloorSampled(world.floor * self.sees_floors, slot, rank)

@@ -287,13 +287,13 @@ def test_a_sponsored_run_is_turned_at_a_loss_within_its_own_budget():
     assert world.runs[other].turns == 40
 
 
-def test_runs_held_at_a_price_that_is_not_known_leave_the_wallet_to_a_free_one():
+def test_runs_held_at_a_price_that_is_not_yet_known_leave_the_wallet_to_a_free_one():
     world = World(block_limit=60_000_000)
     for _ in range(2):
-        Rival(world, world.open_run(reward=100_000), 200_000, depth=10)
+        Rival(world, world.open_run(units=50_000), 200_000, depth=10)
     free = world.open_run()
     world.play(5)
     ours = Cranker(world)
-    ours.sees_winners = False
+    ours.sampling_s = 15
     world.play(60)
     assert world.runs[free].turns > 0.8 * 8 * 60

@@ -100,7 +100,7 @@ class Line:
         self.cut_microlamports: int | None = None  # the highest price of any part that was cut off
         self._unjournalled: set[int] = set()
         self._spaced_until: dict[tuple[Route, int], float] = {}  # keyed as `given` is
-        self._backlog_slot = self.stalled_slot = -1
+        self._backlog_slot = self._stalled_slot = -1
 
     @property
     def rungs_left(self) -> int:
@@ -194,7 +194,7 @@ class Line:
             if (
                 given
                 and 0 < given.copies < pace.copies
-                and flight.order.end_turn > grant.copied_turn
+                and flight.order.end_turn > grant.own_turn
             ):
                 due_at = given.last_at + tuning.COPY_SPREAD_S / (pace.copies - 1)
                 if due_at > now or len(orders) >= room:
@@ -234,7 +234,7 @@ class Line:
 
     def send_again(self, slot: int) -> None:
         """Perhaps all were lost, so at a leader's first stall it gets them all again."""
-        first_stall, self.stalled_slot = self.stalled_slot < window_of(slot), slot
+        first_stall, self._stalled_slot = self._stalled_slot < window_of(slot), slot
         for flight in self.flights if first_stall else [self.flights[0]]:
             for key in flight.given.keys() & {(route, window_of(slot + 1)) for route in Route}:
                 flight.given[key] = replace(flight.given[key], copies=0)

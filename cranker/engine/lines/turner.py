@@ -116,7 +116,7 @@ class Turner:
         """When to stage the next line: as late as will do, since the run may yet fall short."""
         if line.next_turn < end.turn or end.slot > course.run.slot + WINDOW_SLOTS:
             return inf
-        if course.one_at_a_time or course.bundled or line.stalled_slot == course.run.slot:
+        if course.one_at_a_time or course.bundled:
             return inf
         if end.slot in self._leaders.private_slots():
             clock = self._leaders.clock

@@ -21,7 +21,7 @@ class Rivals:
         self._memory_slots = tuning.RIVAL_MEMORY_SLOTS
         self.overshot = False  # the last line began ahead of it, and came too early
         self._sample_at, self._sampled_slot = -inf, _NEVER
-        self._blind_since: float | None = None
+        self._blind_since = inf  # the first sample that showed nothing; they queue among many runs
 
     def took(self, slot: int, turns_per_slot: float) -> None:
         self._last_slot = max(self._last_slot, slot)
@@ -51,7 +51,7 @@ class Rivals:
         self.overshot, self.backlogged = True, False
 
     def forget(self) -> None:
-        self._price_microlamports = self._blind_since = None
+        self._price_microlamports, self._blind_since = None, inf
         self._sampled_slot = _NEVER
         self.outbidding = self.answered = self.backlogged = False
 
@@ -85,7 +85,7 @@ class Rivals:
     def sampled(self, winners: Sequence[Winner], now: float) -> None:
         if not winners:
             if self._price_microlamports is None:
-                self._sampled_slot = _NEVER
+                self._sampled_slot, self._blind_since = _NEVER, min(self._blind_since, now)
                 self._sample_at = min(self._sample_at, now + tuning.EMPTY_SAMPLE_S)
             return
         price = max(winner.price_microlamports for winner in winners)
@@ -95,12 +95,8 @@ class Rivals:
         self._price_microlamports = price
 
     def awaits_sample(self, now: float) -> bool:
-        """Sending blind against a pipeline is a sure loss, so its price is worth a short wait."""
-        if self._price_microlamports is not None:
-            return False
-        if self._blind_since is None:
-            self._blind_since = now
-        return now - self._blind_since < tuning.BLIND_S
+        """Sending blind against a pipeline is a sure loss, so its price is worth a wait."""
+        return self._price_microlamports is None and now - self._blind_since < tuning.BLIND_S
 
     @property
     def turns_per_slot(self) -> float:

@@ -60,11 +60,8 @@ class Run:
 
     def worth(
         self, fee_lamports: int, backoffs: Backoffs, *, incumbent: bool
-    ) -> tuple[bool, bool, float]:
-        """The one order of runs: sponsored first, then by profit for each compute unit.
-
-        That cannot be told while a pipeline's price is unknown, so such a run comes last.
-        """
+    ) -> tuple[bool, float]:
+        """The one order of runs: sponsored first, then by profit for each compute unit."""
         head, plan = self.head, self.plan
         units = plan.units_per_turn or MAX_COMPUTE_UNITS
         profit = max(1, head.turn_reward - fee_lamports * units / MAX_COMPUTE_UNITS) / units
@@ -76,8 +73,7 @@ class Run:
         if incumbent:
             profit *= tuning.INCUMBENT_WORTH
         setbacks = self._setbacks + backoffs[self.key].strikes + self.raced
-        priced = not self.raced or self.rivals.above_microlamports > 0
-        return self.sponsored, priced, profit / (1 + setbacks)
+        return self.sponsored, profit / (1 + setbacks)
 
     def see(self, head: RunHead, slot: int, now: float) -> None:
         """A later slot is believed even with fewer turns: that is a fork."""

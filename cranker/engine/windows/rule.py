@@ -37,7 +37,6 @@ class Grant(Struct, frozen=True):
     own_turn: int  # the first that it is expected to run; earlier ones are only a precaution
     earlier_route: Route  # by which the leader before is counted on to get those
     queued_turn: int  # those before it would run as they arrive, and so must arrive in order
-    copied_turn: int  # a further copy of one before it would come after its slot
     signed_turn: int  # those before it will soon be wanted
     due_slot: int  # by the end of which a send made now has had every chance to land
     kept_slot: int  # after which the leader no longer holds it
@@ -89,7 +88,6 @@ def grants(
                 own_turn,
                 earlier_route=Route.PLAIN if lead is leads[0] else leads[0].routes[-1],
                 queued_turn=forecast.expected(open_slot) if open_slot >= first_slot else 0,
-                copied_turn=max(own_turn, forecast.expected(clock.slot_at(arrives_at) - 1)),
                 signed_turn=forecast.expected(min(last_slot, until_slot + 1)),
                 due_slot=max(first_slot, due_slot),
                 kept_slot=until_slot if first_lead.fed else max(reaches) + WINDOW_SLOTS,
