@@ -4,7 +4,7 @@ import pytest
 
 from cranker.ledger.audit import anchors
 from cranker.ledger.audit.shortfalls import Blame, Exposure, blame, shows_another_signer
-from cranker.model.records import Outcome
+from cranker.model.records import Outcome, Payout
 from tests.ledger.samples import (
     NOON,
     OTHER_WALLET,
@@ -23,6 +23,7 @@ LOST = booked(3, Outcome.LOST)
 UNKNOWN = booked(4, Outcome.UNKNOWN, tip_lamports=1_000)
 FUNDING = booked(5, Outcome.EXPIRED, transfers=((FUSE, 700), (SPARE, 0)))
 SWEEP = booked(6, Outcome.EXPIRED, transfers=((FUSE, -1), (SPARE, 0)))
+PAYOUT = booked(8, turn_count=0, reward_lamports=0, payout=Payout(OTHER_WALLET, 1))
 PACK = booked(7, turn_count=4)
 
 
@@ -65,6 +66,8 @@ def exposure_of(bookings):
         ([LOST, UNKNOWN, UNKNOWN], {WALLET: -13_000}, 0, 1_000, 0),
         ([FUNDING, SWEEP], {WALLET: -10_700}, 0, 10_700, 0),
         ([FUNDING, SWEEP], {WALLET: -10_701}, 0, 0, 10_701),
+        ([FUNDING], {WALLET: -5_700, FUSE: 700}, 0, 5_000, 0),
+        ([FUNDING], {WALLET: -5_700}, 0, 0, 5_700),
         ([SWEEP], {FUSE: -300, SPARE: -7}, 0, 300, 7),
     ],
 )
@@ -77,7 +80,11 @@ def test_a_fall_is_ours_as_far_as_our_transactions_could_have_caused_it(
 
 @pytest.mark.parametrize(
     ("booking", "blamed"),
-    [(LOST, Blame(unpaid_lamports=10**9)), (FUSED, Blame(withdrawn_lamports=10**9))],
+    [
+        (LOST, Blame(unpaid_lamports=10**9)),
+        (FUSED, Blame(withdrawn_lamports=10**9)),
+        (PAYOUT, Blame(withdrawn_lamports=10**9)),
+    ],
 )
 def test_a_second_fall_in_a_row_is_ours_at_any_size_if_the_wallet_paid(booking, blamed):
     assert blame({WALLET: -(10**9)}, exposure_of([booking]), fell_before=True) == blamed

@@ -334,6 +334,25 @@ async def test_two_idle_daemons_do_not_both_pay_out(scene, net):
         assert (await status(daemon)).ok
 
 
+async def test_the_others_payout_is_not_taken_for_one_of_ours_that_expired(scene, net):
+    paying = {"payout": COLD, "working_balance": "9 SOL"}
+    await net.set_faults(drop_sends=1.0)
+    daemon = scene.prepare(direct="off", **paying)
+    await daemon.start()
+    await daemon.until(lambda: scene.calls("sendTransaction"))
+    await daemon.kill()
+    await asyncio.sleep(70)
+    await net.clear_faults()
+    other = await scene.start(**paying)
+    await other.until(lambda: net.balance(COLD))
+    await net.open_run(SINGLE, max_tokens=1)
+    await asyncio.sleep(10)
+    await other.stop()
+    await daemon.start()
+    assert (await catches_up(scene, daemon))["unexplained_lamports"] == 0
+    assert not daemon.events("books_corrected")
+
+
 @pytest.mark.parametrize("then_work", [False, True])
 async def test_a_deposit_that_the_other_pays_out_between_audits_is_booked(scene, net, then_work):
     daemon = await scene.start(payout=COLD, working_balance="10 SOL")

@@ -206,7 +206,7 @@ class Auditor:
                 db, seen.wallet, seen.slot, left, self.ledger.clock()
             )
         )
-        for before, landed in shown:
+        for before, landed in () if search.others_work else shown:  # the fall may be its payout
             if any(known.before == before for known in search.corrections):
                 continue
             left.subtract(moves(landed))

@@ -21,7 +21,7 @@ class Exposure:
 
     wallet: Pubkey
     payers: set[Pubkey] = field(default_factory=set)
-    wallet_paid: bool = False  # for one that is known to have landed
+    wallet_paid: bool = False  # for one that is known to have landed, and that the limits cover
     wallet_lamports: int = 0  # the most that they can have taken from the wallet, unbooked
     counted_lamports: int = 0  # what the limits already count as lost to `unknown` ones
     rewards_lamports: int = 0
@@ -35,7 +35,7 @@ class Exposure:
             self.rewards_lamports += booking.reward_lamports
             self.turn_rewards.add(max(1, booking.reward_lamports // order.turn_count))
         if order.fuse is None:
-            self.wallet_paid = True
+            self.wallet_paid |= order.payout is None
             self.wallet_lamports += MAX_OVERCHARGE * (order.reward_lamports + order.cost_lamports)
         else:
             self.wallet_lamports += booking.reward_lamports  # if its status was false
@@ -69,13 +69,19 @@ def blame(differences: Mapping[Pubkey, int], exposure: Exposure, *, fell_before:
     if fall <= 0:
         return Blame()
     again = fell_before and exposure.wallet_paid
+    # Funding that is not in its fuse, which has signed nothing, never left the wallet.
+    most_lamports = exposure.wallet_lamports - sum(
+        max(0, lamports - max(0, differences.get(fuse, 0)))
+        for fuse, lamports in exposure.credits.items()
+        if fuse != exposure.wallet and fuse not in exposure.payers
+    )
     # A fuse's transactions can take all that it holds, but nothing from the wallet.
     ours = sum(
         -lamports
         for account, lamports in differences.items()
         if lamports < 0
         and (
-            again or -lamports <= exposure.wallet_lamports
+            again or -lamports <= most_lamports
             if account == exposure.wallet
             else account in exposure.payers
         )
