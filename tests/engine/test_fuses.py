@@ -124,13 +124,16 @@ def test_a_fee_far_above_the_quote_is_refused_free_of_charge(units):
     assert ours.reason(run) is not None
 
 
-def test_a_wallet_that_is_overcharged_signs_one_turn_and_then_stops():
+@pytest.mark.parametrize("deposits", [0, 1_000_000])
+def test_a_wallet_that_is_overcharged_signs_one_turn_and_then_stops(deposits):
     world = World()
     run = world.open_run()
     world.base_fee = 180_000
     ours = Cranker(world, fuses=False)
     ours.quoted_fee = BASE_FEE
-    world.play(100)
+    for _ in range(100):
+        world.lamports[ours.wallets[0]] += deposits
+        world.play(1)
     assert len(ours.turns) == 1
     assert ours.reason(run) is Reason.BELOW_FEE
 

@@ -19,7 +19,7 @@ class Wallets:
         self.low: set[Pubkey] = set()
         self._rent_lamports: int | None = None
         self._slots: dict[Pubkey, int] = {}
-        self._promised: dict[Pubkey, float] = {}  # the balance if the last turn paid as quoted
+        self._promised: dict[Pubkey, range] = {}  # the balance if the last turn paid as quoted
         self._audit_asked_at = -inf
 
     def learn_rent(self, lamports: int) -> None:
@@ -39,12 +39,14 @@ class Wallets:
     def signed(self, order: Order) -> None:
         """For an order that no fuse bounds."""
         profit = order.reward_lamports - order.cost_lamports
-        balance = self.balances.get(order.wallet, inf)
-        self._promised[order.wallet] = balance + profit if profit > 0 else inf
+        balance = self.balances.get(order.wallet, 0) + profit
+        # Dust may add a little to it, but a deposit could hide an overcharge.
+        known = profit > 0 and order.wallet in self.balances
+        self._promised[order.wallet] = range(balance, balance + known * order.fee_lamports)
 
     def may_sign(self, wallet: Pubkey) -> bool:
         """One at a time: an audit, or else the balance, must first bear out the last one's fee."""
-        paid = self.balances.get(wallet, 0) >= self._promised.get(wallet, inf)
+        paid = self.balances.get(wallet, 0) in self._promised.get(wallet, ())
         return paid or not self._risk.unfused_orders(wallet)
 
     def spendable_lamports(self, wallet: Pubkey) -> int:
