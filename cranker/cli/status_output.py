@@ -42,7 +42,8 @@ def _profit(status: Status) -> str:
     lines, history = [columns(rows, "<>>")], status.history
     if history.catching_up:
         done, left = history.fetched_transactions, history.waiting_transactions
-        lines.append(f"  Catching up from the chain: {done:,} transactions read, {left:,} to go.")
+        to_go = f"{left:,} to go" if left else "more to be listed"
+        lines.append(f"  Catching up from the chain: {done:,} transactions read, {to_go}.")
     if history.unbooked_before is not None:
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(history.unbooked_before))
         cure = "`cranker rebuild --since DATE` fetches it"

@@ -49,9 +49,9 @@ class Clients:
             profit[client] += window.profit_lamports
 
         def cost_lamports(client: str) -> int:
-            if not (others := windows.total() - windows[client]):
+            if not (others := forecast.total() - forecast[client]):
                 return 0
-            as_others = (profit.total() - profit[client]) * windows[client] // others
+            as_others = (profit.total() - profit[client]) * forecast[client] // others
             return max(0, as_others - profit[client])
 
         found = (

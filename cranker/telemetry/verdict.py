@@ -27,6 +27,9 @@ _HALT_CURES = {
 }
 # Why runs that might pay go unturned, the most telling first.
 _RUN_CURES = {
+    **{
+        why: _HALT_CURES[why].strip() for why in (Reason.TOTAL_LOSS_LIMIT, Reason.HOURLY_LOSS_LIMIT)
+    },
     Reason.STALLED: "Run `cranker check`, and try another provider.",
     Reason.OUTBID: "Raise CRANKER_MAX_PRICE if it is set, or use a nearer endpoint.",
     Reason.PRICE_FLOOR: "Wait, or raise CRANKER_MAX_PRICE if it is set.",

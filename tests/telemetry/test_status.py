@@ -107,6 +107,7 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
         ({"runs": {Reason.DENIED: 1, Reason.BELOW_FEE: 1}}, 0, True, "1 run excluded by the allow"),
         ({"runs": {Reason.OUTBID: 3}}, 0, False, "CRANKER_MAX_PRICE"),
         ({"halt": Reason.HOURLY_LOSS_LIMIT}, 0, False, "cranker reload"),
+        ({"runs": {Reason.OUTBID: 1, Reason.TOTAL_LOSS_LIMIT: 1}}, 0, False, "CRANKER_MAX_LOSS"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, f"{BIG} cannot pay"),
         ({"wallets": {BIG: WalletView(0, low=True)}}, 5, False, "Send it 0.1 SOL"),
         ({"halt": Reason.WALLET_LOW}, 0, False, "Send one 0.1 SOL"),
@@ -149,14 +150,14 @@ def window(client, forecast, landed):
     return WindowClosed(0, "", client, Route.DIRECT, 0, forecast, landed, 0, landed * 1_000)
 
 
-def test_the_client_whose_windows_earn_least_in_all_costs_most():
+def test_the_client_that_falls_furthest_short_of_the_others_costs_most():
     registry = CollectorRegistry()
     clients = Clients(registry)
     for each in [window("Good", 50, 50)] * 6 + [window("Poor", 20, 15)] * 3 + [window("Nil", 9, 0)]:
         clients.closed(each, 0)
     assert clients.last_hour(60) == [
-        ClientStatus("Poor", 3, 60, 45, 300_000 * 3 // 7 - 45_000),
-        ClientStatus("Nil", 1, 9, 0, 345_000 // 9),
+        ClientStatus("Poor", 3, 60, 45, 300_000 * 60 // 309 - 45_000),
+        ClientStatus("Nil", 1, 9, 0, 345_000 * 9 // 360),
         ClientStatus("Good", 6, 300, 300, 0),
     ]
     assert clients.last_hour(3_601) == []

@@ -191,11 +191,7 @@ class Line:
         orders: list[Order] = []
         for flight in self._granted(grant):
             given = flight.given.get(key)
-            if (
-                given
-                and 0 < given.copies < pace.copies
-                and flight.order.end_turn > grant.own_turn
-            ):
+            if given and 0 < given.copies < pace.copies and flight.order.end_turn > grant.own_turn:
                 due_at = given.last_at + tuning.COPY_SPREAD_S / (pace.copies - 1)
                 if due_at > now or len(orders) >= room:
                     next_at = min(next_at, due_at)
