@@ -58,11 +58,12 @@ class Starter:
     def succeed(self, course: Course, at: Handover, now: float) -> None:
         """Stage the next line. No rival can get in before it, so it allows for one failure."""
         if isinstance(bid := self.appraise(course, at.turn), Bid) and course.line:
-            # The next leader may hold what was cut from the old line, which must not come first.
-            above = (course.line.cut_microlamports or 0) - bid.price_microlamports
             rungs = self._rungs(course, bid, at.turn, at.slot, now)
-            ladder = ladder_for(bid, max(rungs, 2 + above // bid.terms.rung_microlamports))
-            self._open(course, Line, ladder, at.turn, at.slot, 1, now)
+            # The next leader may hold what was cut from the old line, which must not come first.
+            if (cut := course.line.cut_microlamports) is not None:
+                above = cut - bid.price_microlamports
+                rungs = max(rungs, 2 + above // bid.terms.rung_microlamports)
+            self._open(course, Line, ladder_for(bid, rungs), at.turn, at.slot, 1, now)
 
     def keep_spares(self, course: Course, now: float) -> None:
         """So that neither a gap nor the ladder's end has to wait for funding."""
