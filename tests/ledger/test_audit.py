@@ -188,6 +188,14 @@ async def test_dust_hides_neither_a_withdrawal_nor_an_unpaid_turn(ledger, audito
     assert len(chain.fetched) <= (MAX_CALLS if ours else 301)
 
 
+async def test_dust_does_not_hide_fees_that_were_quoted_too_high(ledger, auditor, chain):
+    await enter(ledger, *map(booked, range(1, 21)))
+    for number in range(1, 321):
+        chain.land(number, 17_000 if number <= 20 else 1)
+    audited = await auditor.check(WALLET, 110, chain.balance)
+    assert (len(audited.corrections), audited.transferred_lamports) == (20, 300)
+
+
 async def test_any_number_of_unpaid_turns_is_corrected(ledger, auditor, chain):
     numbers = range(1, 3 * MAX_CALLS)
     await enter(ledger, *map(booked, numbers))

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 MAX_CALLS = 100  # for one check, our own apart: anyone can fill a wallet's history with dust
 MAX_FALL_CALLS = 1_000  # more, for a fall in a balance, which no stranger's transaction can cause
+SAMPLED = 8  # of our own transactions, checked under a flood of dust
 MAX_PAGES = 20  # for one walk through history, so that calls are left for fetching
 LOOKUP_SIGNATURES = 250  # a journal entry may have to wait behind one lookup
 NO_HISTORY_CODES = frozenset({NO_HISTORY, METHOD_NOT_FOUND})
@@ -127,10 +128,13 @@ class HistorySearch:
             if self.others_work or all(self.differences[each] >= 0 for each in self._searched):
                 break
             await self._fetch(signature)
+        await self._fetch_ours(SAMPLED)  # a fee that was quoted too high must not pass for dust
+        if self.corrections:
+            await self._fetch_ours()
         self._calls_left, self.flooded = 0, True
 
-    async def _fetch_ours(self) -> None:
-        for signature in sorted(self._expected - self._fetched, key=bytes):
+    async def _fetch_ours(self, most: int | None = None) -> None:
+        for signature in sorted(self._expected - self._fetched, key=bytes)[:most]:
             if self._calls_left and not self._explained:
                 await self._look_up([signature])
                 await self._fetch(signature)
