@@ -113,6 +113,17 @@ async def test_a_gift_pays_for_losses_that_were_rolled_up_before_it_was_found(bo
     assert await books.fall() == 2 * FEE
 
 
+async def test_dust_in_a_fuse_is_a_deposit_though_the_wallets_took_all_the_calls(books):
+    chain = books.chain
+    await books.check()
+    chain.add(WALLET, [pay(WALLET, STRANGER, 10**6)], {WALLET: -(10**6) - FEE})
+    for _ in range(150):
+        chain.add(STRANGER, [pay(STRANGER, WALLET, 1)], {WALLET: 1})
+    await Story(books, journalled=False).gift(7)
+    audited = await books.check()
+    assert (audited.unexplained_lamports, audited.withdrawn_lamports) == (0, 10**6)
+
+
 async def test_the_engine_is_given_the_limits_when_a_gift_has_paid(books):
     story = Story(books, journalled=True)
     await story.gift(FEE)

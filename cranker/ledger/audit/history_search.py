@@ -147,6 +147,7 @@ class HistorySearch:
                 partial(self._node.signatures_for, account, limit=PAGE_SIGNATURES, before=before)
             )
             if not page:
+                self._cut_short |= page is None and self.flooded
                 self.ran_out |= account == self._seen.wallet
                 return
             fresh = [info for info in page if info.signature not in listed]
