@@ -201,12 +201,14 @@ class Auditor:
         )
         await search.run(self._lag_waits_s, may_cancel_out=self._paid_out(expected))
         left = search.differences
-        shown = await self.ledger.transact(
-            lambda db: withdrawals.shown_by_balances(
-                db, seen.wallet, seen.slot, left, self.ledger.clock()
+        shown: list[tuple[Booking | None, Booking]] = []
+        if not search.others_work:  # else a fall may be the other daemon's payout
+            shown = await self.ledger.transact(
+                lambda db: withdrawals.shown_by_balances(
+                    db, seen.wallet, seen.slot, left, self.ledger.clock()
+                )
             )
-        )
-        for before, landed in () if search.others_work else shown:  # the fall may be its payout
+        for before, landed in shown:
             if any(known.before == before for known in search.corrections):
                 continue
             left.subtract(moves(landed))
