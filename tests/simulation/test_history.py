@@ -387,16 +387,16 @@ async def test_a_catch_up_keeps_to_half_the_plans_rate_while_the_daemon_earns(sc
     await daemon.ready()
     await daemon.command("backup", str(tmp_path / "copy"))
     await scene.open_endless()
-    await scene.wins(300)
+    await scene.wins(600)
     await daemon.kill()
     await asyncio.sleep(30)
     await daemon.command("restore", str(tmp_path / "copy"))
 
-    await scene.restart(rpc_rate=50)  # turning leaves it more than half
+    await scene.restart(rpc_rate=100)  # turning takes or reserves about 30 a second
     await asyncio.sleep(6)
     fetched, won = await scene.calls("getTransaction"), await scene.won()
     await asyncio.sleep(5)
-    assert 90 < await scene.calls("getTransaction") - fetched <= 126
+    assert 225 < await scene.calls("getTransaction") - fetched <= 251
     assert await scene.won() > won and (await status(daemon)).history.catching_up
 
 
