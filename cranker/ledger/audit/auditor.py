@@ -175,7 +175,7 @@ class Auditor:
         return audited
 
     async def _look_back(self, seen: Audited) -> _Result:
-        """At a wallet's first check: has a cranker worked with these keys before?"""
+        """At a wallet's first check: may a cranker have worked with these keys before?"""
         has_past, work = await past.look_back(self._node, self._reader, seen.wallet, seen.fuses)
         if has_past:
             meaning = "its latest work is being booked; `cranker rebuild --since DATE` books more"

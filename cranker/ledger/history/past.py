@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from math import inf
 
 from solders.pubkey import Pubkey
@@ -18,7 +19,7 @@ from cranker.ledger.history import gaps
 from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader, pages
 from cranker.model.records import Booking
 
-_LOOKED_AT = 5
+_LOOKED_AT = 5  # of each account's transactions
 _COUNTED_PAGES = 50  # of one account; the rest of the period is taken to be as busy
 _LOOK_S = 3.0  # the first turn waits for it
 _BOOKING_S = 120.0  # the longest that a running daemon takes to book what has landed
@@ -27,33 +28,33 @@ _BOOKING_S = 120.0  # the longest that a running daemon takes to book what has l
 async def look_back(
     node: Node, reader: Reader, wallet: Pubkey, fuses: Mapping[Pubkey, int]
 ) -> tuple[bool, Booking | None]:
-    """Whether a cranker has worked with these keys, and its latest work if a short look shows."""
+    """Whether a cranker may have worked with these keys, and its latest work if a short look shows.
+
+    A look that cannot rule it out leaves it to the catch-up, since dust can bury the work.
+    """
     try:
         async with asyncio.timeout(_LOOK_S):
-            work = await _newest_work(node, reader, wallet, fuses)
+            lists = await _newest(node, [wallet, *(fuse for fuse in fuses if fuses[fuse])])
+            for info in sorted(dict.fromkeys(chain(*lists)), key=lambda info: -info.slot):
+                if landed := await node.transaction(info.signature):
+                    entry = await reader.entry(info.signature, landed, wallet, fuses)
+                    if isinstance(entry, Booking):
+                        return True, entry
     except (Unavailable, TimeoutError):
-        return any(fuses.values()), None  # only a cranker funds them; the catch-up has patience
+        return True, None
     except ChainError:  # the node keeps no history
         return False, None
-    return work is not None, work
+    return any(len(infos) == _LOOKED_AT for infos in lists), None
 
 
-async def _newest_work(
-    node: Node, reader: Reader, wallet: Pubkey, fuses: Mapping[Pubkey, int]
-) -> Booking | None:
-    accounts = [wallet, *(fuse for fuse, lamports in fuses.items() if lamports)]
+async def _newest(node: Node, accounts: Sequence[Pubkey]) -> list[list[SignatureInfo]]:
     asked = (node.signatures_for(each, limit=_LOOKED_AT) for each in accounts)
-    infos: set[SignatureInfo] = set()
+    lists = []
     for listed in await asyncio.gather(*asked, return_exceptions=True):
         if isinstance(listed, BaseException):
             raise listed
-        infos.update(listed)
-    for info in sorted(infos, key=lambda info: -info.slot)[:_LOOKED_AT]:
-        if landed := await node.transaction(info.signature):
-            entry = await reader.entry(info.signature, landed, wallet, fuses)
-            if isinstance(entry, Booking):
-                return entry
-    return None
+        lists.append(listed)
+    return lists
 
 
 def begin(db: sqlite3.Connection, wallet: Pubkey, slot: int, *, has_past: bool) -> None:
