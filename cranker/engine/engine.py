@@ -72,23 +72,20 @@ class Engine:
             return self._take_actions()
         fault, news = self._fault(now), not isinstance(event, _TIMING)
         changed, self._changed = self._changed, set()
-        if (
-            now >= self._review_at
-            or (fault and not self._halt)
-            or ((news or changed) and self._runs.need_review(now))
-        ):
+        review = now >= self._review_at or bool(fault and not self._halt)
+        if review := review or bool((news or changed) and self._runs.need_review(now)):
             self._review(now)
-            news = True
-        changed = set(self._runs.active) if news else changed
-        if news := news or bool(changed):
+        if news or review:
+            changed = set(self._runs.active)
+        if rethink := news or review or bool(changed):
             self._purse.see_slot(self._leaders.clock.slot_at(now), now)
             self._scheduler.share(self._runs.active, changed, now)
         if judged is not None:
             self._scheduler.react(judged, now)
         self.wake_at = min(self._review_at, self._scheduler.step(now))
         if fault is None:
-            self.wake_at = min(self.wake_at, self._run_errands(now, news=news))
-        if news:
+            self.wake_at = min(self.wake_at, self._run_errands(now, rethink=rethink))
+        if rethink:
             self._review_at = now if self._runs.need_review(now) else self._review_at
             self.wake_at = min(self.wake_at, self._review_at)
             self._ask(now)
@@ -238,9 +235,9 @@ class Engine:
         if not self._runs.active:
             self._floor.idle()
 
-    def _run_errands(self, now: float, *, news: bool) -> float:
+    def _run_errands(self, now: float, *, rethink: bool) -> float:
         slot = self._leaders.clock.slot_at(now)
-        if news and not self._purse.policy.dry_run:
+        if rethink and not self._purse.policy.dry_run:
             floor_rank = min(self._floor.shares.keys() - {0}, default=0)
             self._errands.collect_surplus(floor_rank, slot, now)
             self._errands.settle(self._settler, floor_rank, now)
@@ -253,7 +250,8 @@ class Engine:
             addresses |= self._settler.watched
         wallets = {c.wallet for c in self._scheduler.courses if c.admitted and c.wallet}
         wallets |= {line.wallet for line in self._scheduler.lines}
-        if addresses and purse.twin.may_send(now) and not purse.policy.dry_run:
+        twin = purse.twin.claim(now) if addresses else None
+        if twin and not purse.policy.dry_run:
             wallets |= purse.wallets.balances.keys()
         fuses = (fuse for wallet in wallets for fuse in purse.fuses.of(wallet))
         watch = Watch(frozenset(addresses), frozenset((*wallets, *fuses, *self._errands.payees)))
@@ -262,5 +260,5 @@ class Engine:
             self._actions.append(watch)
         self._actions += purse.fees.requests(now, busy=bool(addresses))
         self._actions += map(Remember, self._backoffs.take_unsaved())
-        if purse.wallets.wants_audit(now, fell=bool(addresses and purse.twin.lost_lamports(now))):
+        if purse.wallets.wants_audit(twin, now):
             self._actions.append(WantAudit())

@@ -122,7 +122,6 @@ BUSY_REQUOTE_S, IDLE_REQUOTE_S = 1.0, 300.0
 TRUSTED_QUOTE_S = 3.0  # for what a wallet signs, where no balance bounds the fee
 SURCHARGE_S = 300.0  # then the node's quote is believed again
 URGENT_AUDIT_S, BUSY_AUDIT_S, LOW_WALLET_AUDIT_S = 0.2, 5.0, 15.0
-ALONE_S = 10.0  # after our last landing, for which a standby is sure to wait
 RESOLVING_S = 3.0  # what has not landed by then is held until it expires
 ERRAND_RESEND_S = 3.0  # the longest wait before a wallet's own transaction is sent again
 

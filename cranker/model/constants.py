@@ -13,4 +13,7 @@ BYTES_A_CALL = 50_000  # what a provider that bills for bytes sends for the pric
 MINUTE_S = 60
 HOUR_S = 3_600
 
+# The least that work waits for another daemon with the key, before a standby takes it over.
+STANDBY_PATIENCE_S = 10.0
+
 LOCK_NAME = "ledger.lock"  # in the state folder

@@ -201,6 +201,12 @@ class Audited(Struct, frozen=True):
     limits: tuple[LossHistory, LossHistory] | None = None
     unfit: frozenset[Pubkey] = frozenset()  # of these accounts, those that can pay no fee at all
 
+    @property
+    def others_work(self) -> list[Booking]:
+        """What another daemon landed with these keys, other than payouts."""
+        found = (each for each in (*self.adopted, self.past_work) if each)
+        return [each for each in found if not each.signed.order.payout]
+
 
 class ReserveQuoted(Struct, frozen=True):
     """The rent-exempt minimum balance of a wallet."""

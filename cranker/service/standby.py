@@ -2,11 +2,12 @@
 
 from math import inf
 
+from cranker.model.constants import STANDBY_PATIENCE_S
 from cranker.model.events import Audited
 from cranker.model.records import Booking
 
-# Work waits this long for the other daemon. Each process picks its own, so that two seldom tie.
-PATIENCE_S = (10.0, 14.0)
+# Each process picks its own, so that two seldom tie.
+PATIENCE_S = (STANDBY_PATIENCE_S, STANDBY_PATIENCE_S + 4)
 
 _RECENT_SLOTS = 40  # one that sent this shortly before our start may well be running
 _TOGETHER_SLOTS = 32  # turns this close were sent at the same time
@@ -48,11 +49,7 @@ class Standby:
     def audited(self, audit: Audited, now: float) -> None:
         if self._their_slot is None:
             self._their_slot = audit.slot - _RECENT_SLOTS
-        theirs = [
-            booking
-            for booking in (*audit.adopted, audit.past_work)
-            if booking and _slot(booking) > self._their_slot and not booking.signed.order.payout
-        ]
+        theirs = [each for each in audit.others_work if _slot(each) > self._their_slot]
         self._their_slot = max([self._their_slot, *map(_slot, theirs)])
         # A node with no history shows the other's work only as changes in the balances.
         blindly = audit.fuses_shared or (self.standing_by and audit.unexplained_lamports != 0)

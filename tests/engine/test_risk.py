@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from cranker.engine.money.limits import LossLimit
 from cranker.engine.money.risk import Outlook, Risk
+from cranker.engine.money.twin import Claim
 from cranker.model.constants import HOUR_S
 from cranker.model.events import Audited
 from cranker.model.policy import Policy
@@ -286,7 +287,26 @@ def test_a_refusal_names_the_limit_and_holds_nothing(below_peak, costs, sponsore
 )
 def test_a_twin_is_left_its_loss_and_as_much_as_we_hold(risk, held, cost, twins_loss, reason):
     risk.hold(order(fee_lamports=held))
-    assert risk.refusal(order(fee_lamports=cost), NOW, 0, twins_loss) is reason
+    twin = None if twins_loss is None else Claim(twins_loss, floats=False)
+    assert risk.refusal(order(fee_lamports=cost), NOW, 0, twin) is reason
+
+
+@pytest.mark.parametrize(
+    ("sent", "spare_float", "floats", "reason"),
+    [
+        (fused(), HOURLY - 4 * FEE, True, None),
+        (fused(), HOURLY - 4 * FEE + 1, True, Reason.UNSETTLED),
+        (fused(), HOURLY, False, None),
+        (funding(FEE), HOURLY - 5 * FEE, True, None),
+        (funding(FEE + 1), HOURLY - 5 * FEE, True, Reason.UNSETTLED),
+    ],
+)
+def test_a_twin_that_has_sent_is_left_all_that_the_fuses_could_spend(
+    risk, sent, spare_float, floats, reason
+):
+    risk.learn_rent(rent := 10**6, Outlook.STEADY)
+    audit(risk, 1, {FUSE: rent + 2 * FEE, SPARE: rent + spare_float})
+    assert risk.refusal(sent, NOW, 0, Claim(0, floats)) is reason
 
 
 @pytest.mark.parametrize(

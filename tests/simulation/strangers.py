@@ -1,7 +1,9 @@
 """What strangers do to a daemon. Scenarios call these, and seeds draw them."""
 
 import asyncio
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from cranker.chain.keys.fuses import fuse_keys
 from cranker.curta import RunState
@@ -115,6 +117,18 @@ async def dust(net, wallet, per_slot, *, fuses_too=False):
         held = [key.pubkey() for key in keys if net.cluster.bank.block.balance(key.pubkey())]
         for number in range(per_slot):
             net.stage.pay(net.stage.faucet, held[number % len(held)], 1)
+
+
+@contextmanager
+def sends_held_back(net):
+    """Nothing that is sent meanwhile reaches a leader. Yields the calls that would pass it on."""
+    cluster, held = net.cluster, []
+    forward = cluster.forward
+    cluster.forward = lambda parsed, *_, **__: held.append(partial(forward, parsed))
+    try:
+        yield held
+    finally:
+        cluster.forward = forward
 
 
 async def delay_copies(net, dice, share=1.0):

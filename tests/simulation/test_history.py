@@ -19,6 +19,7 @@ from cranker.localnet.handle import SOL
 from cranker.model.actions import Deliver
 from cranker.model.status import Status, StatusRequest
 from tests.daemon.scene import SINGLE, two_turns_a_slot
+from tests.simulation import strangers
 from tests.support.daemon import TOTALS
 
 pytestmark = two_turns_a_slot
@@ -304,6 +305,35 @@ async def test_the_loss_limits_cover_the_two_together(scene, net):
     assert first.limits.worst_fall_lamports <= 150_000  # the referee follows the keys
 
 
+@pytest.mark.localnet(blockhash_life_blocks=150, slot_s=0.4)
+@pytest.mark.parametrize("successor", ["a standby", "a new folder"])
+@pytest.mark.parametrize(("limit", "fuses"), [(150_000, "on"), (43_000, "off")])
+async def test_a_limit_covers_what_a_dead_daemon_had_in_flight(scene, net, successor, limit, fuses):
+    first, second = (scene.prepare(max_loss=limit, fuses=fuses) for _ in range(2))
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(32)))
+    await scene.open_endless()
+    await first.start()
+    await scene.wins(20)
+    if successor == "a standby":
+        await second.start()
+        await asyncio.sleep(3)
+    with strangers.sends_held_back(net) as in_flight:
+        await net.wait_slots(25)
+        await first.kill()
+        await net.wait_slots(1)
+    if successor == "a new folder":
+        await second.start()
+    await net.add_rival("front-runner")
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await net.wait_slots(90)  # their blockhash is then near its end
+    lost = first.limits.total_fall_lamports
+    for arrive in in_flight:
+        arrive()
+    await net.wait_slots(8)
+    assert 0 < lost < first.limits.total_fall_lamports <= limit
+    await second.until(lambda: first.limits.total_fall_lamports > limit - 25_000, timeout_s=400)
+
+
 @pytest.mark.parametrize(
     ("limit", "fuses", "funded"),
     [(25_000, "on", False), (22_000, "on", True), (33_000, "on", True), (22_000, "off", False)],
@@ -400,18 +430,23 @@ async def test_a_catch_up_keeps_to_half_the_plans_rate_while_the_daemon_earns(sc
     assert await scene.won() > won and (await status(daemon)).history.catching_up
 
 
-@pytest.mark.parametrize("new_wallets", [0, 1])
+@pytest.mark.parametrize(
+    ("new_wallets", "fuses", "dust"), [(0, "on", 0), (1, "on", 0), (0, "on", 60), (0, "off", 60)]
+)
 async def test_a_lost_folder_sends_nothing_before_it_knows_that_a_limit_is_reached(
-    scene, net, new_wallets
+    scene, net, new_wallets, fuses, dust
 ):
     await scene.open_endless_for(12)
     await net.add_rival("front-runner")
-    daemon = await scene.start(max_loss_per_hour=60_000)
+    daemon = await scene.start(max_loss_per_hour=60_000, fuses=fuses)
     await scene.halts("hourly_loss_limit")
     await daemon.kill()
     await asyncio.sleep(60)
+    dusting = net.spawn(strangers.dust(net, scene.wallet, dust, fuses_too=True))
+    await net.wait_slots(2)
+    dusting.cancel()
     wallets = [scene.wallet, *[await net.new_wallet() for _ in range(new_wallets)]]
-    moved = scene.prepare(wallets, max_loss_per_hour=60_000)
+    moved = scene.prepare(wallets, max_loss_per_hour=60_000, fuses=fuses)
     sends = sends_of(moved)
     await moved.start()
     await asyncio.sleep(20)

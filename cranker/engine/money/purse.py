@@ -86,7 +86,7 @@ class Purse:
         spent_lamports = order.cost_lamports + sum(lamports for _, lamports in order.transfers)
         if not order.fuse and self.wallets.spendable_lamports(order.wallet) < spent_lamports:
             return Reason.WALLET_LOW
-        if reason := self.risk.refusal(order, now, spare_lamports, self.twin.lost_lamports(now)):
+        if reason := self.risk.refusal(order, now, spare_lamports, self.twin.claim(now)):
             return reason
         order = replace(order, nonce=next(self._nonces))
         self._hold(order)

@@ -14,6 +14,7 @@ from solders.pubkey import Pubkey
 
 from cranker.engine import tuning
 from cranker.engine.money.limits import LossLimit
+from cranker.engine.money.twin import Claim
 from cranker.model.events import Audited
 from cranker.model.policy import Policy
 from cranker.model.reasons import Reason
@@ -148,31 +149,27 @@ class Risk:
         return limit.room_lamports(now) + limit.held_lamports
 
     def refusal(
-        self, order: Order, now: float, spare_lamports: int = 0, twins_lamports: int | None = None
+        self, order: Order, now: float, spare_lamports: int = 0, twin: Claim | None = None
     ) -> Reason | None:
-        """The limit that this order could break, if any. `spare_lamports` must also be left.
-
-        If there may be a twin, it is left what it may have lost, and as much again as we hold.
-        """
+        """The limit that this order could break, if any. `spare_lamports` must also be left."""
         own_limit, limits = self._limit(order.sponsored), (self.own, self.sponsored)
         before = [limit.held_lamports for limit in limits]
         self.hold(order)
         added_lamports = own_limit.held_lamports - before[order.sponsored]
-        # While anything else is held, its audit may yet show that there is no twin.
-        if shared := twins_lamports is not None and not before[order.sponsored]:
-            spare_lamports = max(spare_lamports, added_lamports)
+        least_fees = _LEAST_LINE_FEES
+        if twin and not before[order.sponsored]:
+            # No audit is coming that could rule the twin out, so it is the limit that lacks room.
+            spare_lamports, least_fees = max(spare_lamports, added_lamports), least_fees + 1
         reasons = [
             self._shortage(limit, spare_lamports, held, now)
             for limit, held in zip(limits, before, strict=True)
             if limit.held_lamports > held or limit is own_limit
         ]
-        if twins_lamports is not None:
-            crowded = own_limit.room_lamports(now) < own_limit.held_lamports + twins_lamports
-            reasons.append(Reason.UNSETTLED if crowded else None)
+        if twin and own_limit.room_lamports(now) < self._twins_lamports(twin, own_limit):
+            reasons.append(Reason.UNSETTLED)
         self.release(order)
         reason = next(filter(None, reasons), None)
         # A large stake is no reason to halt, since a smaller one may serve.
-        least_fees = _LEAST_LINE_FEES + shared
         least_lamports = min(added_lamports + spare_lamports, least_fees * order.cost_lamports)
         self._refused_lamports[order.sponsored] = least_lamports if reason else 0
         if reason is None:
@@ -194,6 +191,14 @@ class Risk:
         if limit.hourly_room_lamports(now) + held < lamports:
             return Reason.SPONSOR_BUDGET if limit is self.sponsored else Reason.HOURLY_LOSS_LIMIT
         return Reason.UNSETTLED if limit.room_lamports(now) < lamports else None
+
+    def _twins_lamports(self, twin: Claim, limit: LossLimit) -> int:
+        """The room that it is left."""
+        unheld = (
+            max(0, stake + self._credits[fuse] - self._rent_lamports - self.held_lamports(fuse))
+            for fuse, stake in self._stakes.items()
+        )
+        return limit.held_lamports + twin.fallen_lamports + (sum(unheld) if twin.floats else 0)
 
     def _limit(self, sponsored: bool) -> LossLimit:
         return self.sponsored if sponsored else self.own

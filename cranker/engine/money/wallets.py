@@ -7,6 +7,7 @@ from solders.pubkey import Pubkey
 
 from cranker.engine import tuning
 from cranker.engine.money.risk import Risk
+from cranker.engine.money.twin import Claim
 from cranker.model.actions import WalletChanged
 from cranker.model.events import Audited
 from cranker.model.records import Order
@@ -76,10 +77,11 @@ class Wallets:
         changed, self.low = low ^ self.low, low
         return [WalletChanged(w, w in low, n) for w, n in self.balances.items() if w in changed]
 
-    def wants_audit(self, now: float, *, fell: bool) -> bool:
+    def wants_audit(self, twin: Claim | None, now: float) -> bool:
         """True, once, when an audit is due: soonest if what it would release is needed."""
         waited_s = now - self._audit_asked_at
-        if fell or self._risk.awaits_audit:
+        fell = bool(twin and twin.fallen_lamports)
+        if fell or self._risk.awaits_audit or (twin and twin.floats):
             urgent = waited_s >= tuning.URGENT_AUDIT_S and (fell or self._risk.audit_is_urgent(now))
             due = urgent or waited_s >= tuning.BUSY_AUDIT_S
         else:
