@@ -187,3 +187,4 @@ class Recovered(Struct, frozen=True):
     own: LossHistory = LossHistory()
     sponsored: LossHistory = LossHistory()
     backoffs: tuple[Backoff, ...] = ()
+    audited_slots: tuple[tuple[Pubkey, int], ...] = ()  # by wallet

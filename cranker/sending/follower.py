@@ -7,6 +7,7 @@ from math import inf
 
 import structlog
 from msgspec.structs import replace
+from solders.pubkey import Pubkey
 from solders.signature import Signature
 
 from cranker.chain.errors import ChainError
@@ -16,7 +17,7 @@ from cranker.chain.streaks import Streak
 from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
 from cranker.model.events import Emit, Lapsed, StatusesRead
-from cranker.model.records import Signed
+from cranker.model.records import Recovered, Signed
 from cranker.rpc.fate import Fate, Life, Search, Sighting, Tip, absent_by, fate, outlived
 from cranker.sending.landings import is_no_op, landing_of, may_be_no_op
 from cranker.sending.lookups import Lookup, Lookups
@@ -40,6 +41,7 @@ class _Pending:
     looked_slot: int = 0
     landed_slot: int | None = None
     blown_slot: int | None = None  # where another transaction of its fuse failed
+    audited_slot: int = 0  # the balances there matched books that lacked it
     dormant: bool = False  # still missing long after its last send
     searched: bool = False  # in vain: no node's history reaches back to `absent_slot`
     probed: bool = False  # history was asked, to test the node's recent statuses
@@ -49,6 +51,9 @@ class _Pending:
         signed = self.signed
         return Life(signed.blockhash_slot, signed.last_valid_height, bool(signed.order.payout))
 
+    def is_no_op(self, status: Status) -> bool:
+        return is_no_op(status, self.blown_slot, self.audited_slot)
+
 
 class Follower:
     """Polls the statuses of unsettled transactions.
@@ -57,14 +62,17 @@ class Follower:
     about only now and then, at expiry, and when a balance differs from the books.
     """
 
-    def __init__(self, node: Node, unsettled: Sequence[Signed], *, emit: Emit) -> None:
+    def __init__(self, node: Node, recovered: Recovered, *, emit: Emit) -> None:
         self._node, self._emit = node, emit
         self._lookups = Lookups(node)
         self.streak = Streak("reading transaction statuses")
         self._positions = Streak("finding which transactions have expired")
         self._pending = {
-            s.order.nonce: _Pending(s, None, -inf, -inf, s.blockhash_slot) for s in unsettled
+            s.order.nonce: _Pending(s, None, -inf, -inf, s.blockhash_slot)
+            for s in recovered.unsettled
         }
+        for wallet, slot in recovered.audited_slots:
+            self.audited(wallet, slot)
         self._recent_signatures: dict[Signature, None] = {}
         self._wakeup = Wakeup()
         self._round_ended = asyncio.Condition()
@@ -97,12 +105,18 @@ class Follower:
         if self._resolving:
             self._wakeup.notify()
 
+    def audited(self, wallet: Pubkey, slot: int) -> None:
+        """No later audit will check a fee that is booked at this slot or before."""
+        for pending in self._pending.values():
+            if pending.signed.order.wallet == wallet:
+                pending.audited_slot = slot
+
     def found(self, signature: Signature, status: Status) -> None:
         """History holds this transaction, whatever the node says of its status."""
         for pending in self._pending.values():
             if pending.signed.signature == signature:
                 del self._pending[pending.signed.order.nonce]
-                if is_no_op(status, pending.blown_slot):
+                if pending.is_no_op(status):
                     self._emit(Lapsed(pending.signed, proved=True))
                 else:
                     self._emit(StatusesRead(status.slot, (landing_of(pending.signed, status),), ()))
@@ -233,7 +247,7 @@ class Follower:
                 continue
             if status is not None:
                 status = self._judged(pending, status, search)
-                if not is_no_op(status, pending.blown_slot):
+                if not pending.is_no_op(status):
                     landings.append(landing_of(pending.signed, status))
                 else:
                     missing.append(nonce)
@@ -266,7 +280,7 @@ class Follower:
         ]
         paid: list[_Pending] = []
         for status, failed in sorted(failures, key=lambda f: (f[0].slot, may_be_no_op(f[0]))):
-            if not is_no_op(status, failed.blown_slot):
+            if not failed.is_no_op(status):
                 paid.append(failed)
                 for other in filter(self._unseen, self._pending.values()):
                     if other.signed.order.fuse == failed.signed.order.fuse and other not in paid:

@@ -17,16 +17,17 @@ def may_be_no_op(status: Status) -> bool:
     )
 
 
-def is_no_op(status: Status, blown_slot: int | None) -> bool:
+def is_no_op(status: Status, blown_slot: int | None, audited_slot: int) -> bool:
     """Whether a block holds it only as one that could not pay its fee (SIMD-0290).
 
     A payer short of rent has the same error if it paid, ran, and came up short afterwards. So
-    that counts as a no-op only behind a failure that blew its fuse. The audit has the last word.
+    that counts as a no-op only behind a failure that blew its fuse, or in a slot whose audit
+    missed no fee. The next audit has the last word.
     """
     if status.failure is None or not may_be_no_op(status):
         return False
     blown = blown_slot is not None and blown_slot <= status.slot
-    return blown or status.failure.name != _SHORT_OF_RENT
+    return blown or status.slot <= audited_slot or status.failure.name != _SHORT_OF_RENT
 
 
 def landing_of(signed: Signed, status: Status) -> Landing:

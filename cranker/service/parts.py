@@ -148,7 +148,7 @@ class Parts:
 
     def _build_sending(self) -> None:
         node, program_id, emit = self.node, self.settings.program_id, self.driver.emit
-        self.follower = Follower(node, self.ledger.recovered.unsettled, emit=emit)
+        self.follower = Follower(node, self.ledger.recovered, emit=emit)
         self.quoter = Quoter(
             node,
             program_id,

@@ -29,7 +29,7 @@ class OfflineSession:
         self, node: Node, ledger: Ledger, wallets: Sequence[Keypair], settings: Settings
     ) -> None:
         self.node, self.ledger, self.wallets = node, ledger, wallets
-        self.follower = Follower(node, ledger.recovered.unsettled, emit=self._saw)
+        self.follower = Follower(node, ledger.recovered, emit=self._saw)
         self.transfer_sender = TransferSender(node, ledger, self.follower, self._book)
         self.transfer_sender.unsettled |= {
             signed.order.nonce: [] for signed in ledger.recovered.unsettled

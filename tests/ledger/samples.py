@@ -84,11 +84,14 @@ class Followed:
     """A follower whose statuses are all in, but for the `dormant` bookings."""
 
     def __init__(self, ledger):
-        self.ledger, self.dormant = ledger, []
+        self.ledger, self.dormant, self.audited_slots = ledger, [], {}
 
     async def caught_up(self, slot, *, dormant_too=False):
         while dormant_too and self.dormant:
             self.ledger.book(self.dormant.pop())
+
+    def audited(self, wallet, slot):
+        self.audited_slots[wallet] = slot
 
     def found(self, key, status):
         self.ledger.book(booked(int.from_bytes(bytes(key), "little"), slot=status.slot))

@@ -18,6 +18,7 @@ from tests.ledger.samples import (
     RUN,
     U64_MAX,
     WALLET,
+    Followed,
     address,
     auditor_of,
     open_ledger,
@@ -50,6 +51,7 @@ async def test_a_format_1_ledger_opens_whole(format_1):
             (signed(9, run=RunKey(address(9), U64_MAX), route=Route.BUNDLE, tip_lamports=1_000),),
             LossHistory(5_000, ((NOON, 14_000), (NOON, -5_000))),
             LossHistory(5_000, ((NOON, -5_000),)),
+            audited_slots=((WALLET, 200),),
         )
         await ledger.bind(Hash(bytes([1]) * 32), address(7))
         with pytest.raises(LedgerError, match="belongs to program"):
@@ -96,12 +98,15 @@ async def test_a_later_format_opens_whole(tmp_path, monkeypatch, found):
             LossHistory(15_000, ((NOON - 2, 15_000), (NOON - 1, -5_000))),
             LossHistory(5_000, ((NOON, -5_000),)),
             (Backoff(*RUN, strikes=1, struck_at=NOON, until=NOON + 60),),
+            ((WALLET, 200),),
         )
         query = "SELECT lamports FROM transfers WHERE noticed_at"
         warned = await ledger.transact(lambda db: [row[0] for row in db.execute(query)])
         assert books() == unopened
         # With no node, this passes only if the anchor and the bookings after it add up.
-        await auditor_of(ledger, None).check(WALLET, 300, 955_000, {fuse: 895_000})
+        followed = Followed(ledger)
+        await auditor_of(ledger, None, followed).check(WALLET, 300, 955_000, {fuse: 895_000})
+        assert followed.audited_slots == {WALLET: 300}
         edge = await ledger.transact(lambda db: past.unbooked(db, WALLET))
 
     report, rows, opening = books()

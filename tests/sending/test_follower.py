@@ -6,9 +6,9 @@ from cranker.chain.errors import Behind, RpcError, Unavailable
 from cranker.chain.replies import AtSlot, Blockhash, Failure, Position, Status
 from cranker.curta import error_name
 from cranker.model.events import Lapsed, StatusesRead
-from cranker.model.records import NO_RUN, Payout
+from cranker.model.records import NO_RUN, Payout, Recovered
 from cranker.sending.follower import Follower
-from tests.ledger.samples import WALLET, signed
+from tests.ledger.samples import OTHER_WALLET, WALLET, signed
 from tests.support.waiting import until
 
 SENT = signed(1)  # its blockhash is of slot 90, and valid to height 240
@@ -52,9 +52,10 @@ class Chain:
 
 
 class Following:
-    def __init__(self, chain, sent):
+    def __init__(self, chain, sent, audited_slots):
         self.chain, self.events = chain, []
-        self.follower = Follower(chain, [sent], emit=self.events.append)
+        recovered = Recovered((sent,), audited_slots=audited_slots)
+        self.follower = Follower(chain, recovered, emit=self.events.append)
 
     def ending(self):
         self.follower.nudge()
@@ -75,8 +76,8 @@ async def follow(monkeypatch):
     monkeypatch.setattr("cranker.sending.follower._POSITION_POLL_S", 0.01)
     tasks = []
 
-    def start(chain, sent=SENT):
-        following = Following(chain, sent)
+    def start(chain, sent=SENT, audited_slots=()):
+        following = Following(chain, sent, audited_slots)
         tasks.append(asyncio.create_task(following.follower.run()))
         return following
 
@@ -213,6 +214,18 @@ async def test_a_status_that_stays_processed_under_confirmed_blocks_is_booked(fo
     assert following.ending() is None
     chain.slot = 108
     assert await until(following.ending) == "landed"
+
+
+@pytest.mark.parametrize(
+    ("audited", "ending"),
+    [((WALLET, 100), "expired"), ((WALLET, 99), "landed"), ((OTHER_WALLET, 100), "landed")],
+)
+async def test_a_payer_short_of_rent_paid_nothing_if_its_slots_audit_missed_no_fee(
+    follow, audited, ending
+):
+    chain = Chain(101, landed_slot=100)
+    chain.failure = Failure("InsufficientFundsForRent")
+    assert await until(follow(chain, audited_slots=(audited,)).ending) == ending
 
 
 @pytest.mark.parametrize(

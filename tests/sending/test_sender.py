@@ -9,7 +9,7 @@ from cranker.chain.errors import RateLimited, Unavailable
 from cranker.chain.replies import Blockhash
 from cranker.model.actions import Deliver, Draft, Sign
 from cranker.model.events import Journalled, RouteChanged, SendRefused, Withdrawn
-from cranker.model.records import Route, Shape
+from cranker.model.records import Recovered, Route, Shape
 from cranker.sending.follower import Follower
 from cranker.sending.quotes import Quoter
 from cranker.sending.routes.bundle import BundleRoute
@@ -45,7 +45,7 @@ class Bench:
             PROGRAM,
             [WALLET],
             quoter=Quoter(self, PROGRAM, WALLET.pubkey(), slot_s=lambda: 0.0, emit=emit),
-            follower=Follower(self, (), emit=emit),
+            follower=Follower(self, Recovered(), emit=emit),
             journal=self.journal,
             clock=lambda: 0.0,
             emit=emit,

@@ -50,6 +50,8 @@ class Journalled(Protocol):
 
     def found(self, signature: Signature, status: Status) -> None: ...
 
+    def audited(self, wallet: Pubkey, slot: int) -> None: ...
+
 
 @dataclass(slots=True)
 class _Watch:
@@ -128,6 +130,7 @@ class Auditor:
             except ChainError:
                 watch.refused_checks += 1
                 raise
+            self._journalled.audited(wallet, audited.slot)
             audited, spent = await self.ledger.transact(partial(self._record, result, expected))
             watch.refused_checks = 0
             if spent or audited.adopted:

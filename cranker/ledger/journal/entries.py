@@ -177,9 +177,11 @@ def add_unexplained(
 
 
 def recover(db: sqlite3.Connection, now: float) -> Recovered:
+    anchors = db.execute("SELECT wallet, slot FROM anchors").fetchall()
     return Recovered(
         unsettled=tuple(map(rows.read_signed, db.execute("SELECT * FROM journal ORDER BY id"))),
         own=losses.history(db, False, now),
         sponsored=losses.history(db, True, now),
         backoffs=backoffs.recall(db),
+        audited_slots=tuple((Pubkey(wallet), int(slot)) for wallet, slot in anchors),
     )
