@@ -2,6 +2,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from cranker.chain.errors import Unavailable
 from cranker.chain.rpc.node import Node
 from cranker.ledger.audit.reconciler import Reconciler
 from cranker.ledger.reports.report import read_report
@@ -52,3 +53,22 @@ async def test_a_wallet_at_rest_costs_one_call_a_look_until_it_moves(localnet, t
         await until(lambda: any(isinstance(e, Audited) and e.withdrawn_lamports for e in events))
         task.cancel()
     assert read_report(tmp_path).total.withdrawals_lamports == 2_005_000
+
+
+async def test_no_wallets_first_audit_is_passed_on_before_every_wallets(localnet, monkeypatch):
+    wallets, events = [await localnet.new_wallet() for _ in range(2)], []
+    async with Node([localnet.rpc_url]) as node:
+        reconciler, accounts = Reconciler(node, None, wallets, emit=events.append), node.accounts
+
+        async def all_but_the_second(addresses, **options):
+            if wallets[1].pubkey() in addresses:
+                raise Unavailable("HTTP 503")
+            return await accounts(addresses, **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(node, "accounts", all_but_the_second)
+            assert not await reconciler.reconcile()
+        assert not any(isinstance(event, Audited) for event in events)
+        assert await reconciler.reconcile()
+    audited = [event.wallet for event in events if isinstance(event, Audited)]
+    assert audited == [wallet.pubkey() for wallet in wallets]

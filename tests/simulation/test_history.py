@@ -451,3 +451,22 @@ async def test_a_lost_folder_sends_nothing_before_it_knows_that_a_limit_is_reach
     await moved.start()
     await asyncio.sleep(20)
     assert ((await status(moved)).halt, sends) == ("hourly_loss_limit", [])
+
+
+@pytest.mark.parametrize("wallet_count", [1, 3])
+async def test_a_lost_folder_waits_for_a_past_of_losses_that_is_slow_to_read(
+    scene, net, wallet_count
+):
+    wallets = [scene.wallet, *[await net.new_wallet() for _ in range(wallet_count - 1)]]
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(30)))
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await net.add_rival("front-runner")
+    daemon = await scene.start(wallets, max_loss=400_000)
+    await scene.halts("total_loss_limit")
+    await daemon.kill()
+    await asyncio.sleep(100)
+    moved = scene.prepare(wallets, max_loss=400_000, rpc_rate=8)
+    sends = sends_of(moved)
+    await moved.start()
+    await asyncio.sleep(90)
+    assert ((await status(moved)).halt, sends) == ("total_loss_limit", [])

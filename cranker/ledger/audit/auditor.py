@@ -40,7 +40,7 @@ MAX_REFUSED_CHECKS = 5  # providers word a lasting refusal in many ways, but it 
 # it sent for a few slots.
 LEFTOVER_SLOTS = 32
 _CATCH_UP_S = 30.0
-_FIRST_WAIT_S = 10.0  # past this, the loss limits make do with what history has shown so far
+_FIRST_WAIT_S = 10.0  # for a catch-up, before the loss limits make do with what it has shown
 
 
 class Journalled(Protocol):
@@ -137,8 +137,8 @@ class Auditor:
                 watch.revision = None
             if result.gap or result.has_past:
                 self.catch_up.gap_opened()
-            if result.has_past:  # its newest transactions show whether a limit was reached
-                await self.catch_up.done(_FIRST_WAIT_S)
+            if result.has_past:
+                await self.catch_up.past_shown(wallet, _FIRST_WAIT_S)
             elif result.gap and not watch.audited:
                 await self.catch_up.sifted(_FIRST_WAIT_S)
             watch.audited = True

@@ -48,6 +48,7 @@ class Reconciler:
         self._slot = 0
         self._rent_slot = -1
         self._audits: dict[Pubkey, Audited] = {}
+        self._firsts: list[Audited] | None = []  # until every wallet has had one
         self._at_rest: set[Pubkey] = set()  # whose last two audits found the same balances
 
     def hurry(self) -> None:
@@ -90,14 +91,17 @@ class Reconciler:
         self._slot = max(self._slot, min_slot)
         if not await self._knows_rent():
             return False
+        if self._firsts is None:
+            return all(await asyncio.gather(*(self._audit(w, self._emit) for w in self._fuses)))
         # One wallet's past counts against what all may lose, so the first audits go out together.
-        firsts: list[Audited] = []
-        emit = self._emit if self._audits else firsts.append
-        worked = await asyncio.gather(*(self._audit(wallet, emit) for wallet in self._fuses))
+        audits = [self._audit(w, self._firsts.append) for w in self._fuses if w not in self._audits]
+        if not all(await asyncio.gather(*audits)):
+            return False
+        firsts, self._firsts = self._firsts or [], None
         limits = next((each.limits for each in reversed(firsts) if each.limits), None)
         for audited in firsts:
             self._emit(replace(audited, limits=limits))
-        return all(worked)
+        return True
 
     async def read_rent(self, min_slot: int) -> None:
         """Call it as each epoch begins, which is when a cluster may change its rent."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -41,6 +41,7 @@ _REPORT_INTERVAL_S = 5.0
 _MOST_A_BATCH = 100
 _ENQUEUED_A_WRITE = 250  # a journal entry may have to wait behind one write
 _ATTEMPTS = 4
+_MOST_WAITS = 30  # for a past, so that a flood of dust cannot keep a new folder from starting
 
 
 def calls_a_second(node: Node) -> float:
@@ -57,7 +58,9 @@ class CatchUp:
         self._streak = Streak("catching up from history")
         self._wakeup, self._sifted, self._done = Wakeup(), asyncio.Event(), asyncio.Event()
         self._fuses: Mapping[Pubkey, Sequence[Pubkey]] = {}
-        self._listed_at = self._called_at = -inf
+        self._listed_at: dict[Pubkey, float] = {}
+        self._called_at, self._answers = -inf, 0
+        self._found_lamports = Counter[Pubkey]()  # the profit in what has been fetched
 
     def gap_opened(self) -> None:
         self.revision += 1
@@ -83,6 +86,17 @@ class CatchUp:
 
     async def done(self, within_s: float) -> bool:
         return await _is_set(self._done, within_s)
+
+    async def past_shown(self, wallet: Pubkey, patience_s: float) -> None:
+        """Wait until a wallet's past is booked, or its newest part shows a profit.
+
+        Until then a limit may have been reached. A node that stops answering ends the wait.
+        """
+        for _ in range(_MOST_WAITS):
+            answers = self._answers
+            done = await self.done(patience_s)
+            if done or self._found_lamports[wallet] > 0 or self._answers == answers:
+                return
 
     def take_findings(self, wallet: Pubkey) -> list[Findings]:
         return self._findings.pop(wallet, [])
@@ -116,13 +130,13 @@ class CatchUp:
 
     async def _step(self) -> bool:
         """False if there is nothing to fetch just now."""
-        if monotonic() - self._listed_at >= _LIST_INTERVAL_S:
-            by_wallet = defaultdict(list)
-            for gap in await self._ledger.transact(partial(gaps.select, where="NOT listed")):
-                by_wallet[gap.wallet].append(gap)
-            for wallet, unlisted in by_wallet.items():
+        by_wallet = defaultdict(list)
+        for gap in await self._ledger.transact(partial(gaps.select, where="NOT listed")):
+            by_wallet[gap.wallet].append(gap)
+        for wallet, unlisted in by_wallet.items():
+            if monotonic() - self._listed_at.get(wallet, -inf) >= _LIST_INTERVAL_S:
                 await self._list(wallet, unlisted)
-                self._listed_at = monotonic()
+                self._listed_at[wallet] = monotonic()
         size = min(_MOST_A_BATCH, ceil(calls_a_second(self._node)))
         if batch := await self._ledger.transact(partial(gaps.next_batch, size=size)):
             await self._fetch(batch)
@@ -213,6 +227,7 @@ class CatchUp:
 
     def _note(self, wallet: Pubkey, findings: Findings) -> None:
         self.revision += 1
+        self._found_lamports[wallet] += sum(each.profit_lamports for each in findings.adopted)
         if wallet in self._fuses:  # no audit would collect another's
             self._findings[wallet].append(findings)
 
@@ -222,7 +237,9 @@ class CatchUp:
         async def paced() -> T:
             self._called_at = max(monotonic(), self._called_at + 1 / calls_a_second(self._node))
             await asyncio.sleep(self._called_at - monotonic())
-            return await call()
+            answer = await call()
+            self._answers += 1
+            return answer
 
         try:
             return await with_retries(paced, attempts=_ATTEMPTS)
