@@ -86,6 +86,7 @@ class Rivals:
         if not winners:
             if self._price_microlamports is None:
                 self._sampled_slot, self._blind_since = _NEVER, min(self._blind_since, now)
+            if self.awaits_sample(now):
                 self._sample_at = min(self._sample_at, now + tuning.EMPTY_SAMPLE_S)
             return
         price = max(winner.price_microlamports for winner in winners)
