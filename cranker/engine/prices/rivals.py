@@ -29,11 +29,6 @@ class Rivals:
         since_slot = self._last_slot - tuning.CONTESTED_SLOTS
         self._taken = {each: turns for each, turns in taken.items() if each > since_slot}
 
-    def still_there(self, slot: int) -> None:
-        """A run that we had set aside is being turned, no doubt by those who had it then."""
-        if slot - self._last_slot <= self._memory_slots:
-            self._taken, self._last_slot = {slot: self.turns_per_slot}, slot
-
     def review(self, slot: int) -> None:
         if self.outbidding and slot - self._last_slot > self._memory_slots:
             # It may only be waiting for that, so its price is kept and each try waits longer.

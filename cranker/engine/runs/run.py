@@ -77,8 +77,6 @@ class Run:
 
     def see(self, head: RunHead, slot: int, now: float) -> None:
         """A later slot is believed even with fewer turns: that is a fork."""
-        if self.active and not self.active_reads and _is_lively(head, slot):
-            self.rivals.still_there(slot)
         if self.active and (slot > self.slot or not self.active_reads):
             self.read_at, self.active_reads = now, self.active_reads + 1
         if slot == self.slot:
