@@ -213,6 +213,7 @@ class Engine:
             Reason.UNPAID: self._purse.unpaid.halted(now),
             Reason.PAUSED: self.paused and not dry_run,
             Reason.STANDBY: self._standby,
+            Reason.CATCHING_UP: bool(self._purse.wallets.catching_up),
             Reason.CALL_BUDGET: self._calls_spent,
             Reason.WALLET_LOW: self._purse.wallets.all_low and not dry_run,
         }

@@ -199,6 +199,7 @@ class Audited(Struct, frozen=True):
     past_work: Booking | None = None  # at the very first audit: the keys' latest work before it
     # Own and sponsored, through the latest audit. History or a gift has changed what was counted.
     limits: tuple[LossHistory, LossHistory] | None = None
+    catching_up: bool = False  # the part of its past that is not yet read may have reached a limit
     unfit: frozenset[Pubkey] = frozenset()  # of these accounts, those that can pay no fee at all
 
     @property

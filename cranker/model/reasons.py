@@ -30,6 +30,7 @@ class Reason(StrEnum):
     LEDGER = "ledger"
     PAUSED = "paused"
     STANDBY = "standby"
+    CATCHING_UP = "catching_up"
     DRY_RUN = "dry_run"
     STOPPING = "stopping"
 
@@ -62,6 +63,7 @@ MEANING = {
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
     Reason.STANDBY: "another daemon is turning with this key",
+    Reason.CATCHING_UP: "the key's past is still being read, and may have reached a loss limit",
     Reason.DRY_RUN: "it would be turned, but this is a dry run",
     Reason.STOPPING: "the daemon is shutting down",
 }

@@ -41,6 +41,7 @@ _ROUTINE = frozenset(
         Reason.PAUSED,
         Reason.STOPPING,
         Reason.STANDBY,
+        Reason.CATCHING_UP,
     }
 )
 

@@ -468,5 +468,8 @@ async def test_a_lost_folder_waits_for_a_past_of_losses_that_is_slow_to_read(
     moved = scene.prepare(wallets, max_loss=400_000, rpc_rate=8)
     sends = sends_of(moved)
     await moved.start()
+    await scene.shows("cranker_halted", 1, moved, reason="catching_up")
+    await moved.kill()
+    await moved.start()
     await asyncio.sleep(90)
     assert ((await status(moved)).halt, sends) == ("total_loss_limit", [])

@@ -18,6 +18,7 @@ class Wallets:
         self.addresses, self._risk = tuple(addresses), risk
         self.balances: dict[Pubkey, int] = {}  # known from the first audit on
         self.low: set[Pubkey] = set()
+        self.catching_up: set[Pubkey] = set()
         self._rent_lamports: int | None = None
         self._slots: dict[Pubkey, int] = {}
         self._promised: dict[Pubkey, range] = {}  # the balance if the last turn paid as quoted
@@ -33,6 +34,7 @@ class Wallets:
 
     def audited(self, audit: Audited) -> None:
         wallet = audit.wallet
+        (self.catching_up.add if audit.catching_up else self.catching_up.discard)(wallet)
         # While turns are sent, the balance that is read with the heads is the newer one.
         if audit.slot >= self._slots.get(wallet, -1) or not self._risk.awaits_audit:
             self.balances[wallet], self._slots[wallet] = audit.balance_lamports, audit.slot

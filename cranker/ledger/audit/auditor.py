@@ -62,6 +62,8 @@ class _Watch:
     refused_checks: int = 0
     fell_short: bool = False
     audited: bool = False
+    fetches_past: bool = True  # until the ledger says otherwise
+    catching_up: bool = False
     revision: int | None = 0  # of the catch-up, as of the engine's limits; None if they are stale
 
 
@@ -119,7 +121,11 @@ class Auditor:
                 expected = await self._expect(audited, dormant_too=True)
             if expected and not expected.slots:
                 unspent = partial(gifts.unspent, wallet=wallet, slot=audited.slot)
-                return replace(audited, gifts=await self.ledger.transact(unspent))
+                # It brings no new limits, so it cannot end a wait for them.
+                waits = watch.catching_up or await self._is_catching_up(wallet, watch)
+                return replace(
+                    audited, gifts=await self.ledger.transact(unspent), catching_up=waits
+                )
             try:
                 if expected is None:
                     result = await self._look_back(audited)
@@ -138,7 +144,7 @@ class Auditor:
             if result.gap or result.has_past:
                 self.catch_up.gap_opened()
             if result.has_past:
-                await self.catch_up.past_shown(wallet, _FIRST_WAIT_S)
+                await self.catch_up.done(_FIRST_WAIT_S)
             elif result.gap and not watch.audited:
                 await self.catch_up.sifted(_FIRST_WAIT_S)
             watch.audited = True
@@ -169,6 +175,8 @@ class Auditor:
 
     async def _with_history(self, audited: Audited, watch: _Watch) -> Audited:
         """Add what the catch-up has found, and the loss limits if history has changed them."""
+        watch.catching_up = await self._is_catching_up(audited.wallet, watch)
+        audited = replace(audited, catching_up=watch.catching_up)
         revision, now = self.catch_up.revision, self.ledger.clock()
         if revision != watch.revision:
             limits = await self.ledger.transact(partial(anchors.limits, slot=audited.slot, now=now))
@@ -176,6 +184,12 @@ class Auditor:
         for findings in self.catch_up.take_findings(audited.wallet):
             audited = findings.added_to(audited)
         return audited
+
+    async def _is_catching_up(self, wallet: Pubkey, watch: _Watch) -> bool:
+        if watch.fetches_past:
+            fetches = partial(past.is_being_fetched, wallet=wallet)
+            watch.fetches_past = await self.ledger.transact(fetches)
+        return watch.fetches_past and self.catch_up.may_hide_a_loss(wallet)
 
     async def _look_back(self, seen: Audited) -> _Result:
         """At a wallet's first check: may a cranker have worked with these keys before?"""

@@ -137,7 +137,8 @@ class Reconciler:
             )
             return False
         self._slot = max(self._slot, audited.slot)
-        (self._at_rest.add if self._as_audited(audited) else self._at_rest.discard)(wallet)
+        at_rest = self._as_audited(audited) and not audited.catching_up
+        (self._at_rest.add if at_rest else self._at_rest.discard)(wallet)
         self._audits[wallet] = audited
         emit(audited)
         return True

@@ -41,7 +41,7 @@ _REPORT_INTERVAL_S = 5.0
 _MOST_A_BATCH = 100
 _ENQUEUED_A_WRITE = 250  # a journal entry may have to wait behind one write
 _ATTEMPTS = 4
-_MOST_WAITS = 30  # for a past, so that a flood of dust cannot keep a new folder from starting
+_SILENT_S, _MOST_HOLD_S = 10.0, 300.0  # neither a node nor dust may keep a new folder from starting
 
 
 def calls_a_second(node: Node) -> float:
@@ -59,11 +59,12 @@ class CatchUp:
         self._wakeup, self._sifted, self._done = Wakeup(), asyncio.Event(), asyncio.Event()
         self._fuses: Mapping[Pubkey, Sequence[Pubkey]] = {}
         self._listed_at: dict[Pubkey, float] = {}
-        self._called_at, self._answers = -inf, 0
+        self._began_at = self._called_at = self._answered_at = -inf
         self._found_lamports = Counter[Pubkey]()  # the profit in what has been fetched
 
     def gap_opened(self) -> None:
         self.revision += 1
+        self._began_at = self._answered_at = monotonic()
         self._sifted.clear()
         self._done.clear()
         self._wakeup.notify()
@@ -87,16 +88,11 @@ class CatchUp:
     async def done(self, within_s: float) -> bool:
         return await _is_set(self._done, within_s)
 
-    async def past_shown(self, wallet: Pubkey, patience_s: float) -> None:
-        """Wait until a wallet's past is booked, or its newest part shows a profit.
-
-        Until then a limit may have been reached. A node that stops answering ends the wait.
-        """
-        for _ in range(_MOST_WAITS):
-            answers = self._answers
-            done = await self.done(patience_s)
-            if done or self._found_lamports[wallet] > 0 or self._answers == answers:
-                return
+    def may_hide_a_loss(self, wallet: Pubkey) -> bool:
+        """Of a past that is being fetched, newest first: whether it shows no profit so far."""
+        now = monotonic()
+        hopeful = now - self._answered_at < _SILENT_S and now - self._began_at < _MOST_HOLD_S
+        return hopeful and self._found_lamports[wallet] <= 0
 
     def take_findings(self, wallet: Pubkey) -> list[Findings]:
         return self._findings.pop(wallet, [])
@@ -108,6 +104,7 @@ class CatchUp:
         may_call: Callable[[], bool] = lambda: True,
     ) -> None:
         self._fuses = fuses
+        self._began_at = self._answered_at = monotonic()
         failures, reported, reported_at = 0, self.revision, -inf
         while True:
             try:
@@ -238,7 +235,7 @@ class CatchUp:
             self._called_at = max(monotonic(), self._called_at + 1 / calls_a_second(self._node))
             await asyncio.sleep(self._called_at - monotonic())
             answer = await call()
-            self._answers += 1
+            self._answered_at = monotonic()
             return answer
 
         try:

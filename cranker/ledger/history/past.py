@@ -96,6 +96,13 @@ def fetch_since(
     )
 
 
+def is_being_fetched(db: sqlite3.Connection, wallet: Pubkey) -> bool:
+    """Its last hour of work, which a new folder fetches unasked."""
+    query = """SELECT 1 FROM gaps JOIN beginnings USING (wallet)
+        WHERE wallet = ? AND has_past AND lamports IS NULL"""
+    return db.execute(query, (bytes(wallet),)).fetchone() is not None
+
+
 def wallets_with_a_past(db: sqlite3.Connection) -> dict[Pubkey, float]:
     """Those that worked before their books began, each with the time from which it is booked."""
     rows = db.execute("SELECT wallet, at FROM beginnings WHERE has_past")
