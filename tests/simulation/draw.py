@@ -16,6 +16,7 @@ class Draw:
             "blockhash_life_blocks": dice.choice((60, 150)),
             "epoch_slots": dice.choice((128, 512)),
             "skipped_share": dice.choice((0.0, 0.0, 0.05)),
+            "history_transactions": 10**6,  # so that a node with history has all of it
         }
         hourly = dice.choice((100_000, 500_000, 10_000_000))
         self.variables = {

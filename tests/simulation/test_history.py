@@ -225,6 +225,26 @@ async def test_one_row_says_where_the_nodes_history_has_run_out(scene, net, tmp_
     assert int(row["lamports"]) == books.profit_lamports
 
 
+async def test_a_loss_since_the_backup_counts_though_the_node_has_no_history(scene, net, tmp_path):
+    await net.set_faults(no_history=True)
+    daemon = await scene.start(max_loss=150_000)
+    await scene.completes(await net.open_run(SINGLE, max_tokens=2))
+    await scene.close_books()
+    await daemon.command("backup", str(tmp_path / "copy"))
+    await net.add_rival("front-runner")
+    openers = await asyncio.gather(*(net.new_wallet() for _ in range(24)))
+    await asyncio.gather(*(net.open_run(SINGLE, opener=opener) for opener in openers))
+    await daemon.start()
+    await scene.halts("total_loss_limit")
+    await daemon.kill()
+
+    await daemon.command("restore", str(tmp_path / "copy"))
+    await daemon.start()
+    await asyncio.sleep(60)
+    await scene.halts("total_loss_limit")
+    assert stored_fall(daemon) == daemon.limits.total_fall_lamports
+
+
 def sends_of(daemon):
     """The times of its sends, from now on."""
     times, loop = [], asyncio.get_running_loop()

@@ -261,11 +261,15 @@ class Auditor:
             watch.fell_short = left.total() < 0
 
         idle_fuse_fell = shows_another_signer(left, exposure)
+        # Work that a restored ledger lacks. As in a gap, no more than the limit can be its loss.
+        unjournalled = search.ran_out and idle_fuse_fell and not watch.audited
+        most_lamports = self._reader.terms().policy().max_loss_lamports if unjournalled else 0
+        lost_lamports = blamed.withdrawn_lamports if -left.total() <= most_lamports else 0
         audited = replace(
             audited,
             unexplained_lamports=left.total(),
             unpaid_lamports=blamed.unpaid_lamports,
-            short_lamports=blamed.short_lamports,
+            short_lamports=blamed.short_lamports + lost_lamports,
             withdrawn_lamports=blamed.withdrawn_lamports,
             fuses_shared=audited.fuses_shared
             or (expected.slots.start > ours_from and idle_fuse_fell),

@@ -40,6 +40,8 @@ async def restore(play, dice):
     """Of a backup from before the storm."""
     await play.daemon.kill()
     await play.daemon.command("restore", play.backup)
+    if not play.draw.has_history:  # nothing is left that shows where the books peaked
+        play.daemon.limits.forget()
 
 
 async def second_daemon(play, dice):
