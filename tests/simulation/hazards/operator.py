@@ -48,6 +48,10 @@ async def second_daemon(play, dice):
     """With the same key and new books, until it is killed."""
     other = play.scene.prepare(**play.variables)
     await other.start()
+    if not play.draw.has_history:  # which alone tells each what the other has lost
+        for each in play.scene.daemons:
+            each.limits.hourly_lamports += play.variables["max_loss_per_hour"]
+            each.limits.total_lamports += play.variables["max_loss"]
     try:
         await ever()
     finally:
