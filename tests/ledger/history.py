@@ -13,7 +13,7 @@ class History:
         self.landed = {}
         self.balances = Counter({WALLET: START})
         self.pages = 0
-        self.fetched = []
+        self.fetched, self.unserved = [], set()
         self.lagging_pages = 0
         self.list_error = self.fetch_error = None
 
@@ -54,4 +54,4 @@ class History:
         self.fetched.append(key)
         if self.fetch_error:
             raise self.fetch_error
-        return self.landed[key]
+        return None if key in self.unserved else self.landed[key]

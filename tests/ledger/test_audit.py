@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from cranker.chain.errors import BadReply, RpcError, Unavailable
+from cranker.chain.errors import BadReply, Behind, RpcError, Unavailable
 from cranker.chain.replies import Failure
 from cranker.ledger.audit.auditor import MAX_REFUSED_CHECKS
 from cranker.ledger.audit.history_search import MAX_CALLS
@@ -265,6 +265,28 @@ async def test_a_refusal_that_lasts_does_not_hold_the_anchor_for_ever(auditor, c
             with pytest.raises(type(error)):
                 await auditor.check(WALLET, slot, chain.balance)
         assert (await auditor.check(WALLET, slot, chain.balance)).unexplained_lamports == 400
+
+
+async def test_a_check_waits_for_a_transaction_that_is_listed_but_not_served(auditor, chain):
+    chain.land(1, -1_005_000)
+    chain.land(2, 1_000_000, signer=OTHER_WALLET)
+    chain.unserved.add(signature(2))
+    with pytest.raises(Behind):
+        await auditor.check(WALLET, 110, chain.balance)
+    chain.unserved.clear()
+    audited = await auditor.check(WALLET, 120, chain.balance)
+    assert (audited.unexplained_lamports, audited.transferred_lamports) == (0, -5_000)
+
+
+async def test_what_is_booked_during_a_search_is_not_also_unexplained(ledger, auditor, chain):
+    async def no_history(*_, **__):
+        await enter(ledger, booked(1, slot=101))
+        raise RpcError("no history", -32011)
+
+    chain.land(1, 15_000)
+    chain.land(2, 400)
+    chain.signatures_for = no_history
+    assert (await auditor.check(WALLET, 110, chain.balance)).unexplained_lamports == 400
 
 
 async def test_a_check_is_written_whole_or_not_at_all(ledger, auditor, chain, tmp_path):

@@ -75,6 +75,7 @@ class _Result:
     no_history: bool = False
     has_past: bool | None = None  # set by the first check of a wallet
     undated_gifts: Mapping[Pubkey, int] = field(default_factory=dict)
+    known: Collection[Signature] = ()  # that the search has accounted for
     fallen: Collection[Pubkey] = ()  # the accounts that hold less than the books explain
 
 
@@ -155,6 +156,11 @@ class Auditor:
     ) -> tuple[Audited, bool]:
         """Also returns whether gifts have paid any fees."""
         audited, now, findings = result.audited, self.ledger.clock(), Findings()
+        if expected and audited.unexplained_lamports:  # a hidden status may have shown meanwhile
+            accounted = expected.signatures.union(result.known)
+            booked = anchors.landed(db, audited.wallet, expected.slots)
+            late = sum(moves(b).total() for b in booked if b.signed.signature not in accounted)
+            audited = replace(audited, unexplained_lamports=audited.unexplained_lamports - late)
         for entry in result.entries:
             findings.book(db, audited.wallet, entry, self._reader.terms().payout, now)
         anchors.record(db, audited, now, no_history=result.no_history)
@@ -276,7 +282,12 @@ class Auditor:
             other_payer=audited.other_payer or idle_fuse_fell,
         )
         return _Result(
-            audited, search.entries, no_history=search.ran_out, undated_gifts=given, fallen=-left
+            audited,
+            search.entries,
+            no_history=search.ran_out,
+            undated_gifts=given,
+            known=search.fetched.union(landed.signed.signature for _, landed in shown),
+            fallen=-left,
         )
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 
-from cranker.chain.errors import ChainError, RpcError, Unavailable
+from cranker.chain.errors import Behind, ChainError, RpcError, Unavailable
 from cranker.chain.replies import SignatureInfo, Status
 from cranker.chain.rpc.node import Node
 from cranker.ledger.audit import anchors
@@ -54,6 +54,7 @@ class HistorySearch:
         self.others_work = False  # whether one is another daemon's; a catch-up finds the rest
         self.ran_out = False  # the node's history does not reach back to the anchor
         self.flooded = False  # it was answered until it had no calls left
+        self.fetched: set[Signature] = set()  # and so taken out of `differences`
         self._cut_short = False
         self._reader = reader
         self._ledger = ledger
@@ -68,7 +69,7 @@ class HistorySearch:
         self._listed: defaultdict[Pubkey, set[Signature]] = defaultdict(set)
         self._noted: set[Signature] = set()
         self._unfetched: dict[Signature, SignatureInfo] = {}
-        self._fetched: set[Signature] = set()
+        self._unserved: set[Signature] = set()
         self._ours: dict[Signature, Booking | None] = {}
 
     async def run(self, lag_waits_s: Sequence[float], *, may_cancel_out: bool = False) -> None:
@@ -90,6 +91,8 @@ class HistorySearch:
             await self._fetch(info.signature)
         if self.flooded:
             await self._find_fall()
+        elif self._patient and self._unserved - self.fetched and not self._explained:
+            raise Behind("the node lists a transaction that it does not serve yet")
         if self.others_work:  # a catch-up fetches only what the books lack
             await self._fetch_ours()
         else:
@@ -134,7 +137,7 @@ class HistorySearch:
         self._calls_left, self.flooded = 0, True
 
     async def _fetch_ours(self, most: int | None = None) -> None:
-        for signature in sorted(self._expected - self._fetched, key=bytes)[:most]:
+        for signature in sorted(self._expected - self.fetched, key=bytes)[:most]:
             if self._calls_left and not self._explained:
                 await self._look_up([signature])
                 await self._fetch(signature)
@@ -193,9 +196,11 @@ class HistorySearch:
     async def _fetch(self, signature: Signature) -> None:
         landed = await self._ask(partial(self._node.transaction, signature))
         if landed is None:
+            if self._calls_left:
+                self._unserved.add(signature)
             return
         self._unfetched.pop(signature, None)
-        self._fetched.add(signature)
+        self.fetched.add(signature)
         changes = {account: landed.balance_changes.get(account, 0) for account in self._accounts}
         self.differences.subtract(changes)
         if signature in self._ours and self._ours[signature] is None:
