@@ -18,7 +18,8 @@ class Limits:
     def __init__(self, keys):
         self.keys, self.enforced = keys, True
         self.hourly_lamports = self.total_lamports = 0
-        self.excess_lamports = Counter()  # by wallet: the most that it paid beyond one quote
+        # By wallet, the most that it paid beyond one quote; by unseen daemon, its own limit.
+        self.excess_lamports = Counter()
         self.net_lamports = self.worst_fall_lamports = 0
         self.forget()
 

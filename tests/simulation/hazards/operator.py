@@ -50,8 +50,7 @@ async def second_daemon(play, dice):
     await other.start()
     if not play.draw.has_history:  # which alone tells each what the other has lost
         for each in play.scene.daemons:
-            each.limits.hourly_lamports += play.variables["max_loss_per_hour"]
-            each.limits.total_lamports += play.variables["max_loss"]
+            each.limits.excess_lamports[other] = play.variables["max_loss_per_hour"]
     try:
         await ever()
     finally:
