@@ -35,7 +35,8 @@ class Admission:
             return heads
         costly = {run: head for run, head in runs.items() if self._may_pay(run.address, head)}
         self._admitted &= costly.keys()
-        spare_calls = self.budget.left_calls * _SPENDABLE_SHARE
+        # One start is always covered, or other calls could keep a small budget from ever earning.
+        spare_calls = self.budget.left_calls * _SPENDABLE_SHARE + _STARTING_CALLS
         for run in sorted(costly, key=lambda r: (runs[r].account_bytes, -runs[r].turn_reward)):
             if run not in self._admitted and slot - run.opened_slot >= _RIPE_SLOTS:
                 spare_calls -= _STARTING_CALLS + runs[run].account_bytes * 4 / 3 / BYTES_A_CALL
