@@ -157,9 +157,10 @@ def _rows(books: Report) -> Iterator[tuple[str, Totals, tuple[str, ...]]]:
 
 def _warn(books: Report) -> None:
     if books.catching_up_lamports is not None:
+        change = f"a change of {books.catching_up_lamports:,} lamports"
         typer.echo(
-            "Incomplete: the books are catching up from the chain, and a change of "
-            f"{books.catching_up_lamports:,} lamports is not yet in these figures.",
+            "Incomplete: the books are catching up from the chain, and "
+            f"{'some of the past' if books.lacks_past else change} is not yet in these figures.",
             err=True,
         )
     rolled = "falls inside a rolled-up hour or day, so some entries"

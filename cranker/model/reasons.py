@@ -45,7 +45,7 @@ MEANING = {
     Reason.TOO_COSTLY: "finding its sections takes more simulations than it is worth",
     Reason.PLANNING: "its next turn or its fee is still being worked out",
     Reason.QUEUED: "other runs, paying as much or more, fill the wallets, the sends or the blocks",
-    Reason.BACKED_OFF: "its turns, or its opener's, failed lately, so it waits, longer each time",
+    Reason.BACKED_OFF: "its turns, or its opener's, lost or failed, so it waits, longer each time",
     Reason.OUTBID: "rivals outbid or outrun any price that its reward and CRANKER_MAX_PRICE allow",
     Reason.PRICE_FLOOR: "blocks are full at a price that its reward or CRANKER_MAX_PRICE rules out",
     Reason.STALLED: "nothing that is sent lands: the node loses it, or blocks are full",
@@ -54,7 +54,10 @@ MEANING = {
     Reason.HOURLY_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS_PER_HOUR",
     Reason.TOTAL_LOSS_LIMIT: "another fee could exceed CRANKER_MAX_LOSS; raise it to go on",
     Reason.SPONSOR_BUDGET: "another fee could exceed CRANKER_SPONSOR_BUDGET_PER_HOUR",
-    Reason.UNSETTLED: "transactions that have yet to end fill a limit, and free it as they end",
+    Reason.UNSETTLED: (
+        "transactions that have yet to end, ours or another daemon's, fill a limit, "
+        "and free it as they end"
+    ),
     Reason.UNPAID: "several openers' runs paid no reward, so one turn is tried now and then",
     Reason.CALL_BUDGET: (
         "calls and downloads that earned nothing have used up CRANKER_CALL_BUDGET_PER_HOUR; "
@@ -62,7 +65,7 @@ MEANING = {
     ),
     Reason.LEDGER: "the ledger cannot be written",
     Reason.PAUSED: "the daemon is paused; `cranker resume` lets it send again",
-    Reason.STANDBY: "another daemon is turning with this key",
+    Reason.STANDBY: "another daemon is turning with this key, or was a moment ago",
     Reason.CATCHING_UP: "the key's past is still being read, and may have reached a loss limit",
     Reason.DRY_RUN: "it would be turned, but this is a dry run",
     Reason.STOPPING: "the daemon is shutting down",

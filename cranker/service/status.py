@@ -35,6 +35,7 @@ def first_line(parts: Parts) -> tuple[bool, str]:
         parts.profit.since(parts.driver.now() - HOUR_S),
         dry_run=settings.dry_run,
         sponsoring=bool(settings.policy().sponsor),
+        catching_up=parts.auditor.catch_up.status.catching_up,
         misquote=parts.fee_check.trouble,
         unfit=parts.payers.faults,
         shard=settings.shard,

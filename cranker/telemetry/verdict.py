@@ -35,7 +35,7 @@ _RUN_CURES = {
     Reason.PRICE_FLOOR: "Wait, or raise CRANKER_MAX_PRICE if it is set.",
     Reason.SPONSOR_BUDGET: "Wait, or raise it and run `cranker reload`.",
     Reason.WALLET_LOW: f"Send one {ADVISED_FUNDS}; `cranker wallet show` lists them.",
-    Reason.BACKED_OFF: "Wait; `cranker report --by run` and the log's turn_failed lines say more.",
+    Reason.BACKED_OFF: "Wait; `cranker report --by run` says more, as may turn_failed log lines.",
     Reason.TOO_COSTLY: "Let it be rehearsed: see CRANKER_REHEARSAL and CRANKER_REHEARSAL_MEMORY.",
 }
 
@@ -48,6 +48,7 @@ def verdict(
     *,
     dry_run: bool,
     sponsoring: bool = False,
+    catching_up: bool = False,
     misquote: str | None = None,
     little_space: str | None = None,
     few_calls: str | None = None,
@@ -69,6 +70,8 @@ def verdict(
         return True, f"Standing by: {MEANING[halt]}. This one takes over if work is left undone."
     if halt and halt is not Reason.STANDBY:
         return False, f"Not sending: {MEANING[halt]}.{_HALT_CURES.get(halt, '')}"
+    if catching_up and not snapshot.wallets:
+        return False, "Not ready: the books are catching up from the chain."
     if why_unready:
         return False, f"Not ready: {why_unready[0]}. If this lasts, run `cranker check`."
     if dry_run:
@@ -96,10 +99,10 @@ def verdict(
         return False, f"Losing money: the last hour cost more than it earned. {cure}"
     if turning:
         return True, f"All is well: turning {plural(turning, 'run')}."
+    if runs.get(Reason.UNSETTLED):
+        return True, "All is well: waiting for earlier transactions to end, and free a limit."
     if runs.get(Reason.PLANNING) or runs.get(Reason.QUEUED):
         return True, "All is well: working out the next turns."
-    if runs.get(Reason.UNSETTLED):
-        return True, "All is well: waiting for earlier transactions to end."
     sharding = f"CRANKER_SHARD={shard.index}/{shard.count}" if shard else "CRANKER_SHARD"
     excluded = [
         f"{plural(runs[reason], 'run')} {words}"

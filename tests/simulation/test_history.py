@@ -191,6 +191,7 @@ async def test_a_lost_folder_gets_its_last_hour_back_from_a_node_that_is_busy_at
     await net.clear_faults()
     assert (await catches_up(scene, daemon))["turns_won"] == books.turns_won
     assert daemon.events("wallet_has_past")
+    assert (await status(daemon)).history.unbooked_before is None  # that was all of it
     assert stored_fall(daemon) == daemon.limits.total_fall_lamports > 0
 
 
@@ -490,6 +491,7 @@ async def test_a_lost_folder_waits_for_a_past_of_losses_that_is_slow_to_read(
     await moved.start()
     await scene.shows("cranker_halted", 1, moved, reason="catching_up")
     await moved.kill()
+    assert "some of the past is not yet" in (await moved.command("report"))[2]
     await moved.start()
     await asyncio.sleep(90)
     assert ((await status(moved)).halt, sends) == ("total_loss_limit", [])

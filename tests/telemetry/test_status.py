@@ -114,6 +114,7 @@ def test_turns_taken_while_we_did_not_want_the_run_do_not_count():
         ({"runs": {Reason.WALLET_LOW: 1}}, 0, False, "Send one 0.1 SOL"),
         ({"halt": Reason.UNSETTLED}, 0, False, "free it as they end"),
         ({"runs": {Reason.UNSETTLED: 1}}, 0, True, "waiting for earlier transactions"),
+        ({"runs": {Reason.UNSETTLED: 1, Reason.QUEUED: 1}}, 0, True, "waiting for earlier"),
         ({}, -1_000_000, False, "Losing money"),
     ],
 )
@@ -168,3 +169,9 @@ def test_the_client_that_falls_furthest_short_of_the_others_costs_most():
         clients.closed(window(f"Mine{number}", 1, 1), 4_000)
     assert len(clients.last_hour(4_000)) <= MOST_CLIENTS
     assert sum(each.windows for each in clients.last_hour(4_000)) == 100
+
+
+def test_a_first_audit_that_waits_for_history_is_no_cause_for_a_check():
+    unready = ["no wallet's balance is known yet"]
+    said = verdict(CALM, unready, [], None, dry_run=False, catching_up=True)
+    assert said == (False, "Not ready: the books are catching up from the chain.")

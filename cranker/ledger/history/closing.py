@@ -3,7 +3,7 @@
 import sqlite3
 
 from cranker.ledger.audit import anchors, gifts
-from cranker.ledger.history import gaps
+from cranker.ledger.history import gaps, past
 from cranker.ledger.history.classify import UNRECORDED
 from cranker.ledger.history.gaps import Gap
 from cranker.ledger.journal import entries, losses
@@ -27,6 +27,8 @@ def close_finished(db: sqlite3.Connection, max_loss_lamports: int) -> list[Gap]:
         if gap.lamports or (cut_short and anchors.opening_lamports(db, gap.wallet)):
             _book_unexplained(db, gap, max_loss_lamports)
             short.append(gap)
+        elif cut_short:  # the books now begin with an empty wallet
+            past.mark_whole(db, gap.wallet)
     return short
 
 

@@ -96,6 +96,10 @@ def fetch_since(
     )
 
 
+def mark_whole(db: sqlite3.Connection, wallet: Pubkey) -> None:
+    db.execute("UPDATE beginnings SET has_past = 0 WHERE wallet = ?", (bytes(wallet),))
+
+
 def is_being_fetched(db: sqlite3.Connection, wallet: Pubkey) -> bool:
     """Its last hour of work, which a new folder fetches unasked."""
     query = """SELECT 1 FROM gaps JOIN beginnings USING (wallet)

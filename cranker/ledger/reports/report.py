@@ -72,6 +72,7 @@ class Report:
     began_at: float | None = None  # when the books did, whatever the period
     monthly_cost_lamports: int = 0  # as the daemon last had it
     catching_up_lamports: int | None = None  # while a catch-up lasts, what it has yet to book
+    lacks_past: bool = False  # it also has yet to book an unknown amount from before the books
     runless_until: float | None = None  # of one run: days that end here no longer tell runs apart
 
     @property
@@ -99,6 +100,7 @@ class Report:
             began_at=extreme(min, self.began_at, other.began_at),
             monthly_cost_lamports=self.monthly_cost_lamports + other.monthly_cost_lamports,
             catching_up_lamports=sum(behind) if behind else None,
+            lacks_past=self.lacks_past or other.lacks_past,
             runless_until=extreme(max, self.runless_until, other.runless_until),
         )
 
@@ -255,6 +257,7 @@ class _Reading:
         report.monthly_cost_lamports = int(fact(db, MONTHLY_COST) or 0)
         if gaps := db.execute("SELECT lamports FROM gaps").fetchall():
             report.catching_up_lamports = sum(int(row[0] or 0) for row in gaps)
+            report.lacks_past = any(row[0] is None for row in gaps)
         return report
 
     def _parts(self, db: sqlite3.Connection, source: _Source) -> Iterator[str]:
