@@ -125,7 +125,8 @@ class Follower:
     @property
     def _resolving(self) -> bool:
         """Whether waiting a few slots would get something booked."""
-        return not all(pending.dormant for pending in self._pending.values())
+        newest_first = reversed(self._pending.values())  # thousands of old ones may be dormant
+        return not all(pending.dormant for pending in newest_first)
 
     async def drained(self) -> None:
         """Return once only those are left that show no sign of landing."""
