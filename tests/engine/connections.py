@@ -1,13 +1,15 @@
 """The direct route in a simulated world: handshakes, the stream rate, and idle closes."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 
+from cranker.chain.tpu.quic import THROTTLE_PERIOD_S, UNSTAKED_STREAMS
 from cranker.localnet.intake import ConnectionBucket
 from cranker.model.leaders import Window
 
-STREAM_S = 0.005
+STREAM_S = THROTTLE_PERIOD_S / UNSTAKED_STREAMS
 DIAL_AHEAD_SLOTS = 9
 
 
@@ -15,7 +17,9 @@ DIAL_AHEAD_SLOTS = 9
 class Connection:
     number: int = 0  # until the handshake is done
     used_at: float = 0.0
-    free_at: float = 0.0
+    stream_times: deque = field(
+        default_factory=lambda: deque([-inf] * UNSTAKED_STREAMS, UNSTAKED_STREAMS)
+    )
 
 
 class Connections:
@@ -47,11 +51,10 @@ class Connections:
         if not (connection := self._open.get(leader.address)) or not connection.number:
             return False
         for transaction in [] if self.deaf(leader) else transactions:
-            # A burst of twenty goes at once, and the excess waits.
-            connection.free_at = max(connection.free_at, world.now - 20 * STREAM_S) + STREAM_S
-            wait_s = max(0, connection.free_at - world.now)
-            connection.used_at = world.now + wait_s
-            world.at(world.now + wait_s, world.forward, transaction, leader)
+            # As in the daemon, no period holds more than its streams, and the excess waits.
+            connection.used_at = max(world.now, connection.stream_times[0] + THROTTLE_PERIOD_S)
+            connection.stream_times.append(connection.used_at)
+            world.at(connection.used_at, world.forward, transaction, leader)
         return True
 
     def _window(self, first_slot):

@@ -67,6 +67,34 @@ def test_a_short_slot_before_a_fed_leader_does_not_cost_it_its_second_slot():
     assert median(seconds) >= 13
 
 
+def test_what_a_fed_leader_dropped_is_made_good_in_its_next_slot():
+    world, _ = start("mainnet-forgetful", 0)
+    run, nexts = world.open_run(), []
+    world.play(70)
+    while len(nexts) < 7:
+        world.play(1)
+        leader = world.network.schedule.leader(world.slot + 1)
+        if world.slot % 4 == 1 and leader.client.has_builder and leader.distance_s < 0.02:
+            world.after(0.001, lambda: world.network.space.charge(2_000_000, {run}))
+            world.play(2)
+            assert world.turns_by_slot[world.slot - 1].total() < 14
+            nexts.append(world.turns_by_slot[world.slot].total())
+    assert median(nexts) >= 13
+
+
+@median_seed
+def test_leaders_that_run_close_sends_out_of_order_get_them_further_apart(seed):
+    world = World("public", seed, jitter_s=0.009, late_share=0.0, lost_share=0.0)
+    ours = Cranker(world, direct=True, send_rate=5)
+    world.open_run(length=1)
+    for _ in range(8):
+        world.play(15)
+        world.open_run(length=60)
+    world.play(15)
+    assert ours.books.turns == 1 + 8 * 60
+    assert ours.books.failures <= 3
+
+
 @pytest.mark.parametrize("beside_a_long_one", [False, True])
 def test_short_runs_are_turned_at_once(beside_a_long_one):
     world, ours = start("mainnet", 0)

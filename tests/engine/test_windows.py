@@ -34,6 +34,23 @@ def test_the_clock_learns_each_place_in_a_window_and_runs_on_with_no_news():
     assert [clock.slot_at(now + s) for s in (-9, 0.25, 0.27, 99)] == [119, 120, 121, 127]
 
 
+def test_a_slot_that_often_overruns_says_nothing_of_the_others():
+    clock, now, overruns_s = SlotClock(), 0.0, {}
+    for slot in range(100, 180):
+        clock.began(slot, now)
+        overruns_s[slot % 4] = clock.overrun_s
+        now += 0.26 if slot % 12 == 1 else 0.2
+    assert overruns_s == pytest.approx({0: 0, 1: 0.06, 2: 0, 3: 0})
+
+
+def test_neither_a_busy_node_nor_one_stray_reply_moves_the_round_trip():
+    clock = SlotClock()
+    for slot, reply_s in enumerate([0.04, 0.09, 0.001, 0.09] * 2 + [0.04, 0.09] * 4):
+        clock.began(slot + 1, 0.2 * slot)
+        clock.read(slot, 0.2 * slot + reply_s)
+    assert clock.round_trip_s == pytest.approx(0.04)
+
+
 @pytest.mark.parametrize(("after_s", "slot"), [(0.1, 100), (1.0, 90)])
 def test_an_earlier_slot_is_believed_only_after_a_silence(after_s, slot):
     clock = clock_at(100)
@@ -77,22 +94,36 @@ def test_only_full_slots_lower_the_capacity(samples, account, proven):
     ("slot", "now", "routes", "fed", "one_way_s", "granted"),
     [
         # By the window's first slot: the turn up to which it is given, and the first that queues.
-        (100, 0.01, DIRECT, False, 0.005, {100: (56, 14), 104: (112, 0)}),
-        (103, 0.01, DIRECT, False, 0.005, {100: (14, 14), 104: (70, 0)}),
-        (103, 0.1, DIRECT, False, 0.115, {104: (70, 28)}),
-        (100, 0.01, DIRECT, True, 0.005, {100: (14, 14), 104: (70, 0)}),
-        (100, 0.1, DIRECT, True, 0.115, {100: (28, 28), 104: (70, 0)}),
+        (100, 0.01, DIRECT, False, 0.005, {100: (42, 14)}),
+        (101, 0.1, DIRECT, False, 0.115, {100: (42, 28), 104: (56, 0)}),
+        (103, 0.01, DIRECT, False, 0.005, {100: (14, 14), 104: (42, 0)}),
+        (103, 0.1, DIRECT, False, 0.115, {104: (56, 28)}),
+        (102, 0.01, DIRECT, True, 0.005, {100: (14, 14), 104: (42, 0)}),
+        (102, 0.1, DIRECT, True, 0.115, {100: (28, 28), 104: (42, 0)}),
         (100, 0.01, RPC, False, 0.0, {100: (42, 14)}),
         (102, 0.01, RPC, False, 0.0, {100: (28, 14), 104: (42, 0)}),
     ],
 )
-def test_each_leader_is_granted_the_turns_up_to_the_end_of_its_window(
+def test_each_leader_is_granted_its_turns_two_slots_ahead(
     slot, now, routes, fed, one_way_s, granted
 ):
     ahead = forecast(0, slot - 1, 0, FULL_TURNS, 1_400_000, 20_000_000)
     leads = [Lead(window(first, one_way_s=one_way_s), routes, fed) for first in (100, 104)]
     made = grants(ahead, leads, clock_at(slot), now, hasty=False)
     assert {g.window.first_slot: (g.until_turn, g.queued_turn) for g in made} == granted
+
+
+@pytest.mark.parametrize(
+    ("read_slot", "slot", "from_turn", "own_turn"),
+    [(100, 102, 28, 42), (101, 102, 14, 28), (102, 103, 0, 14), (99, 102, 0, 56)],
+)
+def test_the_next_leader_gets_one_earlier_slot_or_all_if_reads_have_stopped(
+    read_slot, slot, from_turn, own_turn
+):
+    ahead = forecast(0, read_slot, 0, FULL_TURNS, 1_400_000, 20_000_000)
+    leads = [Lead(window(first), DIRECT, False) for first in (100, 104)]
+    *_, grant = grants(ahead, leads, clock_at(slot), 0.01, hasty=False)
+    assert (grant.from_turn, grant.own_turn) == (from_turn, own_turn)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +160,16 @@ KEPT, DROPPED, GAP = ({name: 1} for name in ("kept_slots", "dropped_slots", "gap
 def test_a_client_is_fed_once_it_has_lately_dropped_a_fair_share_of_backlogs(windows, fed):
     entries = [entry(client="AgaveBam", **each) for each in windows] + [entry(**KEPT)]
     assert advice_from(entries).fed_clients == ({"AgaveBam"} if fed else set())
+
+
+@pytest.mark.parametrize(
+    ("windows", "gentle"),
+    [([(2, 1)], True), ([(28, 1)], False), ([(28, 1), (3, 1)], True), ([(300, 1), (3, 2)], False)],
+)
+def test_a_client_is_sent_to_gently_once_exposed_sends_often_leave_gaps(windows, gentle):
+    entries = [entry(client="Agave", exposed_sends=n, exposed_gaps=gaps) for n, gaps in windows]
+    entries.append(entry(client="AgaveBam", exposed_sends=100))
+    assert advice_from(entries).gentle_clients == ({"Agave"} if gentle else set())
 
 
 EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}

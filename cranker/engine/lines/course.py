@@ -87,7 +87,7 @@ class Course:
         """Make the forecast, and drop a successor that the run will not reach in time."""
         run, bid = self.run, self.line.ladder.bid if self.line else self.bid
         limit = bid.terms.shape.compute_limit if isinstance(bid, Bid) else MAX_COMPUTE_UNITS
-        steps = [(pack[-1].index + 1, packing.units_of(pack)) for pack in self.packs]
+        steps = ((pack[-1].index + 1, packing.units_of(pack)) for pack in self.packs)
         opens_slot = self.line.opens_slot if self.line else 0
         self.forecast = forecast(run.head.turns, run.slot, opens_slot, steps, limit, account_units)
         self.slot_turns = next(

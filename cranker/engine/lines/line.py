@@ -13,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from solders.pubkey import Pubkey
 
-from cranker.engine import tuning
 from cranker.engine.prices.ladder import Ladder
 from cranker.engine.windows.forecast import Forecast
 from cranker.engine.windows.leaders import Pace
@@ -21,6 +20,7 @@ from cranker.engine.windows.rule import Grant, window_of
 from cranker.model.records import Order, Route
 
 _TIMER_SLACK_S = 0.001  # timers fire about this late, which must not add up
+_ROUTES = tuple(Route)  # an enum is slow to go through
 
 
 class Verdict(Enum):
@@ -31,7 +31,7 @@ class Verdict(Enum):
     FINISHED = auto()  # all of it has passed
     GAP = auto()  # a turn ran before the one ahead of it, and blew the fuse
     BEATEN = auto()  # a rival took turns that it cannot do without
-    DROPPED = auto()  # the leader threw away what did not fit the slot before
+    DROPPED = auto()  # the leader threw away what it had not run when a slot ended
     FAULTY = auto()  # a block that held some of it has died
 
 
@@ -55,8 +55,11 @@ class Flight(Struct, frozen=True, eq=False):
 
     def given_for(self, slot: int) -> tuple[Route, Given] | None:
         """How this slot's leader got it."""
-        keys = ((route, window_of(slot)) for route in Route)
-        return next(((key[0], self.given[key]) for key in keys if key in self.given), None)
+        first_slot = window_of(slot)
+        for route in _ROUTES:
+            if given := self.given.get((route, first_slot)):
+                return route, given
+        return None
 
 
 class Read(Struct, frozen=True):
@@ -192,12 +195,12 @@ class Line:
         for flight in self._granted(grant):
             given = flight.given.get(key)
             if given and 0 < given.copies < pace.copies and flight.order.end_turn > grant.own_turn:
-                due_at = given.last_at + tuning.COPY_SPREAD_S / (pace.copies - 1)
+                due_at = given.last_at + pace.copy_spacing_s
                 if due_at > now or len(orders) >= room:
                     next_at = min(next_at, due_at)
                 else:
                     orders += self._note(flight, grant, 1, now)
-                    next_at = min(next_at, now + tuning.COPY_SPREAD_S / (pace.copies - 1))
+                    next_at = min(next_at, now + pace.copy_spacing_s)
         return orders, next_at
 
     def judge(self, read: Read, float_lamports: float) -> Reading:
@@ -219,7 +222,7 @@ class Line:
         elif float_lamports < first.order.fee_lamports:
             verdict = Verdict.BEATEN if contested else Verdict.GAP
         elif passed:
-            verdict = Verdict.ADVANCED
+            verdict = Verdict.DROPPED if _is_dropped(first, slot + 1) else Verdict.ADVANCED
         elif backlog and head_turn == first.order.first_turn:
             verdict = Verdict.DROPPED if carried else Verdict.STALLED
         else:
@@ -240,6 +243,8 @@ class Line:
         for flight in takewhile(
             lambda each: each.order.first_turn < grant.until_turn, self.flights
         ):
+            if flight.order.end_turn <= grant.from_turn:
+                continue
             earlier = grant.route is Route.PLAIN and flight.order.end_turn <= grant.own_turn
             if not (earlier and any(route is grant.earlier_route for route, _ in flight.given)):
                 yield flight
@@ -256,3 +261,9 @@ class Line:
 def _is_due(flight: Flight, slot: int) -> bool:
     route_and_given = flight.given_for(slot)
     return route_and_given is not None and route_and_given[1].due_slot <= slot
+
+
+def _is_dropped(flight: Flight, slot: int) -> bool:
+    """Whether this slot's leader was fed it for an earlier one. By RPC it may just be late."""
+    given = flight.given.get((Route.DIRECT, window_of(slot)))
+    return given is not None and given.kept_slot < slot

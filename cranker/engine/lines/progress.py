@@ -78,9 +78,11 @@ class Progress:
             leaders.record.note(slot, price_microlamports=price, offered_rank=rank)
         if reading.carried and reading.passed:
             leaders.record.count(slot, kept_slots=1)
-        elif reading.carried:
-            dropped, gap = (reading.verdict is each for each in (Verdict.DROPPED, Verdict.GAP))
-            leaders.record.count(slot, dropped_slots=dropped, gap_slots=gap)
+        elif reading.carried and reading.first:
+            gap = reading.verdict is Verdict.GAP
+            dropped = reading.verdict is Verdict.DROPPED
+            dropped |= gap and self._had_twice(reading.first, slot)
+            leaders.record.count(slot, dropped_slots=dropped, gap_slots=gap and not dropped)
         # A leader that reserves by the batch can refuse one at a slot's end, and take the next.
         units = sum(flight.units for flight in reading.passed)
         units += 2 * line.ladder.bid.terms.shape.compute_limit
@@ -89,8 +91,14 @@ class Progress:
         for flight in reading.passed:
             self._count_fate(flight, slot, gap=False)
 
+    def _had_twice(self, flight: Flight, slot: int) -> bool:
+        """Long before this slot, so that loss hardly explains its absence."""
+        way = flight.given_for(slot)
+        early_at = self._leaders.clock.start_of(slot - 1)
+        return way is not None and way[1].copies > 1 and way[1].last_at < early_at
+
     def _count_fate(self, flight: Flight, slot: int, *, gap: bool) -> None:
-        if way := flight.given_for(slot):
+        if (way := flight.given_for(slot)) and way[1].kept_slot >= slot:
             route, given = way
             self._leaders.count_fate(slot, route, given.copies, exposed=given.exposed, gap=gap)
 

@@ -75,18 +75,19 @@ class Turner:
         wake_at = rule.next_release_at(leads, leaders.clock, now)
         shares = [(line, g) for line in course.lines for g in self._grants(course, line, now)]
         paces = [self.pace(course, line, g.route, g.window, now) for line, g in shares]
-        held_lanes = set()  # a leader that still lacks an earlier turn must not get a later one
+        held_lanes = set()  # a leader that still lacks a turn gets no later one, and no copy
         for first_copies in (True, False):
             for (line, grant), pace in zip(shares, paces, strict=True):
                 awaited = grant.earlier_route if grant.lane < grant.window.first_slot else None
-                if first_copies and (awaited or grant.route, grant.lane) in held_lanes:
+                if (awaited or grant.route, grant.lane) in held_lanes:
                     continue
                 room = leaders.outlets.room(grant.route, grant.window, now)
                 orders, due_at = (line.give if first_copies else line.copy)(grant, pace, room, now)
                 if orders:
                     leaders.deliver(orders, grant.route, grant.window, now)
                 if due_at < inf:
-                    held_lanes.add((grant.route, grant.lane))
+                    if first_copies:
+                        held_lanes.add((grant.route, grant.lane))
                     due_at = max(due_at, leaders.outlets.free_at(grant.route, grant.window))
                     wake_at = min(wake_at, due_at if due_at > now else inf)
         return wake_at

@@ -15,12 +15,13 @@ class SlotClock:
 
     def __init__(self) -> None:
         self.slot_s = tuning.FIRST_SLOT_S
-        self.round_trip_s = 0.0  # to the node
-        self.error_s = 0.0  # by which a slot has lately been longer than was foreseen
+        self.round_trip_s = (
+            0.0  # to the node, by its quicker replies: a busy one is no further away
+        )
         self._slot, self._began_at = 0, -inf
-        self._errors_s: deque[float] = deque(maxlen=tuning.MEASURED_SLOTS)
         self._lengths_s = [self.slot_s] * WINDOW_SLOTS
         self._samples_s = [deque[float](maxlen=tuning.MEASURED_SLOTS) for _ in self._lengths_s]
+        self._overruns_s = [0.0] * WINDOW_SLOTS
         self._round_trips_s: deque[float] = deque(maxlen=tuning.MEASURED_SLOTS)
 
     def began(self, slot: int, now: float) -> None:
@@ -35,8 +36,13 @@ class SlotClock:
         """The first read of a slot, which was asked for on the news of the next."""
         if slot + 1 == self._slot:
             self._round_trips_s.append(min(now - self._began_at, self.slot_s))
-            self.round_trip_s = median(self._round_trips_s)
+            self.round_trip_s = sorted(self._round_trips_s)[len(self._round_trips_s) // 4]
         self.began(slot + 1, now)
+
+    @property
+    def overrun_s(self) -> float:
+        """By which the slot in progress may well be longer than is foreseen."""
+        return self._overruns_s[self._slot % WINDOW_SLOTS]
 
     def slot_at(self, at: float) -> int:
         """Never less than the last slot heard of."""
@@ -54,11 +60,12 @@ class SlotClock:
 
     def _measure(self, slot: int, length_s: float) -> None:
         length_s = min(_LONGEST_SLOT_S, max(_SHORTEST_SLOT_S, length_s))
-        if slot == self._slot + 1 and self._samples_s[place := self._slot % WINDOW_SLOTS]:
-            self._errors_s.append(max(0.0, length_s - self._lengths_s[place]))
-            self.error_s = sorted(self._errors_s)[len(self._errors_s) * 7 // 8]
         for each in range(max(self._slot, slot - WINDOW_SLOTS), slot):
             self._samples_s[each % WINDOW_SLOTS].append(length_s)
         usual_s = [median(samples) if samples else None for samples in self._samples_s]
         self.slot_s = fmean(each for each in usual_s if each)
         self._lengths_s = [each or self.slot_s for each in usual_s]
+        self._overruns_s = [
+            sorted(samples)[len(samples) * 3 // 4] - length_s if samples else 0.0
+            for samples, length_s in zip(self._samples_s, self._lengths_s, strict=True)
+        ]

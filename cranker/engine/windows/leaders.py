@@ -27,6 +27,7 @@ class Pace(Struct, frozen=True):
     copies: int = 1  # of a queued one, spread out
     exposed_copies: int = 1  # at once, since those behind it will not wait
     spacing_s: float = 0.0  # after an exposed one
+    copy_spacing_s: float = tuning.COPY_SPREAD_S
 
 
 class Leaders:
@@ -91,34 +92,37 @@ class Leaders:
     def pace(self, route: Route, window: Window, stakes: Stakes, now: float) -> Pace:
         # Copies must leave the route room to get ahead of the leader.
         outrunning = replace(stakes, per_slot=stakes.per_slot * tuning.OVERDRIVE)
-        copies, exposed_copies = (
-            best_copies(self._losses[route, exposed].chance, outrunning)
-            for exposed in (False, True)
-        )
-        if route is Route.DIRECT:
-            defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
-            copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
-            fed = self.lead(window.first_slot).fed
-            if fed or stakes.rival_per_slot:  # there is no time to spare for copies
-                exposed_copies = 1
-            if fed and self.clock.slot_at(now) >= window.first_slot:
-                copies = 1
-            return Pace(copies, exposed_copies, exposed_copies * tuning.DIRECT_SPACING_S)
-        least = min(
-            tuning.RACING_COPIES * stakes.outbidding, int(stakes.sends_per_slot / stakes.per_slot)
-        )
-        # RPC has no other way to a backlog than to outrun the leader, as gently as it can.
+        copies = best_copies(self._losses[route, False].chance, outrunning)
+        # The gentlest way to a backlog is to outrun the leader by a little.
         spacing_s = self.clock.slot_s / stakes.per_slot / tuning.OVERDRIVE
         if stakes.rival_per_slot:
             chase_s = self.clock.slot_s / stakes.rival_per_slot / tuning.CHASE_SPEED
             spacing_s = min(spacing_s, chase_s)
-        spacing_s *= self._losses[route, True].stretch
+        if route is Route.DIRECT:
+            defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
+            copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
+            gentle = window.client in self._advice.gentle_clients
+            if window.client not in self._advice.fed_clients:
+                return Pace(copies, 1, max(tuning.DIRECT_SPACING_S, spacing_s * gentle))
+            copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
+            return Pace(copies, 1, tuning.DIRECT_SPACING_S if gentle else tuning.FED_SPACING_S)
+        exposed = self._losses[route, True]
+        exposed_copies = best_copies(exposed.chance, outrunning)
+        least = min(
+            tuning.RACING_COPIES * stakes.outbidding, int(stakes.sends_per_slot / stakes.per_slot)
+        )
+        spacing_s *= exposed.stretch
         spacing_s = max(spacing_s, exposed_copies * self.outlets.interval_s(route, window))
-        return Pace(max(least, copies), max(least, exposed_copies), spacing_s)
+        copies, exposed_copies = max(least, copies), max(least, exposed_copies)
+        return Pace(copies, exposed_copies, spacing_s, tuning.COPY_SPREAD_S / max(1, copies - 1))
 
     def count_fate(self, slot: int, route: Route, copies: int, *, exposed: bool, gap: bool) -> None:
-        """A gap at a leader that is fed is more likely a matter of timing than of loss."""
-        if self.record.client(slot) not in self._advice.fed_clients:
+        """A gentle pace does not test a fast one, and a gap where we feed is seldom a loss."""
+        client = self.record.client(slot)
+        if route is Route.DIRECT and exposed:
+            if client not in self._advice.gentle_clients:
+                self.record.count(slot, exposed_sends=1, exposed_gaps=gap)
+        elif client not in self._advice.fed_clients:
             self._losses[route, exposed].count(copies, gap=gap)
 
     def deliver(self, orders: Sequence[Order], route: Route, window: Window, now: float) -> None:

@@ -1,6 +1,6 @@
 """What happened in each recent window: the one source of what is known about leaders and routes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -31,6 +31,8 @@ class Entry(Struct, frozen=True):
     rival_turns: int = 0
     profit_lamports: int = 0
     stalled_slots: int = 0
+    exposed_sends: int = 0  # by the direct route, that landed or left a gap
+    exposed_gaps: int = 0
     # Slots that began with a backlog at the leader, and what became of it.
     kept_slots: int = 0
     dropped_slots: int = 0
@@ -53,6 +55,7 @@ class Entry(Struct, frozen=True):
 
 class Advice(Struct, frozen=True):
     fed_clients: frozenset[str] = frozenset()
+    gentle_clients: frozenset[str] = frozenset()  # ran closely spaced sends out of order
     deaf_leaders: frozenset[str] = frozenset()  # took direct sends and landed none
     all_deaf: bool = False  # the latest did, so the fault may be at our end
     single_share: float | None = None  # of the forecast, that lately landed by single sends
@@ -62,11 +65,13 @@ class Advice(Struct, frozen=True):
 def advice_from(entries: Sequence[Entry]) -> Advice:
     """`entries` are oldest first."""
     tests: defaultdict[str, list[float]] = defaultdict(list)
+    owed_sends: Counter[str] = Counter()  # that must land before its gaps are few enough
     direct: list[Entry] = []
     judged: dict[bool, list[Entry]] = {False: [], True: []}  # by whether bundled
     for entry in entries:
         if (forgetfulness := entry.forgetfulness) is not None:
             tests[entry.client].append(forgetfulness)
+        owed_sends[entry.client] += entry.exposed_gaps * tuning.SENDS_PER_GAP - entry.exposed_sends
         landed_direct = entry.landed_turns and not (entry.had_rpc or entry.stalled_slots)
         if entry.route is Route.DIRECT and (landed_direct or entry.swallowed):
             direct.append(entry)
@@ -79,6 +84,7 @@ def advice_from(entries: Sequence[Entry]) -> Advice:
         frozenset(
             c for c, each in latest.items() if sum(each) >= max(1, tuning.FEED_SHARE * len(each))
         ),
+        frozenset(client for client, sends in owed_sends.items() if sends > tuning.CLEAN_SENDS),
         frozenset(leader for leader, e in {e.leader: e for e in direct}.items() if e.swallowed),
         bool(streak) and since < tuning.DOUBT_WINDOWS * 2 ** (len(streak) - 1),
         _share(judged[False]),

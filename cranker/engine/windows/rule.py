@@ -1,9 +1,8 @@
-"""The rule: each leader is given every turn from the head to the forecast end of its window.
+"""The rule: each leader is given its turns two slots before they are forecast to run.
 
-It gets them before the window opens, and drops those that have run by then at no charge. So
-jitter, a slow leader and a skipped one need no handling of their own. There are two exceptions.
-A leader that drops what does not fit a slot is *fed* one slot at a time. And a send by RPC costs
-a call, so only the turns that a leader is expected to run go that way.
+The next leader also gets those of the slot before its window, and drops at no charge those that
+have run by then. So jitter, a slow leader and a skipped one need no handling of their own. The
+exception is a leader that drops what does not fit a slot, which is *fed* one slot at a time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +32,7 @@ class Grant(Struct, frozen=True):
     window: Window
     route: Route
     reaches: tuple[int, ...]  # the first slots of all the windows whose leaders get such a send
+    from_turn: int  # earlier ones can wait until a read shows that they have not run
     until_turn: int
     own_turn: int  # the first that it is expected to run; earlier ones are only a precaution
     earlier_route: Route  # by which the leader before is counted on to get those
@@ -67,6 +67,8 @@ def grants(
     A rival with a backlog takes any room that we leave, so `hasty` makes no allowance for lateness.
     """
     late_s = tuning.LATE_SLOTS * clock.slot_s
+    # With no read of a slot that is long over, the run may be anywhere from its last head on.
+    on_course = forecast.slot >= clock.slot_at(now) - 2
     for lead in leads:
         window = lead.window
         first_slot, last_slot = window.first_slot, window.first_slot + WINDOW_SLOTS - 1
@@ -84,6 +86,7 @@ def grants(
                 window,
                 route,
                 reaches,
+                forecast.expected(first_slot - 2) if on_course and route is Route.DIRECT else 0,
                 forecast.expected(until_slot),
                 own_turn,
                 earlier_route=Route.PLAIN if lead is leads[0] else leads[0].routes[-1],
@@ -99,6 +102,7 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
     aheads_s = {
         0.0,
         clock.round_trip_s,
+        *(way_s(lead.window, Route.DIRECT, clock) for lead in leads),
         *(_feed_ahead_s(lead, clock) for lead in leads if lead.fed),
     }
     times = (clock.start_of(clock.slot_at(now + ahead_s) + 1) - ahead_s for ahead_s in aheads_s)
@@ -107,9 +111,8 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
 
 def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
     """The last slot whose turns may go out now. `first_lead` is the first to get such a send."""
-    slot = lead.window.first_slot + WINDOW_SLOTS
-    if route is not Route.DIRECT:
-        slot = clock.slot_at(now + clock.round_trip_s) + tuning.RPC_LEAD_SLOTS
+    ahead_s = way_s(lead.window, route, clock) if route is Route.DIRECT else clock.round_trip_s
+    slot = clock.slot_at(now + ahead_s) + tuning.LEAD_SLOTS
     for fed in (each for each in (first_lead, lead) if each.fed):
         slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed, clock))))
     return slot
@@ -117,7 +120,7 @@ def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock,
 
 def _feed_ahead_s(lead: Lead, clock: SlotClock) -> float:
     """So as to arrive just after the slot has begun."""
-    return way_s(lead.window, Route.DIRECT, clock) - clock.error_s - tuning.FEED_MARGIN_S
+    return way_s(lead.window, Route.DIRECT, clock) - clock.overrun_s - tuning.FEED_MARGIN_S
 
 
 def _reaches(
@@ -127,4 +130,4 @@ def _reaches(
         alike = (lead.window for lead in leads if lead.window.address == window.address)
         return tuple(each.first_slot for each in alike)
     slot = clock.slot_at(now + clock.round_trip_s)
-    return tuple(dict.fromkeys((window_of(slot), window_of(slot + tuning.RPC_LEAD_SLOTS))))
+    return tuple(dict.fromkeys((window_of(slot), window_of(slot + tuning.LEAD_SLOTS))))
