@@ -186,12 +186,13 @@ class RealChain:
         A fuse is any account that such a transaction moves lamports to or from.
         """
         found, payers = [], [_address(wallet)]
+        entries = await self.rpc.all_since_first_of(payers[0])
+        landed = [Paid(message_of(entry), entry["slot"], entry["meta"]) for entry in entries]
         for payer in payers:  # grows as fuses come to light
-            for entry in reversed(await self.rpc.history(payer)):
-                message = message_of(entry)
-                if message.account_keys[0] == payer:
-                    found.append(Paid(message, entry["slot"], entry["meta"]))
-                    tied = {account for each in found[-1].transfers() for account in each[:2]}
+            for paid in landed:
+                if paid.message.account_keys[0] == payer:
+                    found.append(paid)
+                    tied = {account for each in paid.transfers() for account in each[:2]}
                     payers += tied - {*payers, AUTHORITY.pubkey()}
         return sorted(found, key=lambda paid: paid.slot)
 

@@ -106,17 +106,20 @@ class PlainRpc:
             raise RuntimeError(f"the transaction failed: {status['err']}")
         return status["slot"]
 
-    async def history(self, address):
-        """Every confirmed transaction that names the address, newest first.
+    async def all_since_first_of(self, address):
+        """The transactions of every confirmed block since the address came into use, oldest first.
 
-        They are read from their blocks. A validator that was killed also lists the signatures
-        of the blocks that it lost, and getTransaction may look for a transaction in one of those.
+        The node's index by address is trusted only for where to begin.
         """
         options = {"commitment": "confirmed"}
         listed = []
         while page := await self.call("getSignaturesForAddress", str(address), options):
             listed += page
             options["before"] = listed[-1]["signature"]
+        slots = {each["slot"] for each in listed[-1:]}  # its funding may be long before the rest
+        if len(listed) > 1:
+            since_slot = listed[-2]["slot"]
+            slots.update(await self.call("getBlocks", since_slot, {"commitment": "confirmed"}))
         form = {
             "commitment": "confirmed",
             "encoding": "base64",
@@ -125,7 +128,6 @@ class PlainRpc:
         }
         return [
             entry | {"slot": slot}
-            for slot in sorted({each["slot"] for each in listed}, reverse=True)
-            for entry in reversed((await self.call("getBlock", slot, form))["transactions"])
-            if address in message_of(entry).account_keys
+            for slot in sorted(slots)
+            for entry in (await self.call("getBlock", slot, form))["transactions"]
         ]
