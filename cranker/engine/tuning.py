@@ -48,6 +48,7 @@ RPC_WAY_S = 0.03  # from a node to a leader whose distance is not known
 STAGING_SLOTS = 2.5  # before a window, its new ladder is sent: late, but in time for far leaders
 FILLING_SLOTS = 0.6  # in which a leader runs what waited for the slot
 LATE_SLOTS = 0.6  # by which a send may be later than its distance explains
+BATCH_SLOTS = 0.25  # the same for a builder, whose batch ends within this
 USEFUL_SLOTS = 0.25  # a new line counts on the slot in progress if it has this much of it
 FEED_MARGIN_S = 0.005  # too late costs part of a slot, but too early costs all of it
 BURST_S = 0.025  # of a route's rate, that goes out at one wake

@@ -1,12 +1,14 @@
 """The clock, the forecast, the rule and the record, by tables."""
 
 import pytest
+from msgspec.structs import replace
 
 from cranker.engine.lines.sharing import Claim, share_out
 from cranker.engine.tuning import CAPACITY_SLACK_UNITS
 from cranker.engine.windows.clock import SlotClock
 from cranker.engine.windows.copies import Losses, Stakes, best_copies
 from cranker.engine.windows.forecast import Capacity, forecast
+from cranker.engine.windows.outlets import Outlets
 from cranker.engine.windows.record import advice_from
 from cranker.engine.windows.rule import Lead, grants
 from cranker.model.records import Route
@@ -138,6 +140,14 @@ def test_only_a_leader_at_its_own_address_hears_what_the_one_before_does_not(
         Lead(each, routes, False) for each in (window(100, "same"), window(104, second_address))
     ]
     assert [g.lane for g in grants(ahead, leads, clock_at(102), 0.01, hasty=False)] == lanes
+
+
+@pytest.mark.parametrize(("idle_s", "room"), [(-0.001, 0), (0.001, 5), (0.026, 10), (0.046, 14)])
+def test_a_leaders_unspent_rate_can_go_at_one_wake(idle_s, room):
+    outlets, leader = Outlets(None), replace(window(100), interval_s=0.005)
+    outlets.sent(Route.DIRECT, leader, 20, 0.0)
+    now = outlets.free_at(Route.DIRECT, leader) + idle_s
+    assert outlets.room(Route.DIRECT, leader, now) == room
 
 
 KEPT, DROPPED, GAP = ({name: 1} for name in ("kept_slots", "dropped_slots", "gap_slots"))

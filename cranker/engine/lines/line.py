@@ -19,7 +19,7 @@ from cranker.engine.windows.leaders import Pace
 from cranker.engine.windows.rule import Grant, window_of
 from cranker.model.records import Order, Route
 
-_TIMER_SLACK_S = 0.001  # timers fire about this late, which must not add up
+_PAUSE_S = 0.05  # a send that is later than this begins a new series
 _ROUTES = tuple(Route)  # an enum is slow to go through
 
 
@@ -182,7 +182,11 @@ class Line:
                 return orders, spaced_until
             exposed = flight.order.first_turn < grant.queued_turn
             if exposed:
-                since = max(spaced_until, now - _TIMER_SLACK_S) if spaced_until > -inf else now
+                since = (
+                    now
+                    if now - spaced_until > _PAUSE_S
+                    else max(spaced_until, now - pace.catch_up_s)
+                )
                 for first_slot in grant.reaches:
                     self._spaced_until[grant.route, first_slot] = since + pace.spacing_s
             orders += self._note(flight, grant, pace.exposed_copies if exposed else 1, now)
@@ -264,6 +268,6 @@ def _is_due(flight: Flight, slot: int) -> bool:
 
 
 def _is_dropped(flight: Flight, slot: int) -> bool:
-    """Whether this slot's leader was fed it for an earlier one. By RPC it may just be late."""
+    """Whether this slot's leader was fed it in time for an earlier one, and so has dropped it."""
     given = flight.given.get((Route.DIRECT, window_of(slot)))
-    return given is not None and given.kept_slot < slot
+    return given is not None and max(given.due_slot, given.kept_slot) < slot

@@ -1,6 +1,7 @@
 """All that is known of the coming leaders and the ways to them, which every run shares."""
 
 from collections.abc import Sequence
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ class Pace(Struct, frozen=True):
     exposed_copies: int = 1  # at once, since those behind it will not wait
     spacing_s: float = 0.0  # after an exposed one
     copy_spacing_s: float = tuning.COPY_SPREAD_S
+    catch_up_s: float = 0.001  # of a late timer's delay, that the next sends may make good
 
 
 class Leaders:
@@ -105,7 +107,9 @@ class Leaders:
             if window.client not in self._advice.fed_clients:
                 return Pace(copies, 1, max(tuning.DIRECT_SPACING_S, spacing_s * gentle))
             copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
-            return Pace(copies, 1, tuning.DIRECT_SPACING_S if gentle else tuning.FED_SPACING_S)
+            if gentle:
+                return Pace(copies, 1, tuning.DIRECT_SPACING_S)
+            return Pace(copies, 1, tuning.FED_SPACING_S, catch_up_s=inf)
         exposed = self._losses[route, True]
         exposed_copies = best_copies(exposed.chance, outrunning)
         least = min(

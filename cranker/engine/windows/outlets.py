@@ -34,19 +34,23 @@ class Outlets:
 
     def room(self, route: Route, window: Window, now: float) -> int:
         """The sends that may go at once."""
-        burst = max(1, int(tuning.BURST_S / self.interval_s(route, window)))
-        return burst if now >= self.free_at(route, window) else 0
+        saved_s = now - self._since(route, window, now)
+        burst_s = tuning.BURST_S + (saved_s if route is Route.DIRECT else 0)
+        return max(1, int(burst_s / self.interval_s(route, window))) if saved_s >= 0 else 0
 
     def sent(self, route: Route, window: Window, sends: int, now: float) -> None:
-        interval_s = self.interval_s(route, window)
-        slack_s = min(_TIMER_SLACK_S, interval_s / 2)
-        credit_s = tuning.DIRECT_CREDIT_S if route is Route.DIRECT else slack_s
-        since = max(self.free_at(route, window), now - credit_s)
+        free_at = self._since(route, window, now) + sends * self.interval_s(route, window)
         self._free_at = {name: at for name, at in self._free_at.items() if at > now - 1}
-        self._free_at[_name(route, window)] = since + sends * interval_s
+        self._free_at[_name(route, window)] = free_at
 
     def pause(self, route: Route, window: Window, until: float) -> None:
         self._free_at[_name(route, window)] = max(until, self.free_at(route, window))
+
+    def _since(self, route: Route, window: Window, now: float) -> float:
+        """From when the route's rate is unspent."""
+        slack_s = min(_TIMER_SLACK_S, self.interval_s(route, window) / 2)
+        credit_s = tuning.DIRECT_CREDIT_S if route is Route.DIRECT else slack_s
+        return max(self.free_at(route, window), now - credit_s)
 
 
 def _name(route: Route, window: Window) -> str:

@@ -66,13 +66,13 @@ def grants(
 
     A rival with a backlog takes any room that we leave, so `hasty` makes no allowance for lateness.
     """
-    late_s = tuning.LATE_SLOTS * clock.slot_s
     # With no read of a slot that is long over, the run may be anywhere from its last head on.
     on_course = forecast.slot >= clock.slot_at(now) - 2
     for lead in leads:
         window = lead.window
         first_slot, last_slot = window.first_slot, window.first_slot + WINDOW_SLOTS - 1
         own_turn = forecast.expected(first_slot - 1)
+        late_s = (tuning.BATCH_SLOTS if lead.fed else tuning.LATE_SLOTS) * clock.slot_s
         for route in lead.routes:
             arrives_at = now + way_s(window, route, clock)
             reaches = _reaches(window, route, leads, clock, now)
