@@ -29,8 +29,8 @@ from cranker.model.snapshot import RunView, Snapshot
 
 # These change when and where a send can go, but not what is worth sending.
 _TIMING = (events.Tick, events.Journalled, events.SlotBegan, events.LeadersSeen)
-# These come for many runs at once, so they are acted on together, at the next Tick.
-_BURSTS = (events.Planned, events.RunNoticed)
+# These come many at once, so they are acted on together, at the next Tick.
+_BURSTS = (events.Planned, events.RunNoticed, events.Lapsed)
 
 
 class Engine:

@@ -226,6 +226,7 @@ class Follower:
             if ending is not Fate.PENDING and self._unseen(pending):
                 del self._pending[signed.order.nonce]
                 self._emit(Lapsed(signed, proved=ending is Fate.EXPIRED))
+                await asyncio.sleep(0)  # a broken line expires by the hundred, and sends must go on
 
     async def _look(self, pendings: Sequence[_Pending], min_slot: int | None = None) -> None:
         recent = await self._lookups.recent(_signatures(pendings), min_slot)
