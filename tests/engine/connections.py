@@ -10,7 +10,7 @@ from cranker.localnet.intake import ConnectionBucket
 from cranker.model.leaders import Window
 
 STREAM_S = THROTTLE_PERIOD_S / UNSTAKED_STREAMS
-DIAL_AHEAD_SLOTS = 9
+DIAL_AHEAD_SLOTS = 11
 
 
 @dataclass

@@ -11,6 +11,7 @@ from cranker.engine.lines.line import Flight, Line, Reading, Verdict
 from cranker.engine.prices.floor import Floor
 from cranker.engine.prices.ladder import Bid
 from cranker.engine.windows.leaders import Leaders
+from cranker.engine.windows.rule import way_s
 from cranker.model.actions import Action, SampleFloor
 from cranker.model.records import Route
 
@@ -92,10 +93,12 @@ class Progress:
             self._count_fate(flight, slot, gap=False)
 
     def _had_twice(self, flight: Flight, slot: int) -> bool:
-        """Long before this slot, so that loss hardly explains its absence."""
-        way = flight.given_for(slot)
-        early_at = self._leaders.clock.start_of(slot - 1)
-        return way is not None and way[1].copies > 1 and way[1].last_at < early_at
+        """Before this slot began, so that loss hardly explains its absence."""
+        if not (way := flight.given_for(slot)):
+            return False
+        (route, given), clock = way, self._leaders.clock
+        arrived_at = given.last_at + way_s(self._leaders.window(slot), route, clock)
+        return given.copies > 1 and arrived_at < clock.start_of(slot)
 
     def _count_fate(self, flight: Flight, slot: int, *, gap: bool) -> None:
         if (way := flight.given_for(slot)) and way[1].kept_slot >= slot:

@@ -23,9 +23,9 @@ from cranker.sending.routes.slots import SlotClock
 
 log = structlog.get_logger()
 
-# Two windows, and a slot for the farthest handshake. Any earlier, and a leader that closes idle
-# connections after a second would do so before it is given its turns.
-_DIAL_AHEAD_SLOTS = 2 * WINDOW_SLOTS + 1
+# Two windows, since who can be reached decides where a ladder ends. And three slots, so that a far
+# leader that closes idle connections after a second is dialled again before it is given its turns.
+_DIAL_AHEAD_SLOTS = 2 * WINDOW_SLOTS + 3
 _KEEP_AHEAD_SLOTS = 128  # a connection is kept for a leader whose next window is this near
 _WINDOWS_SHOWN = 4
 _LINGER_S = HANDSHAKE_INTERVAL_S  # so that short pauses never use up a leader's handshakes
