@@ -45,7 +45,6 @@ GUESSED_SLOTS = 8  # that the clock runs on with no news: a skipped window, and 
 # The rule
 LEAD_SLOTS = 2  # more would crowd out copies; and some providers reach the next leader no sooner
 RPC_WAY_S = 0.03  # from a node to a leader whose distance is not known
-STAGING_SLOTS = 2.5  # before a window, its new ladder is sent: late, but in time for far leaders
 FILLING_SLOTS = 0.6  # in which a leader runs what waited for the slot
 LATE_SLOTS = 0.6  # by which a send may be later than its distance explains
 BATCH_SLOTS = 0.25  # the same for a builder, whose batch ends within this

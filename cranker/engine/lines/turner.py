@@ -55,7 +55,7 @@ class Turner:
         else:
             end = self._end_of(course, line)
             reason = self._extend(course, line, end.turn, now)
-            if not course.successor and (wake_at := self._succeeds_at(course, line, end)) <= now:
+            if not course.successor and (wake_at := self._succeeds_at(course, end, now)) <= now:
                 self._starter.succeed(course, end, now)
                 wake_at = inf
         if successor := course.successor:
@@ -113,15 +113,16 @@ class Turner:
             return Handover(line.next_turn, course.forecast.slot_of(line.next_turn - 1) + 1)
         return course.handover(line, self._leaders.private_slots())
 
-    def _succeeds_at(self, course: Course, line: Line, end: Handover) -> float:
+    def _succeeds_at(self, course: Course, end: Handover, now: float) -> float:
         """When to stage the next line: as late as will do, since the run may yet fall short."""
-        if line.next_turn < end.turn or end.slot > course.run.slot + WINDOW_SLOTS:
+        assert course.line
+        if course.line.next_turn < end.turn or end.slot > course.run.slot + WINDOW_SLOTS:
             return inf
         if course.one_at_a_time or course.bundled:
             return inf
         if end.slot in self._leaders.private_slots():
-            clock = self._leaders.clock
-            return clock.start_of(end.slot) - tuning.STAGING_SLOTS * clock.slot_s
+            grants = self._grants(course, course.line, now)
+            return now if any(g.window.first_slot == end.slot for g in grants) else inf
         return self._filled_at(course, end.slot)
 
     def _filled_at(self, course: Course, slot: int) -> float:
