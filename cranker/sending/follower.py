@@ -211,13 +211,7 @@ class Follower:
     async def _conclude(self, pendings: Sequence[_Pending], tip: Tip) -> None:
         since_slot = min(pending.absent_slot for pending in pendings) + 1
         lookup = await self._lookups.deep(_signatures(pendings), since_slot, tip.slot)
-        pairs = zip(pendings, lookup.statuses, strict=True)
-        denied = any(status and status.slot <= p.absent_slot for p, status in pairs)
-        if denied and self._lookups.distrust_recent():
-            for pending in self._pending.values():
-                pending.dormant = False
-            self._wakeup.notify()
-        self._report(pendings, lookup)
+        self._report(pendings, await self._vetted(pendings, lookup))
         for pending in filter(self._unseen, pendings):
             signed = pending.signed
             if pending.life.payment and (status := await self._lookups.recorded(signed.signature)):
@@ -227,6 +221,24 @@ class Follower:
                 del self._pending[signed.order.nonce]
                 self._emit(Lapsed(signed, proved=ending is Fate.EXPIRED))
                 await asyncio.sleep(0)  # a broken line expires by the hundred, and sends must go on
+
+    async def _vetted(self, pendings: Sequence[_Pending], lookup: Lookup) -> Lookup:
+        """Where history shows what recent statuses denied, one of the two is wrong.
+
+        Agave's history keeps the statuses of a block that its leader abandoned and made anew.
+        """
+        statuses = list(lookup.statuses)
+        for place, (pending, status) in enumerate(zip(pendings, lookup.statuses, strict=True)):
+            if status and status.slot <= pending.absent_slot:
+                if await self._lookups.is_in_no_block(pending.signed.signature):
+                    statuses[place] = None
+                    continue
+                if self._lookups.distrust_recent():
+                    for other in self._pending.values():
+                        other.dormant = False
+                    self._wakeup.notify()
+                break
+        return Lookup(lookup.search, statuses)
 
     async def _look(self, pendings: Sequence[_Pending], min_slot: int | None = None) -> None:
         recent = await self._lookups.recent(_signatures(pendings), min_slot)

@@ -74,6 +74,12 @@ class Lookups:
             return None
         return Status(landed.slot, landed.failure, confirmed=True) if landed else None
 
+    async def is_in_no_block(self, signature: Signature) -> bool:
+        try:
+            return await self._node.transaction(signature) is None
+        except ChainError:
+            return False
+
     async def tip(self) -> Tip:
         try:
             position = await self._node.position()

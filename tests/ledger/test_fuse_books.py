@@ -174,3 +174,23 @@ async def test_what_fuses_held_before_the_books_covered_them_is_a_deposit(books)
     audited = await books.check(110)
     assert (audited.transferred_lamports, audited.unexplained_lamports) == (777, 0)
     assert books.chain.pages == 0
+
+
+@pytest.mark.parametrize(("also_fell", "struck_out"), [(0, True), (1, False)])
+async def test_what_a_dead_block_held_is_struck_out_if_that_explains_all(
+    books, tmp_path, also_fell, struck_out
+):
+    await books.check(110)
+    ours = [
+        booked(2, slot=111, **FUSED),
+        booked(3, slot=112, **FUSED),
+        booked(4, Outcome.EARLY, slot=112, fuse=SPARE, transfers=FUSED["transfers"]),
+    ]
+    await enter(books.ledger, *ours)
+    books.chain.land(2, {FUSE: 0, WALLET: 15_000}, slot=111, signer=FUSE)
+    books.chain.balances[WALLET] -= also_fell
+    audited = await books.check(120)
+    expired = [c.before for c in audited.corrections if c.after.outcome is Outcome.EXPIRED]
+    assert expired == ours[1:] * struck_out
+    assert (audited.unexplained_lamports == 0) is struck_out
+    assert read_report(tmp_path).total.turns_won == (1 if struck_out else 2)

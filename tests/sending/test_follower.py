@@ -23,6 +23,7 @@ class Chain:
         self.history_error = history_error
         self.error = self.failure = None
         self.confirmed, self.cache_slots = True, 300
+        self.serves_it = False
         self.lag_slots = self.looks = self.positions = 0
 
     async def statuses(self, signatures, *, history=False, min_slot=None):
@@ -45,7 +46,7 @@ class Chain:
         return Blockhash(None, self.slot + 150, self.slot)
 
     async def transaction(self, signature):
-        return None
+        return Status(self.landed_slot, self.failure, True) if self.serves_it else None
 
     async def first_available_block(self):
         return self.first_slot
@@ -113,13 +114,22 @@ async def test_only_history_proves_that_a_payout_expired(follow, history_error, 
 
 async def test_a_node_that_finds_nothing_without_history_is_soon_always_asked_with_it(follow):
     chain = Chain(101, landed_slot=100)
-    chain.cache_slots = 0
+    chain.cache_slots, chain.serves_it = 0, True
     following = follow(chain)
     await until(lambda: following.ending() == "landed")
     following.events.clear()
     following.follower.follow(signed(2), b"")
     await until(following.ending)
     assert not any(event.missing for event in following.events)
+
+
+async def test_a_status_that_only_history_has_and_no_block_holds_is_not_believed(follow):
+    chain = Chain(101, landed_slot=100)
+    chain.cache_slots = 0
+    following = follow(chain)
+    await following.looks(2)
+    chain.slot = 241
+    assert await until(following.ending) == "expired"
 
 
 async def test_a_failed_call_is_not_an_answer(follow):

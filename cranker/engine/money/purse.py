@@ -131,7 +131,7 @@ class Purse:
         if pays:
             self.unpaid.paid(wins[-1].slot or 0)
         # A smaller reward may come from a new run at the same address; none at all cannot.
-        corrected = (c for c in audit.corrections if c.before.reward_lamports)
+        corrected = (c for c in audit.corrections if c.before.reward_lamports and c.after.slot)
         missed = [c.before for c in corrected if not c.after.reward_lamports]
         suspects = wins if unpaid else missed  # with no history, it may be any
         for booking in (missed if pays else suspects)[-1:]:

@@ -16,7 +16,7 @@ from cranker.ledger.audit import anchors
 from cranker.ledger.audit.anchors import Expectation
 from cranker.ledger.history.reader import PAGE_SIGNATURES, Reader
 from cranker.ledger.journal.entries import Transfer
-from cranker.ledger.journal.moves import as_landed, moves
+from cranker.ledger.journal.moves import as_expired, as_landed, moves
 from cranker.ledger.ledger import Ledger
 from cranker.model.events import Audited
 from cranker.model.records import Booking, Correction, Outcome
@@ -96,6 +96,7 @@ class HistorySearch:
         if self.others_work:  # a catch-up fetches only what the books lack
             await self._fetch_ours()
         else:
+            await self._strike_out_unlisted()
             self._admit_fuses()
 
     @property
@@ -106,6 +107,27 @@ class HistorySearch:
     @property
     def _explained(self) -> bool:
         return not any(self.differences[account] for account in self._searched)
+
+    async def _strike_out_unlisted(self) -> None:
+        """A node can confirm a block that then dies, and history does not list what that held.
+
+        Since history can also have holes, the balances must agree to the lamport without them.
+        """
+        if self._explained or self.ran_out or self._cut_short:
+            return
+        bookings = await self._ledger.transact(
+            lambda db: list(anchors.landed(db, self._seen.wallet, self._slots))
+        )
+        unlisted, left = self._expected - self._noted - self.fetched, self.differences.copy()
+        searched = {account for account, listed in self._listed.items() if listed}
+        absent = [
+            b for b in bookings if b.signed.signature in unlisted and searched & moves(b).keys()
+        ]
+        for booking in absent:
+            left.update(moves(booking))
+        if not any(left[account] for account in self._searched):
+            self.differences = left
+            self.corrections += (Correction(booking, as_expired(booking)) for booking in absent)
 
     def _admit_fuses(self) -> None:
         """What fuses held before the books covered them comes into the books as a deposit."""

@@ -41,11 +41,15 @@ def is_no_op(landed: LandedTransaction) -> bool:
     return landed.failure is not None and not landed.balance_changes.get(landed.signer)
 
 
+def as_expired(booking: Booking) -> Booking:
+    return Booking(booking.signed, Outcome.EXPIRED, None, 0, 0, 0, booking.booked_at)
+
+
 def as_landed(booking: Booking, landed: LandedTransaction, accounts: Collection[Pubkey]) -> Booking:
     """A booking as the chain has it. Its moves add up to the change in these accounts."""
     order = booking.signed.order
     if is_no_op(landed):
-        return Booking(booking.signed, Outcome.EXPIRED, None, 0, 0, 0, booking.booked_at)
+        return as_expired(booking)
     change = sum(landed.balance_changes.get(account, 0) for account in accounts)
     if order.payout and not landed.failure:
         change += order.payout.lamports
