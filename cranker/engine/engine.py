@@ -259,7 +259,8 @@ class Engine:
         if watch != self._watch:
             self._watch = watch
             self._actions.append(watch)
-        self._actions += purse.fees.requests(now, busy=bool(addresses))
+        slot = self._leaders.clock.slot_at(now)
+        self._actions += purse.fees.requests(slot, now, busy=bool(addresses))
         self._actions += map(Remember, self._backoffs.take_unsaved())
         if purse.wallets.wants_audit(twin, now):
             self._actions.append(WantAudit())

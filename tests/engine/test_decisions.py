@@ -97,6 +97,8 @@ def test_the_shard_hash_never_changes():
         (STALE, Circumstances(10), (), Outcome.LOST),
         (WEIGHTS, Circumstances(8), (), Outcome.FAILED),
         (WEIGHTS, Circumstances(8), (WEIGHTS,), Outcome.EARLY),
+        (WEIGHTS, Circumstances(10), (WEIGHTS,), Outcome.EARLY),  # the read was of a dead fork
+        (STALE, Circumstances(10), (STALE,), Outcome.LOST),
     ],
 )
 def test_who_took_turn_ten_and_when_names_its_failure(code, seen, early_codes, outcome):

@@ -5,7 +5,9 @@ from itertools import pairwise
 import pytest
 
 from cranker.chain.keys.fuses import FUSES_PER_WALLET
-from cranker.model.events import Audited, ReserveQuoted
+from cranker.engine.money.fees import Fees
+from cranker.model.events import Audited, FeeQuoted, ReserveQuoted
+from cranker.model.fees import LARGEST, SMALLEST
 from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
 from tests.engine.makers import address
@@ -282,6 +284,14 @@ def test_lines_go_on_across_an_epoch_if_the_limit_can_bear_the_worst(limit, paus
     world.rent, world.base_fee, ours.quoted_fee = 0, 140_000, BASE_FEE
     world.play(20)
     assert ours.books.worst_fall() <= limit
+
+
+@pytest.mark.parametrize(("slot", "asked"), [(999, False), (1_000, True)])
+def test_an_idle_daemon_asks_for_the_fee_as_soon_as_an_epoch_has_begun(slot, asked):
+    fees = Fees()
+    for shape in (SMALLEST, LARGEST):
+        fees.learn(FeeQuoted(shape, BASE_FEE, 1_000), 0.0)
+    assert bool(fees.requests(slot, 2.0, busy=False)) is asked
 
 
 @pytest.mark.parametrize(

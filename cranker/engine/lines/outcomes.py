@@ -24,7 +24,8 @@ def classify(
     if seen.turns_after is None:
         # Statuses can run ahead of the heads. With no sign of a rival, none is invented.
         beyond_head = seen.turns_before is not None and seen.turns_before < turn
-        if beyond_head and not (seen.contested or own_fault):
+        said_early = code in early_codes - {ProgramError.STALE_TURN}  # that head's fork has died
+        if (beyond_head or said_early) and not (seen.contested or own_fault):
             return Outcome.EARLY
         return Outcome.LOST if code == ProgramError.STALE_TURN else Outcome.FAILED
     if seen.turns_after > turn:

@@ -61,7 +61,9 @@ class Fees:
     def is_fresh(self, now: float) -> bool:
         return now - self._checked_at <= tuning.TRUSTED_QUOTE_S
 
-    def requests(self, now: float, *, busy: bool) -> list[QuoteFee]:
+    def requests(self, slot: int, now: float, *, busy: bool) -> list[QuoteFee]:
+        """A new epoch is asked about even when idle: what is held for it may be why we are."""
+        busy = busy or self.epoch_ends_within(0, slot)
         if now - self._checked_at >= (tuning.BUSY_REQUOTE_S if busy else tuning.IDLE_REQUOTE_S):
             self._wanted[LARGEST] = None
         self.last(LARGEST)
