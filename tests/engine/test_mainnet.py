@@ -1,5 +1,6 @@
 """Mainnet's mix of leaders in a seeded simulation. Speeds are medians over seeds."""
 
+from itertools import pairwise
 from statistics import median
 
 import pytest
@@ -65,6 +66,21 @@ def test_a_short_slot_before_a_fed_leader_does_not_cost_it_its_second_slot():
             assert world.turns_by_slot[world.slot - 2].total() < 14
             seconds.append(world.turns_by_slot[world.slot].total())
     assert median(seconds) >= 13
+
+
+def test_a_ladder_ends_at_its_boundary_even_if_the_run_falls_a_turn_short():
+    world, ours = start("mainnet", 0)
+    run = world.open_run()
+
+    def shorten_each_windows_first_slot():
+        if world.slot % 4 == 3:
+            world.after(0.001, lambda: world.network.space.charge(1_400_000, {run}))
+
+    world.on_slot.append(shorten_each_windows_first_slot)
+    world.play(120)
+    slots = [b.slot for a, b in pairwise(ours.turns) if b.price > a.price]
+    assert len(slots) >= 7
+    assert sum(slot % 4 > 0 for slot in slots) <= 2
 
 
 def test_what_a_fed_leader_dropped_is_made_good_in_its_next_slot():

@@ -10,7 +10,7 @@ from cranker.engine.windows.copies import Losses, Stakes, best_copies
 from cranker.engine.windows.forecast import Capacity, forecast
 from cranker.engine.windows.outlets import Outlets
 from cranker.engine.windows.record import advice_from
-from cranker.engine.windows.rule import Lead, grants
+from cranker.engine.windows.rule import Lead, Race, grants
 from cranker.model.records import Route
 from tests.engine.makers import address, entry, window
 
@@ -111,7 +111,7 @@ def test_each_leader_is_granted_its_turns_two_slots_ahead(
 ):
     ahead = forecast(0, slot - 1, 0, FULL_TURNS, 1_400_000, 20_000_000)
     leads = [Lead(window(first, one_way_s=one_way_s), routes, fed) for first in (100, 104)]
-    made = grants(ahead, leads, clock_at(slot), now, hasty=False)
+    made = grants(ahead, leads, clock_at(slot), now, Race())
     assert {g.window.first_slot: (g.until_turn, g.queued_turn) for g in made} == granted
 
 
@@ -119,13 +119,14 @@ def test_each_leader_is_granted_its_turns_two_slots_ahead(
     ("read_slot", "slot", "from_turn", "own_turn"),
     [(100, 102, 28, 42), (101, 102, 14, 28), (102, 103, 0, 14), (99, 102, 0, 56)],
 )
-def test_the_next_leader_gets_one_earlier_slot_or_all_if_reads_have_stopped(
+def test_the_next_leader_gets_all_from_the_head_unless_a_race_is_on_course(
     read_slot, slot, from_turn, own_turn
 ):
     ahead = forecast(0, read_slot, 0, FULL_TURNS, 1_400_000, 20_000_000)
     leads = [Lead(window(first), DIRECT, False) for first in (100, 104)]
-    *_, grant = grants(ahead, leads, clock_at(slot), 0.01, hasty=False)
+    *_, grant = grants(ahead, leads, clock_at(slot), 0.01, Race(outbidding=True))
     assert (grant.from_turn, grant.own_turn) == (from_turn, own_turn)
+    assert not any(g.from_turn for g in grants(ahead, leads, clock_at(slot), 0.01, Race()))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_only_a_leader_at_its_own_address_hears_what_the_one_before_does_not(
     leads = [
         Lead(each, routes, False) for each in (window(100, "same"), window(104, second_address))
     ]
-    assert [g.lane for g in grants(ahead, leads, clock_at(102), 0.01, hasty=False)] == lanes
+    assert [g.lane for g in grants(ahead, leads, clock_at(102), 0.01, Race())] == lanes
 
 
 @pytest.mark.parametrize(("idle_s", "room"), [(-0.001, 0), (0.001, 5), (0.026, 10), (0.046, 14)])

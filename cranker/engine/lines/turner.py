@@ -95,9 +95,12 @@ class Turner:
     def _grants(self, course: Course, line: Line, now: float) -> Sequence[Grant]:
         """A successor outranks the line before it, so no leader that runs that may hear of it."""
         leaders, opens_slot = self._leaders, line.opens_slot
-        hasty = course.run.rivals.outbidding and course.run.rivals.backlogged
-        grants = rule.grants(course.forecast, leaders.leads(now), leaders.clock, now, hasty=hasty)
+        rivals, leads = course.run.rivals, leaders.leads(now)
+        race = rule.Race(rivals.outbidding, rivals.outbidding and rivals.backlogged)
+        grants = rule.grants(course.forecast, leads, leaders.clock, now, race)
         grants = (g for g in grants if g.window.first_slot + WINDOW_SLOTS > opens_slot)
+        if line is course.line and (successor := course.successor):
+            return [replace(g, until_turn=min(g.until_turn, successor.first_turn)) for g in grants]
         if line is course.line or now >= self._filled_at(course, opens_slot):
             return list(grants)
         return [grant for grant in grants if grant.lane >= opens_slot]
@@ -143,7 +146,8 @@ class Turner:
         sends = max(leaders.sends_per_slot(grant.route, grant.window) for grant in grants)
         drafts: list[Draft] = []
         reason = None
-        for _ in range(int(sends) + 2 - line.unsent):
+        wanted = int(sends) + 2 - line.unsent
+        for _ in range(wanted if wanted >= line.unsent else 0):  # each signing is a write to disk
             if line.next_turn >= until_turn or not line.rungs_left:
                 break
             pack = course.pack_at(line.next_turn, end_turn)

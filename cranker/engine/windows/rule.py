@@ -26,6 +26,13 @@ class Lead(Struct, frozen=True):
     fed: bool
 
 
+class Race(Struct, frozen=True):
+    """What a rival on the run changes."""
+
+    outbidding: bool = False  # a turn that it took is not dropped free, so send few precautions
+    hasty: bool = False  # its backlog takes any room that we leave, so allow for no lateness
+
+
 class Grant(Struct, frozen=True):
     """The turns that one leader should have by now, by one route."""
 
@@ -60,14 +67,11 @@ def way_s(window: Window, route: Route, clock: SlotClock) -> float:
 
 
 def grants(
-    forecast: Forecast, leads: Sequence[Lead], clock: SlotClock, now: float, *, hasty: bool
+    forecast: Forecast, leads: Sequence[Lead], clock: SlotClock, now: float, race: Race
 ) -> Iterator[Grant]:
-    """`leads` are the window in progress and the next.
-
-    A rival with a backlog takes any room that we leave, so `hasty` makes no allowance for lateness.
-    """
+    """`leads` are the window in progress and the next."""
     # With no read of a slot that is long over, the run may be anywhere from its last head on.
-    on_course = forecast.slot >= clock.slot_at(now) - 2
+    sparing = race.outbidding and forecast.slot >= clock.slot_at(now) - 2
     for lead in leads:
         window = lead.window
         first_slot, last_slot = window.first_slot, window.first_slot + WINDOW_SLOTS - 1
@@ -81,12 +85,12 @@ def grants(
             if until_slot < first_slot or clock.slot_at(arrives_at) > last_slot:
                 continue
             due_slot = clock.slot_at(arrives_at + late_s)
-            open_slot = clock.slot_at(arrives_at) if hasty else due_slot
+            open_slot = clock.slot_at(arrives_at) if race.hasty else due_slot
             yield Grant(
                 window,
                 route,
                 reaches,
-                forecast.expected(first_slot - 2) if on_course and route is Route.DIRECT else 0,
+                forecast.expected(first_slot - 2) if sparing and route is Route.DIRECT else 0,
                 forecast.expected(until_slot),
                 own_turn,
                 earlier_route=Route.PLAIN if lead is leads[0] else leads[0].routes[-1],
