@@ -43,7 +43,6 @@ MEASURED_SLOTS = 16  # four leaders' worth, so that no one of them decides an es
 GUESSED_SLOTS = 8  # that the clock runs on with no news: a skipped window, and the next
 
 # The rule
-LEAD_SLOTS = 2  # more would crowd out copies; and some providers reach the next leader no sooner
 RPC_WAY_S = 0.03  # from a node to a leader whose distance is not known
 FILLING_SLOTS = 0.6  # in which a leader runs what waited for the slot
 LATE_SLOTS = 0.6  # by which a send may be later than its distance explains

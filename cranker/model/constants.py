@@ -6,6 +6,9 @@ ADVISED_FUNDS = "0.1 SOL"
 MAX_COMPUTE_UNITS = 1_400_000  # of one transaction
 MAX_LOADED_BYTES = 64 * 2**20  # of account data, in one transaction
 WINDOW_SLOTS = 4  # that one leader makes in a row
+# How long before they run a leader is given its turns. More would crowd out copies, and some
+# providers reach the next leader no sooner.
+LEAD_SLOTS = 2
 MAX_BUNDLE_TRANSACTIONS = 5
 
 BYTES_A_CALL = 50_000  # what a provider that bills for bytes sends for the price of one call

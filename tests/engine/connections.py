@@ -8,9 +8,9 @@ from math import inf
 from cranker.chain.tpu.quic import THROTTLE_PERIOD_S, UNSTAKED_STREAMS
 from cranker.localnet.intake import ConnectionBucket
 from cranker.model.leaders import Window
+from cranker.sending.routes.direct import dial_ahead_slots
 
 STREAM_S = THROTTLE_PERIOD_S / UNSTAKED_STREAMS
-DIAL_AHEAD_SLOTS = 11
 
 
 @dataclass
@@ -32,14 +32,15 @@ class Connections:
 
     def tend(self, *, wanted):
         world = self._world
-        for slot in range(world.slot + 1, world.slot + 2 + DIAL_AHEAD_SLOTS):
+        for slot in range(world.slot + 1, world.slot + 2 + dial_ahead_slots(world.profile.slot_s)):
             leader = world.network.schedule.leader(slot)
             if not (wanted and self._dials) or self.unreachable(leader):
                 continue
             bucket = self._buckets.setdefault(leader.address, ConnectionBucket(world.now))
             if leader.address not in self._open and bucket.admits(world.now):
                 self._open[leader.address] = Connection()
-                world.after(2 * leader.distance_s + 0.005, self._connected, leader)
+                # A second round trip, since no stream is allowed until the peer has admitted us.
+                world.after(4 * leader.distance_s + 0.005, self._connected, leader)
 
     def windows(self):
         first = (self._world.slot + 1) // 4 * 4

@@ -53,6 +53,15 @@ def test_a_rival_under_way_is_overtaken_with_no_rest_and_no_bid_against_ourselve
         assert sum(b.outcome is Outcome.DUPLICATE for b in ours.bookings) <= 2
 
 
+@median_seed
+def test_a_race_corrects_a_capacity_that_a_short_slot_set_too_low(seed):
+    world, ours = start("mainnet", seed)
+    ours.engine._leaders.capacity.admitted(5_000_000, full=True)
+    Rival(world, run := world.open_run(), 2_000, kind="pipelining")
+    world.play(60)
+    assert ours.books.turns >= 0.8 * world.runs[run].turns
+
+
 def test_a_short_slot_before_a_fed_leader_does_not_cost_it_its_second_slot():
     world, _ = start("mainnet-forgetful", 0)
     run, seconds = world.open_run(), []

@@ -108,11 +108,12 @@ class Progress:
     def _measure(self, judged: Sequence[Judged]) -> None:
         capacity, landed_units = self._leaders.capacity, 0
         for course, line, reading in judged:
-            if reading.passed and not course.run.contested:
-                units = [flight.units for flight in reading.passed]
-                landed_units += sum(units)
+            if units := [flight.units for flight in reading.passed]:
+                # Whoever took these turns, they fitted. But only ours show what did not.
+                ours = not course.run.contested
+                landed_units += sum(units) * ours
                 admitted_units = sum(units[:-1]) + line.ladder.bid.terms.shape.compute_limit
-                full = reading.verdict is Verdict.ADVANCED and reading.backlog > 0
+                full = ours and reading.verdict is Verdict.ADVANCED and reading.backlog > 0
                 capacity.admitted(admitted_units, full=full)
         capacity.landed(landed_units)
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from cranker.engine import tuning
+from cranker.model.constants import LEAD_SLOTS
 
 _COUNTS = range(1, tuning.MOST_COPIES + 1)
 _BISECTIONS = 10
@@ -29,7 +30,7 @@ def best_copies(loss: float, stakes: Stakes) -> int:
         gap_chance = loss**copies
         speed = min(stakes.per_slot, stakes.sends_per_slot / copies)
         each = stakes.margin_lamports - copies * stakes.send_lamports
-        wasted_sends = tuning.LEAD_SLOTS * speed * copies  # of the turns behind the gap
+        wasted_sends = LEAD_SLOTS * speed * copies  # of the turns behind the gap
         each -= round(gap_chance * (stakes.fee_lamports + wasted_sends * stakes.send_lamports))
         return speed * each / (1 + speed * gap_chance * tuning.GAP_SLOTS)
 

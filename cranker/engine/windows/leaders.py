@@ -55,8 +55,7 @@ class Leaders:
         window, advice = self.window(slot), self._advice
         routes: tuple[Route, ...] = (Route.PLAIN,)
         if window.connection:  # a direct send costs nothing, so it goes even if it is doubted
-            doubted = advice.all_deaf or window.leader in advice.deaf_leaders
-            routes = _SINGLE_ROUTES if doubted else (Route.DIRECT,)
+            routes = _SINGLE_ROUTES if advice.doubts(window.leader) else (Route.DIRECT,)
         return Lead(window, routes, window.client in advice.fed_clients)
 
     def leads(self, now: float) -> tuple[Lead, Lead]:
@@ -64,12 +63,18 @@ class Leaders:
         return self.lead(slot), self.lead(slot + WINDOW_SLOTS)
 
     def private_slots(self) -> list[int]:
-        """The windows whose leaders can be told something that the one before does not hear."""
+        """The windows whose leaders can be told something that the one before does not hear.
+
+        Coming ones may have yet to be dialled, and are counted on if any other has answered.
+        """
+        windows = list(self._windows.values())
+        answered = any(window.connection for window in windows)
         return [
-            slot
-            for slot, window in self._windows.items()
-            if self.lead(slot).routes == (Route.DIRECT,)
-            and window.address != self.window(slot - 1).address
+            window.first_slot
+            for place, window in enumerate(windows)
+            if (window.connection or (answered and place and window.address))
+            and not self._advice.doubts(window.leader)
+            and window.address != self.window(window.first_slot - 1).address
         ]
 
     def first_useful_slot(self, now: float) -> int:

@@ -61,6 +61,9 @@ class Advice(Struct, frozen=True):
     single_share: float | None = None  # of the forecast, that lately landed by single sends
     bundle_share: float | None = None
 
+    def doubts(self, leader: str) -> bool:
+        return self.all_deaf or leader in self.deaf_leaders
+
 
 def advice_from(entries: Sequence[Entry]) -> Advice:
     """`entries` are oldest first."""

@@ -13,7 +13,7 @@ from msgspec import Struct
 from cranker.engine import tuning
 from cranker.engine.windows.clock import SlotClock
 from cranker.engine.windows.forecast import Forecast
-from cranker.model.constants import WINDOW_SLOTS
+from cranker.model.constants import LEAD_SLOTS, WINDOW_SLOTS
 from cranker.model.leaders import Window
 from cranker.model.records import Route
 
@@ -116,7 +116,7 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
 def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
     """The last slot whose turns may go out now. `first_lead` is the first to get such a send."""
     ahead_s = way_s(lead.window, route, clock) if route is Route.DIRECT else clock.round_trip_s
-    slot = clock.slot_at(now + ahead_s) + tuning.LEAD_SLOTS
+    slot = clock.slot_at(now + ahead_s) + LEAD_SLOTS
     for fed in (each for each in (first_lead, lead) if each.fed):
         slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed, clock))))
     return slot
@@ -134,4 +134,4 @@ def _reaches(
         alike = (lead.window for lead in leads if lead.window.address == window.address)
         return tuple(each.first_slot for each in alike)
     slot = clock.slot_at(now + clock.round_trip_s)
-    return tuple(dict.fromkeys((window_of(slot), window_of(slot + tuning.LEAD_SLOTS))))
+    return tuple(dict.fromkeys((window_of(slot), window_of(slot + LEAD_SLOTS))))

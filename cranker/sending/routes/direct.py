@@ -15,7 +15,7 @@ from cranker.chain.tpu import quic
 from cranker.chain.tpu.leaders import TpuAddress
 from cranker.chain.wakeup import Wakeup
 from cranker.clock import monotonic
-from cranker.model.constants import WINDOW_SLOTS
+from cranker.model.constants import LEAD_SLOTS, WINDOW_SLOTS
 from cranker.model.leaders import Window
 from cranker.sending.routes.directory import NO_ADDRESS, NO_CONTACTS, NO_SCHEDULE, Directory
 from cranker.sending.routes.peer import HANDSHAKE_INTERVAL_S, Peer
@@ -23,13 +23,17 @@ from cranker.sending.routes.slots import SlotClock
 
 log = structlog.get_logger()
 
-# Two windows, since who can be reached decides where a ladder ends. And three slots, so that a far
-# leader that closes idle connections after a second is dialled again before it is given its turns.
-_DIAL_AHEAD_SLOTS = 2 * WINDOW_SLOTS + 3
+# Before a leader is given its turns: time for a far handshake, but not for a relayer to close the
+# connection as idle, which some do after a second.
+_DIAL_AHEAD_S = 0.8
 _KEEP_AHEAD_SLOTS = 128  # a connection is kept for a leader whose next window is this near
 _WINDOWS_SHOWN = 4
 _LINGER_S = HANDSHAKE_INTERVAL_S  # so that short pauses never use up a leader's handshakes
 _REPEAT_LOG_S = 3_600.0
+
+
+def dial_ahead_slots(slot_s: float) -> int:
+    return LEAD_SLOTS + round(_DIAL_AHEAD_S / slot_s)
 
 
 class DirectRoute:
@@ -168,7 +172,7 @@ class DirectRoute:
         self._close_spent(slot)
         if slot is not None and self._active:
             first = slot - slot % WINDOW_SLOTS
-            for each in range(first, slot + _DIAL_AHEAD_SLOTS + 1, WINDOW_SLOTS):
+            for each in range(first, slot + dial_ahead_slots(self._slot_s()) + 1, WINDOW_SLOTS):
                 self._approach(each, tasks)
         if (live := {peer.live_number for peer in self._peers.values()} - {0}) != self._live:
             self._live = live
