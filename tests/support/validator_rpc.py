@@ -109,7 +109,8 @@ class PlainRpc:
     async def all_since_first_of(self, address):
         """The transactions of every confirmed block since the address came into use, oldest first.
 
-        The node's index by address is trusted only for where to begin.
+        The node's index by address is trusted only for where to begin: it also lists what was in
+        blocks that a killed validator lost, or that a leader abandoned.
         """
         options = {"commitment": "confirmed"}
         listed = []

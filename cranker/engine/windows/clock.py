@@ -15,9 +15,8 @@ class SlotClock:
 
     def __init__(self) -> None:
         self.slot_s = tuning.FIRST_SLOT_S
-        self.round_trip_s = (
-            0.0  # to the node, by its quicker replies: a busy one is no further away
-        )
+        # To the node, by its quicker replies: a busy one is no further away.
+        self.round_trip_s = 0.0
         self._slot, self._began_at = 0, -inf
         self._lengths_s = [self.slot_s] * WINDOW_SLOTS
         self._samples_s = [deque[float](maxlen=tuning.MEASURED_SLOTS) for _ in self._lengths_s]

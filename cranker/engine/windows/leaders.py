@@ -108,13 +108,7 @@ class Leaders:
         if route is Route.DIRECT:
             defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
             copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
-            gentle = window.client in self._advice.gentle_clients
-            if window.client not in self._advice.fed_clients:
-                return Pace(copies, 1, max(tuning.DIRECT_SPACING_S, spacing_s * gentle))
-            copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
-            if gentle:
-                return Pace(copies, 1, tuning.DIRECT_SPACING_S)
-            return Pace(copies, 1, tuning.FED_SPACING_S, catch_up_s=inf)
+            return self._direct_pace(window, copies, spacing_s, now)
         exposed = self._losses[route, True]
         exposed_copies = best_copies(exposed.chance, outrunning)
         least = min(
@@ -124,6 +118,15 @@ class Leaders:
         spacing_s = max(spacing_s, exposed_copies * self.outlets.interval_s(route, window))
         copies, exposed_copies = max(least, copies), max(least, exposed_copies)
         return Pace(copies, exposed_copies, spacing_s, tuning.COPY_SPREAD_S / max(1, copies - 1))
+
+    def _direct_pace(self, window: Window, copies: int, gentle_s: float, now: float) -> Pace:
+        gentle = window.client in self._advice.gentle_clients
+        if window.client not in self._advice.fed_clients:
+            return Pace(copies, 1, max(tuning.DIRECT_SPACING_S, gentle_s * gentle))
+        copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
+        if gentle:
+            return Pace(copies, 1, tuning.DIRECT_SPACING_S)
+        return Pace(copies, 1, tuning.FED_SPACING_S, catch_up_s=inf)
 
     def count_fate(self, slot: int, route: Route, copies: int, *, exposed: bool, gap: bool) -> None:
         """A gentle pace does not test a fast one, and a gap where we feed is seldom a loss."""

@@ -105,8 +105,7 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
     """When the rule will next grant more, if no news comes first."""
     aheads_s = {
         0.0,
-        clock.round_trip_s,
-        *(way_s(lead.window, Route.DIRECT, clock) for lead in leads),
+        *(_ahead_s(lead, route, clock) for lead in leads for route in lead.routes),
         *(_feed_ahead_s(lead, clock) for lead in leads if lead.fed),
     }
     times = (clock.start_of(clock.slot_at(now + ahead_s) + 1) - ahead_s for ahead_s in aheads_s)
@@ -115,11 +114,15 @@ def next_release_at(leads: Sequence[Lead], clock: SlotClock, now: float) -> floa
 
 def _released_slot(lead: Lead, first_lead: Lead, route: Route, clock: SlotClock, now: float) -> int:
     """The last slot whose turns may go out now. `first_lead` is the first to get such a send."""
-    ahead_s = way_s(lead.window, route, clock) if route is Route.DIRECT else clock.round_trip_s
-    slot = clock.slot_at(now + ahead_s) + LEAD_SLOTS
+    slot = clock.slot_at(now + _ahead_s(lead, route, clock)) + LEAD_SLOTS
     for fed in (each for each in (first_lead, lead) if each.fed):
         slot = min(slot, max(fed.window.first_slot, clock.slot_at(now + _feed_ahead_s(fed, clock))))
     return slot
+
+
+def _ahead_s(lead: Lead, route: Route, clock: SlotClock) -> float:
+    """Until a send is with whoever acts on the slot: the leader, or the node that picks leaders."""
+    return way_s(lead.window, route, clock) if route is Route.DIRECT else clock.round_trip_s
 
 
 def _feed_ahead_s(lead: Lead, clock: SlotClock) -> float:
