@@ -72,6 +72,7 @@ CLOSING_SLOTS = 4  # after a window, by when its reads are in
 REPORTING_SLOTS = 32  # and its statuses, even from a slow node
 FEED_WINDOWS, FEED_SHARE = 6, 1 / 3  # feeding in vain costs 8%, and failing to feed 70%
 SENDS_PER_GAP = 40  # exposed ones; loss makes a gap in some 300, and disorder in 10
+MOST_CAUTION, CAUTION_GROWTH = 3, 3  # of the spacing, which then outlasts a bad link's jitter
 DOUBT_WINDOWS = 4  # served by RPC too, after one that swallowed direct sends; doubled for each more
 ROUTE_WINDOWS = 3  # on which a route is judged against bundles; one leader may be full
 BUNDLE_ADVANTAGE = 1.1  # bundles pay tips, so they must land clearly more

@@ -120,6 +120,14 @@ def test_leaders_that_run_close_sends_out_of_order_get_them_further_apart(seed):
     assert ours.books.failures <= 3
 
 
+@median_seed
+def test_a_link_that_reorders_all_exposed_sends_still_gets_a_line_going(seed):
+    world, ours = start("public-jitter", seed)
+    world.open_run()
+    world.play(60)
+    assert ours.books.turns > 10 * 60
+
+
 @pytest.mark.parametrize("beside_a_long_one", [False, True])
 def test_short_runs_are_turned_at_once(beside_a_long_one):
     world, ours = start("mainnet", 0)

@@ -9,7 +9,7 @@ from cranker.engine.windows.clock import SlotClock
 from cranker.engine.windows.copies import Losses, Stakes, best_copies
 from cranker.engine.windows.forecast import Capacity, forecast
 from cranker.engine.windows.outlets import Outlets
-from cranker.engine.windows.record import advice_from
+from cranker.engine.windows.record import Record, advice_from
 from cranker.engine.windows.rule import Lead, Race, grants
 from cranker.model.records import Route
 from tests.engine.makers import address, entry, window
@@ -174,13 +174,26 @@ def test_a_client_is_fed_once_it_has_lately_dropped_a_fair_share_of_backlogs(win
 
 
 @pytest.mark.parametrize(
-    ("windows", "gentle"),
-    [([(2, 1)], True), ([(28, 1)], False), ([(28, 1), (3, 1)], True), ([(300, 1), (3, 2)], False)],
+    ("windows", "caution"),
+    [
+        # For each window: the caution that was used, the sends that landed, and the gaps.
+        ([(0, 1, 1)], 1),
+        ([(0, 27, 1)], 0),
+        ([(0, 27, 1), (0, 2, 1)], 1),
+        ([(0, 299, 1), (0, 1, 2)], 0),
+        ([(0, 1, 1), (1, 300, 1)], 1),
+        ([(0, 1, 1), (1, 2, 1), (2, 0, 1), (3, 0, 5)], 3),
+        ([(1, 2, 1)], 0),
+    ],
 )
-def test_a_client_is_sent_to_gently_once_exposed_sends_often_leave_gaps(windows, gentle):
-    entries = [entry(client="Agave", exposed_sends=n, exposed_gaps=gaps) for n, gaps in windows]
-    entries.append(entry(client="AgaveBam", exposed_sends=100))
-    assert advice_from(entries).gentle_clients == ({"Agave"} if gentle else set())
+def test_exposed_sends_get_the_least_caution_that_has_not_often_left_gaps(windows, caution):
+    record = Record()
+    for number, (used, landed, gaps) in enumerate(windows):
+        record.served(served := window(4 * number), Route.DIRECT)
+        for gap in [False] * landed + [True] * gaps:
+            record.exposed(served.first_slot, used, gap=gap)
+    advice = advice_from(record.entries)
+    assert (advice.caution(served.client), advice.caution("another")) == (caution, 0)
 
 
 EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}

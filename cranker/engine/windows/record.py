@@ -1,6 +1,6 @@
 """What happened in each recent window: the one source of what is known about leaders and routes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -31,8 +31,8 @@ class Entry(Struct, frozen=True):
     rival_turns: int = 0
     profit_lamports: int = 0
     stalled_slots: int = 0
-    exposed_sends: int = 0  # by the direct route, that landed or left a gap
-    exposed_gaps: int = 0
+    # For each degree of caution, the exposed direct sends that must land to make up for its gaps.
+    owed_sends: tuple[int, ...] = (0,) * tuning.MOST_CAUTION
     # Slots that began with a backlog at the leader, and what became of it.
     kept_slots: int = 0
     dropped_slots: int = 0
@@ -55,11 +55,14 @@ class Entry(Struct, frozen=True):
 
 class Advice(Struct, frozen=True):
     fed_clients: frozenset[str] = frozenset()
-    gentle_clients: frozenset[str] = frozenset()  # ran closely spaced sends out of order
+    cautions: dict[str, int] = {}  # by client: how many spacings of exposed sends left gaps
     deaf_leaders: frozenset[str] = frozenset()  # took direct sends and landed none
     all_deaf: bool = False  # the latest did, so the fault may be at our end
     single_share: float | None = None  # of the forecast, that lately landed by single sends
     bundle_share: float | None = None
+
+    def caution(self, client: str | None) -> int:
+        return self.cautions.get(client or "", 0)
 
     def doubts(self, leader: str) -> bool:
         return self.all_deaf or leader in self.deaf_leaders
@@ -68,13 +71,13 @@ class Advice(Struct, frozen=True):
 def advice_from(entries: Sequence[Entry]) -> Advice:
     """`entries` are oldest first."""
     tests: defaultdict[str, list[float]] = defaultdict(list)
-    owed_sends: Counter[str] = Counter()  # that must land before its gaps are few enough
+    owed_sends: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
     direct: list[Entry] = []
     judged: dict[bool, list[Entry]] = {False: [], True: []}  # by whether bundled
     for entry in entries:
         if (forgetfulness := entry.forgetfulness) is not None:
             tests[entry.client].append(forgetfulness)
-        owed_sends[entry.client] += entry.exposed_gaps * tuning.SENDS_PER_GAP - entry.exposed_sends
+        owed_sends[entry.client].append(entry.owed_sends)
         landed_direct = entry.landed_turns and not (entry.had_rpc or entry.stalled_slots)
         if entry.route is Route.DIRECT and (landed_direct or entry.swallowed):
             direct.append(entry)
@@ -87,12 +90,18 @@ def advice_from(entries: Sequence[Entry]) -> Advice:
         frozenset(
             c for c, each in latest.items() if sum(each) >= max(1, tuning.FEED_SHARE * len(each))
         ),
-        frozenset(client for client, sends in owed_sends.items() if sends > tuning.CLEAN_SENDS),
+        {client: _caution(each) for client, each in owed_sends.items()},
         frozenset(leader for leader, e in {e.leader: e for e in direct}.items() if e.swallowed),
         bool(streak) and since < tuning.DOUBT_WINDOWS * 2 ** (len(streak) - 1),
         _share(judged[False]),
         _share(judged[True]),
     )
+
+
+def _caution(owed_sends: Sequence[tuple[int, ...]]) -> int:
+    """The least that has not been seen to fail."""
+    totals = map(sum, zip(*owed_sends, strict=True))
+    return len(list(takewhile(lambda sends: sends > tuning.CLEAN_SENDS, totals)))
 
 
 def _share(entries: list[Entry]) -> float | None:
@@ -135,6 +144,12 @@ class Record:
     def count(self, slot: int, **amounts: int) -> None:
         if entry := self._entries.get(window_of(slot)):
             self.note(slot, **{name: getattr(entry, name) + n for name, n in amounts.items()})
+
+    def exposed(self, slot: int, caution: int, *, gap: bool) -> None:
+        if entry := self._entries.get(window_of(slot)):
+            sends = tuning.SENDS_PER_GAP * gap - 1
+            owed = (n + sends * (each == caution) for each, n in enumerate(entry.owed_sends))
+            self._entries[entry.first_slot] = replace(entry, owed_sends=tuple(owed))
 
     def close(self, slot: int) -> list[Entry]:
         """The windows that are now over, each once."""
