@@ -6,6 +6,7 @@ from cranker.model.reasons import Reason
 REVIEW_S = 0.5  # between looks at which runs are worth working on
 ACTIVE_RUNS = 32  # their heads fit one read, and their copies fit rehearsal's memory
 PLAN_LEAD_TURNS = 200  # beyond twice those in flight: a ladder's worth
+QUEUED_PLAN_TURNS = 32  # enough to bid and start on; more would starve the runs being turned
 STRANDED_READS = 4  # of a head that stays short of the plan, which was then made on a dead fork
 STALE_HEAD_S = 2.0  # longer than a skipped window; no money is spent on an older head
 SHORT_RUN_TURNS = 120  # a run with no more left is soon gone, whereas a long one can wait

@@ -214,6 +214,17 @@ def test_wallets_together_fill_the_block():
     assert ours.books.failures == 0
 
 
+def test_runs_that_wait_are_planned_only_far_enough_to_start():
+    world = World()
+    runs = [world.open_run() for _ in range(4)]
+    ours = Cranker(world)
+    world.play(20)
+    leads = {
+        run.address: n - world.runs[run.address].turns for (run, _), n in ours._planned.items()
+    }
+    assert sorted(leads[run] > 100 for run in runs) == [False, False, False, True]
+
+
 def test_the_best_paying_run_goes_first_when_one_wallet_must_serve_both():
     world = World()
     poor, rich = world.open_run(reward=10_000), world.open_run(reward=30_000)

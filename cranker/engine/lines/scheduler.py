@@ -170,6 +170,8 @@ class Scheduler:
                 (line.next_turn - run.head.turns for line in course.lines), default=0
             )
             lead_turns = tuning.PLAN_LEAD_TURNS + 2 * max(0, signed_turns)
+            if run.reason is Reason.QUEUED:
+                lead_turns = tuning.QUEUED_PLAN_TURNS
             if want := run.plan.request(run.key, run.head, run.slot, lead_turns):
                 self._actions.append(want)
         every_s = tuning.DRY_RUN_SAMPLE_S if self._purse.policy.dry_run else tuning.RIVAL_SAMPLE_S

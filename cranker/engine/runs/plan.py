@@ -21,7 +21,7 @@ class Plan:
         self.detail = ""
         self._doubt: Doubt | None = None
         self._deposited_lamports: int | None = None
-        self._asked: tuple[int, int] | None = None
+        self._asked: tuple[int, int, int] | None = None
         self._stranded_reads = 0
         self._packs: list[packing.Pack] = []
         self._most_pack_turns = 0
@@ -91,10 +91,10 @@ class Plan:
         return self.end is not None and turn >= self.end_turn
 
     def request(self, run: RunKey, head: RunHead, slot: int, lead_turns: int) -> WantPlan | None:
-        """What to ask for, if the head has moved since the last time."""
-        if self._asked == (self.generation, head.turns):
+        """What to ask for, if that has changed since the last time."""
+        if self._asked == (self.generation, head.turns, lead_turns):
             return None
-        self._asked = (self.generation, head.turns)
+        self._asked = (self.generation, head.turns, lead_turns)
         if self._deposited_lamports is None:
             self._deposited_lamports = head.budget_deposited
         return WantPlan(run, head, slot, head.turns + lead_turns, self.generation, self._doubt)
