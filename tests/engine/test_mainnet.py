@@ -1,10 +1,10 @@
 """Mainnet's mix of leaders in a seeded simulation. Speeds are medians over seeds."""
 
-from itertools import pairwise
 from statistics import median
 
 import pytest
 
+from cranker.engine.lines.course import Course
 from cranker.model.reasons import Reason
 from cranker.model.records import Outcome, Route
 from tests.engine.makers import address
@@ -77,19 +77,14 @@ def test_a_short_slot_before_a_fed_leader_does_not_cost_it_its_second_slot():
     assert median(seconds) >= 13
 
 
-def test_a_ladder_ends_at_its_boundary_even_if_the_run_falls_a_turn_short():
-    world, ours = start("mainnet", 0)
-    run = world.open_run()
-
-    def shorten_each_windows_first_slot():
-        if world.slot % 4 == 3:
-            world.after(0.001, lambda: world.network.space.charge(1_400_000, {run}))
-
-    world.on_slot.append(shorten_each_windows_first_slot)
-    world.play(120)
-    slots = [b.slot for a, b in pairwise(ours.turns) if b.price > a.price]
-    assert len(slots) >= 7
-    assert sum(slot % 4 > 0 for slot in slots) <= 2
+def test_a_ladder_is_not_staged_before_it_can_be_given_to_anyone(monkeypatch):
+    opened, open_line = [], Course.open
+    monkeypatch.setattr(Course, "open", lambda *each: (opened.append(each[1]), open_line(*each)))
+    world, _ = start("mainnet", 0)
+    world.open_run()
+    world.play(60)
+    assert len(opened) > 3
+    assert all(line.next_turn > line.first_turn for line in opened)
 
 
 def test_what_a_fed_leader_dropped_is_made_good_in_its_next_slot():

@@ -131,10 +131,9 @@ class Course:
         ends = [
             Handover(turn, slot)
             for slot, turn in enumerate(ahead.heads[1:], ahead.slot + 2)
-            if line.first_turn < turn <= reach
+            if max(line.next_turn, line.first_turn + 1) <= turn <= reach
         ]
         boundaries = [end for end in ends if end.slot in private_slots]
-        ends = [end for end in ends if end.turn >= line.next_turn]
         return (boundaries or ends or [Handover(reach, ahead.slot_of(reach - 1) + 1)])[-1]
 
     def open(self, line: Line) -> None:
@@ -159,8 +158,6 @@ class Course:
             if reading.verdict in (Verdict.GAP, Verdict.BEATEN) and not line.landed:
                 self._unexplained_slot = run.slot
         if reached and reached is self.successor:
-            if self.line:
-                self._close(self.line)
             self.line, self.successor = reached, None
         return readings
 

@@ -99,8 +99,6 @@ class Turner:
         race = rule.Race(rivals.outbidding, rivals.outbidding and rivals.backlogged)
         grants = rule.grants(course.forecast, leads, leaders.clock, now, race)
         grants = (g for g in grants if g.window.first_slot + WINDOW_SLOTS > opens_slot)
-        if line is course.line and (successor := course.successor):
-            return [replace(g, until_turn=min(g.until_turn, successor.first_turn)) for g in grants]
         if line is course.line or now >= self._filled_at(course, opens_slot):
             return list(grants)
         return [grant for grant in grants if grant.lane >= opens_slot]
