@@ -226,11 +226,13 @@ class Follower:
         """Where history shows what recent statuses denied, one of the two is wrong.
 
         Agave's history keeps the statuses of a block that its leader abandoned and made anew.
+        A payment's status is believed all the same, since doubting it could pay twice.
         """
         statuses = list(lookup.statuses)
         for place, (pending, status) in enumerate(zip(pendings, lookup.statuses, strict=True)):
             if status and status.slot <= pending.absent_slot:
-                if await self._lookups.is_in_no_block(pending.signed.signature):
+                signature = pending.signed.signature
+                if not pending.life.payment and await self._lookups.is_in_no_block(signature):
                     statuses[place] = None
                     continue
                 if self._lookups.distrust_recent():

@@ -123,13 +123,16 @@ async def test_a_node_that_finds_nothing_without_history_is_soon_always_asked_wi
     assert not any(event.missing for event in following.events)
 
 
-async def test_a_status_that_only_history_has_and_no_block_holds_is_not_believed(follow):
+@pytest.mark.parametrize(("payout", "ending"), [(None, "expired"), (Payout(WALLET, 1), "landed")])
+async def test_a_status_that_no_block_bears_out_is_believed_only_of_a_payment(
+    follow, payout, ending
+):
     chain = Chain(101, landed_slot=100)
     chain.cache_slots = 0
-    following = follow(chain)
+    following = follow(chain, signed(1, payout=payout))
     await following.looks(2)
     chain.slot = 241
-    assert await until(following.ending) == "expired"
+    assert await until(following.ending) == ending
 
 
 async def test_a_failed_call_is_not_an_answer(follow):
