@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 from ipaddress import IPv4Address
+from itertools import cycle
 from types import SimpleNamespace
 
 import pytest
@@ -85,6 +86,21 @@ async def test_a_backlog_goes_out_in_order_and_waits_for_no_acknowledgement():
     await until(lambda: len(arrived) >= 48, timeout_s=10)
     del port.sendto
     await until(lambda: len(arrived) == len(backlog), timeout_s=10)
+    connection.end()
+    port._socket.close()
+    assert arrived == backlog
+
+
+@pytest.mark.usefixtures("localnet")  # for its clock
+async def test_a_lost_datagram_delays_no_transaction_and_none_arrives_twice():
+    (port, address), arrived = await open_port(distance_s=0.05), []
+    port.receive = lambda _key, wire: arrived.append(wire)
+    connection = await quic.connect(address, quic.client_configuration(Keypair()))
+    deliver, losses = port._server.datagram_received, cycle([False] * 4 + [True])
+    port._server.datagram_received = lambda *datagram: next(losses) or deliver(*datagram)
+    backlog = [bytes([turn]) * 900 for turn in range(20)]
+    connection.send(backlog)
+    await until(lambda: len(arrived) >= len(backlog), timeout_s=10)
     connection.end()
     port._socket.close()
     assert arrived == backlog

@@ -14,8 +14,9 @@ from aioquic.asyncio.protocol import QuicConnectionProtocol
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.congestion.base import register_congestion_control
 from aioquic.quic.congestion.reno import RenoCongestionControl
-from aioquic.quic.connection import QuicConnection
+from aioquic.quic.connection import NetworkAddress, QuicConnection
 from aioquic.quic.events import ConnectionTerminated, HandshakeCompleted, QuicEvent
+from aioquic.quic.packet import is_long_header
 from aioquic.tls import Group
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -92,6 +93,14 @@ class _Client(QuicConnection):
         """Offer X25519 alone, as Agave does. aioquic has no setting for it."""
         super()._initialize(peer_cid)
         self.tls._supported_groups = [Group.X25519]
+
+    def datagrams_to_send(self, now: float) -> list[tuple[bytes, NetworkAddress]]:
+        """After the handshake each goes twice, and the peer's QUIC discards the repeat.
+
+        Agave reads streams one by one, so a lost datagram holds up all after it for a round trip.
+        """
+        datagrams = super().datagrams_to_send(now)
+        return datagrams + [each for each in datagrams if not is_long_header(each[0][0])]
 
 
 class Connection(QuicConnectionProtocol):
