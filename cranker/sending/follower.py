@@ -232,7 +232,7 @@ class Follower:
         for place, (pending, status) in enumerate(zip(pendings, lookup.statuses, strict=True)):
             if status and status.slot <= pending.absent_slot:
                 signature = pending.signed.signature
-                if not pending.life.payment and await self._lookups.is_in_no_block(signature):
+                if not (pending.life.payment or await self._lookups.recorded(signature, status)):
                     statuses[place] = None
                     continue
                 if self._lookups.distrust_recent():

@@ -66,19 +66,13 @@ class Lookups:
         self._searches.worked()
         return Lookup(Search(first_slot, read.slot, reliable=True), read.value)
 
-    async def recorded(self, signature: Signature) -> Status | None:
-        """A second opinion, for nodes whose statuses leave transactions out."""
+    async def recorded(self, signature: Signature, first: Status | None = None) -> Status | None:
+        """A second opinion, from the blocks. If the node gives none, the `first` stands."""
         try:
             landed = await self._node.transaction(signature)
         except ChainError:
-            return None
+            return first
         return Status(landed.slot, landed.failure, confirmed=True) if landed else None
-
-    async def is_in_no_block(self, signature: Signature) -> bool:
-        try:
-            return await self._node.transaction(signature) is None
-        except ChainError:
-            return False
 
     async def tip(self) -> Tip:
         try:
