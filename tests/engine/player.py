@@ -71,7 +71,7 @@ class Cranker:
     def restart(self):
         """As after kill -9: only the ledger is left."""
         self._starts += 1
-        self._watched, self._planned, self._wake_at = actions.Watch(frozenset()), {}, None
+        self._watched, self.planned, self._wake_at = actions.Watch(frozenset()), {}, None
         unsettled = tuple(entry for entry, _ in self._pending.values())
         histories = self._history(False), self._history(True)
         recovered = Recovered(unsettled, *histories, tuple(self._backoffs.values()))
@@ -246,7 +246,7 @@ class Cranker:
             case actions.WantPlan():
                 self._later(0.05, self._plan, action)
             case actions.DropPlan(run):
-                self._planned = {key: n for key, n in self._planned.items() if key[0] != run}
+                self.planned = {key: n for key, n in self.planned.items() if key[0] != run}
             case actions.QuoteFee(shape):
                 self._reply(
                     lambda: events.FeeQuoted(
@@ -319,9 +319,9 @@ class Cranker:
 
     def _plan(self, want):
         run, key = self.world.runs[want.run.address], (want.run, want.generation)
-        first = max(self._planned.get(key, 0), want.head.turns)
+        first = max(self.planned.get(key, 0), want.head.turns)
         until = min(want.head.turns + 1 if self._probing else want.until_turn, run.length)
-        self._planned[key] = until
+        self.planned[key] = until
         turns = tuple(PlannedTurn(n, (1,), run.units_of(n), b"") for n in range(first, until))
         end = events.PlanEnd.COMPLETE if until == run.length else None
         self.tell(

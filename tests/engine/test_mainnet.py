@@ -54,12 +54,18 @@ def test_a_rival_under_way_is_overtaken_with_no_rest_and_no_bid_against_ourselve
 
 
 @median_seed
-def test_a_race_corrects_a_capacity_that_a_short_slot_set_too_low(seed):
+def test_a_race_corrects_a_capacity_that_short_slots_set_too_low(seed):
     world, ours = start("mainnet", seed)
-    ours.engine._leaders.capacity.admitted(5_000_000, full=True)
+    crowded = world.open_run(length=30)
+    while world.runs[crowded].turns < 30:
+        world.network.space.charge(15_000_000, {crowded})
+        world.play(1)
     Rival(world, run := world.open_run(), 2_000, kind="pipelining")
+    ours.missed_reads = 1.0  # so that the rival is under way first
+    world.play(8)
+    ours.missed_reads, before = 0.0, (ours.books.turns, world.runs[run].turns)
     world.play(60)
-    assert ours.books.turns >= 0.8 * world.runs[run].turns
+    assert ours.books.turns - before[0] >= 0.8 * (world.runs[run].turns - before[1])
 
 
 def test_a_short_slot_before_a_fed_leader_does_not_cost_it_its_second_slot():

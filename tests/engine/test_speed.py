@@ -219,9 +219,7 @@ def test_runs_that_wait_are_planned_only_far_enough_to_start():
     runs = [world.open_run() for _ in range(4)]
     ours = Cranker(world)
     world.play(20)
-    leads = {
-        run.address: n - world.runs[run.address].turns for (run, _), n in ours._planned.items()
-    }
+    leads = {run.address: n - world.runs[run.address].turns for (run, _), n in ours.planned.items()}
     assert sorted(leads[run] > 100 for run in runs) == [False, False, False, True]
 
 

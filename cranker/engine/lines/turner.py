@@ -53,13 +53,14 @@ class Turner:
         if isinstance(line, Bundle):
             reason = None if line.flights else self._sign_bundle(course, line, now)
         else:
-            end = self._end_of(course, line)
-            reason = self._extend(course, line, end.turn, now)
-            if not course.successor and (wake_at := self._succeeds_at(course, end, now)) <= now:
+            end, grants = self._end_of(course, line), self._grants(course, line, now)
+            reason = self._extend(course, line, grants, end.turn, now)
+            if (wake_at := self._succeeds_at(course, line, grants, end, now)) <= now:
                 self._starter.succeed(course, end, now)
                 wake_at = inf
         if successor := course.successor:
-            self._extend(course, successor, self._end_of(course, successor).turn, now)
+            end, grants = self._end_of(course, successor), self._grants(course, successor, now)
+            self._extend(course, successor, grants, end.turn, now)
         course.drop_if_empty()
         return reason, wake_at
 
@@ -114,15 +115,15 @@ class Turner:
             return Handover(line.next_turn, course.forecast.slot_of(line.next_turn - 1) + 1)
         return course.handover(line, self._leaders.private_slots())
 
-    def _succeeds_at(self, course: Course, end: Handover, now: float) -> float:
+    def _succeeds_at(
+        self, course: Course, line: Line, grants: Sequence[Grant], end: Handover, now: float
+    ) -> float:
         """When to stage the next line: as late as will do, since the run may yet fall short."""
-        assert course.line
-        if course.line.next_turn < end.turn or end.slot > course.run.slot + WINDOW_SLOTS:
+        if line.next_turn < end.turn or end.slot > course.run.slot + WINDOW_SLOTS:
             return inf
-        if course.one_at_a_time or course.bundled:
+        if course.successor or course.one_at_a_time or course.bundled:
             return inf
         if end.slot in self._leaders.private_slots():
-            grants = self._grants(course, course.line, now)
             return now if any(g.window.first_slot == end.slot for g in grants) else inf
         return self._filled_at(course, end.slot)
 
@@ -135,9 +136,11 @@ class Turner:
             return inf
         return clock.start_of(slot - 1) + tuning.FILLING_SLOTS * clock.slot_s - clock.round_trip_s
 
-    def _extend(self, course: Course, line: Line, end_turn: int, now: float) -> Reason | None:
+    def _extend(
+        self, course: Course, line: Line, grants: Sequence[Grant], end_turn: int, now: float
+    ) -> Reason | None:
         """Sign up to what the rule will soon grant, and no more than a slot's sends ahead."""
-        if not (grants := self._grants(course, line, now)):
+        if not grants:
             return None
         run, leaders = course.run, self._leaders
         until_turn = min(end_turn, max(grant.signed_turn for grant in grants))

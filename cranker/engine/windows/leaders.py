@@ -106,7 +106,7 @@ class Leaders:
             chase_s = self.clock.slot_s / stakes.rival_per_slot / tuning.CHASE_SPEED
             spacing_s = min(spacing_s, chase_s)
         if route is Route.DIRECT:
-            return self._direct_pace(window, stakes, Pace(copies, 1, spacing_s), now)
+            return self._direct_pace(window, stakes, copies, spacing_s, now)
         exposed = self._losses[route, True]
         exposed_copies = best_copies(exposed.chance, outrunning)
         least = min(
@@ -117,17 +117,19 @@ class Leaders:
         copies, exposed_copies = max(least, copies), max(least, exposed_copies)
         return Pace(copies, exposed_copies, spacing_s, tuning.COPY_SPREAD_S / max(1, copies - 1))
 
-    def _direct_pace(self, window: Window, stakes: Stakes, plain: Pace, now: float) -> Pace:
+    def _direct_pace(
+        self, window: Window, stakes: Stakes, copies: int, gentle_s: float, now: float
+    ) -> Pace:
         """If exposed sends go slowly, the next leader's queue is what restores full speed."""
         defending = stakes.outbidding and not stakes.rival_per_slot  # a gap lets the rival in
-        copies = max(plain.copies, tuning.LEAST_DIRECT_COPIES + defending)
+        copies = max(copies, tuning.LEAST_DIRECT_COPIES + defending)
         caution = self._advice.caution(window.client)
         if window.client in self._advice.fed_clients:
             copies = 1 if self.clock.slot_at(now) >= window.first_slot else copies
             if not caution:
                 return Pace(copies, 1, tuning.FED_SPACING_S, catch_up_s=inf)
         elif caution and not stakes.rival_per_slot:
-            return Pace(copies, 2, plain.spacing_s * tuning.CAUTION_GROWTH ** (caution - 1))
+            return Pace(copies, 2, gentle_s * tuning.CAUTION_GROWTH ** (caution - 1))
         return Pace(copies, 1, tuning.DIRECT_SPACING_S)
 
     def count_fate(self, slot: int, route: Route, copies: int, *, exposed: bool, gap: bool) -> None:

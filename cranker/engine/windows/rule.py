@@ -1,8 +1,8 @@
 """The rule: each leader is given its turns two slots before they are forecast to run.
 
-The next leader also gets those of the slot before its window, and drops at no charge those that
-have run by then. So a line goes on through jitter, a slow leader and a skipped one. The
-exception is a leader that drops what does not fit a slot, which is *fed* one slot at a time.
+The next leader also gets all from the head on (in a race, only the slot before its window), and
+drops at no charge those that have run by then. So a line goes on through jitter, a slow leader
+and a skipped one. A leader that drops what does not fit a slot is *fed* one slot at a time.
 """
 
 from collections.abc import Iterator, Sequence
