@@ -8,6 +8,7 @@ from cranker.engine.tuning import CAPACITY_SLACK_UNITS
 from cranker.engine.windows.clock import SlotClock
 from cranker.engine.windows.copies import Losses, Stakes, best_copies
 from cranker.engine.windows.forecast import Capacity, forecast
+from cranker.engine.windows.leaders import Given, Leaders
 from cranker.engine.windows.outlets import Outlets
 from cranker.engine.windows.record import Record, advice_from
 from cranker.engine.windows.rule import Lead, Race, grants
@@ -194,6 +195,16 @@ def test_exposed_sends_get_the_least_caution_that_has_not_often_left_gaps(window
             record.exposed(served.first_slot, used, gap=gap)
     advice = advice_from(record.entries)
     assert (advice.caution(served.client), advice.caution("another")) == (caution, 0)
+
+
+def test_a_gap_counts_at_once_and_against_the_spacing_that_it_was_sent_with():
+    leaders, served = Leaders(None, []), window(100)
+    leaders.record.served(served, Route.DIRECT)
+    stakes, cautions = Stakes(15_000, 5_000, 10, 14, 40, False, 0), []
+    for caution in (0, 0, 1):
+        leaders.count_fate(100, Route.DIRECT, Given(1, 0.0, 100, 104, True, caution), gap=True)
+        cautions.append(leaders.pace(Route.DIRECT, served, stakes, 0.0).caution)
+    assert cautions == [1, 1, 2]
 
 
 EMPTY, LANDED = {"stalled_slots": 4}, {"landed_turns": 56}

@@ -15,7 +15,7 @@ from solders.pubkey import Pubkey
 
 from cranker.engine.prices.ladder import Ladder
 from cranker.engine.windows.forecast import Forecast
-from cranker.engine.windows.leaders import Pace
+from cranker.engine.windows.leaders import Given, Pace
 from cranker.engine.windows.rule import Grant, window_of
 from cranker.model.records import Order, Route
 
@@ -36,16 +36,6 @@ class Verdict(Enum):
 
 
 OPEN = (Verdict.ADVANCED, Verdict.WAITING, Verdict.STALLED)
-
-
-class Given(Struct, frozen=True):
-    """How a transaction went to one leader by one route."""
-
-    copies: int
-    last_at: float
-    due_slot: int
-    kept_slot: int
-    exposed: bool
 
 
 class Flight(Struct, frozen=True, eq=False):
@@ -189,7 +179,7 @@ class Line:
                 )
                 for first_slot in grant.reaches:
                     self._spaced_until[grant.route, first_slot] = since + pace.spacing_s
-            orders += self._note(flight, grant, pace.exposed_copies if exposed else 1, now)
+            orders += self._note(flight, grant, pace, pace.exposed_copies if exposed else 1, now)
         return orders, inf
 
     def copy(self, grant: Grant, pace: Pace, room: int, now: float) -> tuple[list[Order], float]:
@@ -203,7 +193,7 @@ class Line:
                 if due_at > now or len(orders) >= room:
                     next_at = min(next_at, due_at)
                 else:
-                    orders += self._note(flight, grant, 1, now)
+                    orders += self._note(flight, grant, pace, 1, now)
                     next_at = min(next_at, now + pace.copy_spacing_s)
         return orders, next_at
 
@@ -253,11 +243,14 @@ class Line:
             if not (earlier and any(route is grant.earlier_route for route, _ in flight.given)):
                 yield flight
 
-    def _note(self, flight: Flight, grant: Grant, copies: int, now: float) -> list[Order]:
+    def _note(
+        self, flight: Flight, grant: Grant, pace: Pace, copies: int, now: float
+    ) -> list[Order]:
         exposed = flight.order.first_turn < grant.queued_turn
+        unsent = Given(0, now, grant.due_slot, grant.kept_slot, exposed, pace.caution)
         for first_slot in grant.reaches:
             key = grant.route, first_slot
-            given = flight.given.get(key) or Given(0, now, grant.due_slot, grant.kept_slot, exposed)
+            given = flight.given.get(key, unsent)
             flight.given[key] = replace(given, copies=given.copies + copies, last_at=now)
         return [flight.order] * copies
 

@@ -102,8 +102,7 @@ class Progress:
 
     def _count_fate(self, flight: Flight, slot: int, *, gap: bool) -> None:
         if (way := flight.given_for(slot)) and way[1].kept_slot >= slot:
-            route, given = way
-            self._leaders.count_fate(slot, route, given.copies, exposed=given.exposed, gap=gap)
+            self._leaders.count_fate(slot, *way, gap=gap)
 
     def _measure(self, judged: Sequence[Judged]) -> None:
         capacity, landed_units = self._leaders.capacity, 0

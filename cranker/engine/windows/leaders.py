@@ -30,6 +30,18 @@ class Pace(Struct, frozen=True):
     spacing_s: float = 0.0  # after an exposed one
     copy_spacing_s: float = tuning.COPY_SPREAD_S
     catch_up_s: float = 0.001  # of a late timer's delay, that the next sends may make good
+    caution: int = 0  # the steps by which that spacing has been widened
+
+
+class Given(Struct, frozen=True):
+    """How a transaction went to one leader by one route."""
+
+    copies: int
+    last_at: float
+    due_slot: int
+    kept_slot: int
+    exposed: bool
+    caution: int
 
 
 class Leaders:
@@ -129,16 +141,18 @@ class Leaders:
             if not caution:
                 return Pace(copies, 1, tuning.FED_SPACING_S, catch_up_s=inf)
         elif caution and not stakes.rival_per_slot:
-            return Pace(copies, 2, gentle_s * tuning.CAUTION_GROWTH ** (caution - 1))
+            spacing_s = gentle_s * tuning.CAUTION_GROWTH ** (caution - 1)
+            return Pace(copies, 2, spacing_s, caution=caution)
         return Pace(copies, 1, tuning.DIRECT_SPACING_S)
 
-    def count_fate(self, slot: int, route: Route, copies: int, *, exposed: bool, gap: bool) -> None:
+    def count_fate(self, slot: int, route: Route, given: Given, *, gap: bool) -> None:
         """A gap where we feed is seldom a loss."""
-        client = self.record.client(slot)
-        if route is Route.DIRECT and exposed:
-            self.record.exposed(slot, self._advice.caution(client), gap=gap)
-        elif client not in self._advice.fed_clients:
-            self._losses[route, exposed].count(copies, gap=gap)
+        if route is Route.DIRECT and given.exposed:
+            self.record.exposed(slot, given.caution, gap=gap)
+        elif self.record.client(slot) not in self._advice.fed_clients:
+            self._losses[route, given.exposed].count(given.copies, gap=gap)
+        if gap:  # the line that starts in its place is being sent now
+            self._advice = advice_from(self.record.entries)
 
     def deliver(self, orders: Sequence[Order], route: Route, window: Window, now: float) -> None:
         self.outlets.sent(route, window, 1 if route is Route.BUNDLE else len(orders), now)

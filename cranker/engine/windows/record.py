@@ -61,8 +61,8 @@ class Advice(Struct, frozen=True):
     single_share: float | None = None  # of the forecast, that lately landed by single sends
     bundle_share: float | None = None
 
-    def caution(self, client: str | None) -> int:
-        return self.cautions.get(client or "", 0)
+    def caution(self, client: str) -> int:
+        return self.cautions.get(client, 0)
 
     def doubts(self, leader: str) -> bool:
         return self.all_deaf or leader in self.deaf_leaders
