@@ -2,6 +2,7 @@
 
 import pytest
 
+from cranker.model.events import HeadsRead
 from cranker.model.reasons import Reason
 from cranker.model.records import Outcome, Route
 from tests.engine.player import Cranker
@@ -103,6 +104,21 @@ def test_a_dry_run_whose_heads_are_late_does_not_claim_to_turn():
     ours.missed_reads = 1.0
     world.play(20)
     assert ours.reason(run) is Reason.DRY_RUN
+
+
+def test_a_new_run_is_planned_on_notice_but_not_turned_until_it_has_been_read():
+    world = World("mainnet")
+    ours = Cranker(world, direct=True)
+    world.open_run(length=30)
+    world.play(30)
+    ours.tell = lambda event: type(event) is HeadsRead or Cranker.tell(ours, event)
+    run = world.open_run()
+    world.play(10)
+    assert run in {key.address for key, _ in ours.planned}
+    assert world.runs[run].turns == 0
+    del ours.tell
+    world.play(5)
+    assert world.runs[run].turns > 0
 
 
 @median_seed

@@ -125,7 +125,8 @@ class Scheduler:
         return min(self._due_at.values(), default=inf)
 
     def _step(self, course: Course, now: float) -> float:
-        if course.run.active_reads and now - course.run.read_at > tuning.STALE_HEAD_S:
+        run = course.run
+        if (run.active_reads or course.packs) and now - run.read_at > tuning.STALE_HEAD_S:
             return inf
         due_at = self._sign(course, now)
         if course.admitted and course.line:
@@ -165,7 +166,8 @@ class Scheduler:
 
     def _ask(self, course: Course, now: float) -> None:
         run = course.run
-        if run.active_reads:
+        # A head that was just noticed will do to plan from, which saves a round trip.
+        if run.active_reads or run.slot + 1 >= self._leaders.clock.slot_at(now):
             signed_turns = max(
                 (line.next_turn - run.head.turns for line in course.lines), default=0
             )
