@@ -84,6 +84,12 @@ class Cranker:
         self._later(3 * self._trip_s, self._audit)
         self.scan()
 
+    def show_a_dead_block(self):
+        """Statuses put all that is pending in a block, which the chain does not keep."""
+        slot = self.world.block_slot
+        landings = (events.Landing(e, slot, True, None, False) for e, _ in self._pending.values())
+        self.tell(events.StatusesRead(slot, tuple(landings), ()))
+
     def scan(self):
         self._reply(lambda: events.Scanned(self.world.block_slot, dict(self.world.heads)))
 

@@ -10,6 +10,7 @@ from cranker.model.events import Audited, FeeQuoted, ReserveQuoted
 from cranker.model.fees import LARGEST, SMALLEST
 from cranker.model.policy import Selection
 from cranker.model.reasons import Reason
+from cranker.model.records import Route
 from tests.engine.makers import address
 from tests.engine.player import Cranker
 from tests.engine.seeds import median_seed
@@ -244,6 +245,18 @@ def test_a_fuse_that_a_program_owns_is_left_out():
     world.play(20)
     assert ours.books.turns > 100
     assert not any(world.lamports[fuse] for fuse in ours.unfit)
+
+
+def test_funding_that_was_seen_in_a_block_that_died_is_sent_again():
+    world = World(drop=1.0)
+    world.open_run()
+    ours = Cranker(world)
+    while not ours.calls[Route.PLAIN]:
+        world.play(1)
+    ours.show_a_dead_block()
+    world.drop = 0.0
+    world.play(15)
+    assert ours.books.turns > 0
 
 
 def test_funding_that_could_not_be_signed_is_ordered_again_at_once():

@@ -1,6 +1,6 @@
 """The transactions that turn no run: funding, collecting and settling.
 
-No fuse bounds what they cost, so a wallet has one out at a time, and sends it until it lands.
+No fuse bounds what they cost, so a wallet has one out at a time, sent until it is confirmed.
 """
 
 from collections import Counter

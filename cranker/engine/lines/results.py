@@ -73,7 +73,8 @@ class Results:
         for landing in landings:
             order = landing.signed.order
             self._purse.fuses.spent(order)
-            self._errands.ended(order.nonce, now, failed=not landing.succeeded)
+            if landing.confirmed:  # until then its block may die
+                self._errands.ended(order.nonce, now, failed=not landing.succeeded)
             if not (landing.succeeded or landing.failed_transfer):
                 self._failed_at[order.payer] = now
             if (turn := self._turns.get(order.nonce)) and landing.succeeded:
