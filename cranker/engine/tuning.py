@@ -82,7 +82,7 @@ BUNDLE_ADVANTAGE = 1.1  # bundles pay tips, so they must land clearly more
 SHAPED_PACKS = 32  # that a line's one shape is made for; a larger one later ends the line
 STAGED_RESTART_SLOTS = 0.2  # of profit that a new ladder costs at a window's boundary
 RPC_RESTART_SLOTS = 0.5  # the same by RPC
-RIVAL_RESTART_SLOTS = 1.0  # more by RPC, since a restart may let a rival back in
+RIVAL_RESTART_SLOTS = 1.0  # more in a race, since a restart may let a rival back in
 SPONSORED_CEILING_MICROLAMPORTS = 10_000
 BIDS_PER_LIMIT = 100  # however rich the reward, one fee stays a small part of the hour's limit
 

@@ -113,10 +113,8 @@ class Starter:
         stakes = self.stakes(course, bid, lead.window, lead.routes[0])
         per_slot = min(stakes.per_slot, stakes.sends_per_slot)
         direct = lead.routes == (Route.DIRECT,)
-        by_rpc = (
-            tuning.RPC_RESTART_SLOTS + tuning.RIVAL_RESTART_SLOTS * course.run.rivals.outbidding
-        )
-        restart_slots = tuning.STAGED_RESTART_SLOTS if direct else by_rpc
+        restart_slots = tuning.STAGED_RESTART_SLOTS if direct else tuning.RPC_RESTART_SLOTS
+        restart_slots += tuning.RIVAL_RESTART_SLOTS * course.run.rivals.outbidding
         rungs = best_rungs(bid, restart_slots * per_slot * course.pack_turns)
         if not bid.terms.shape.transfers:
             free_lamports = self._purse.risk.free_lamports(sponsored=course.run.sponsored, now=now)
